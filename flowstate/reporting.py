@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from flowstate.errors import DecodeError, FlowStateError
@@ -24,6 +26,34 @@ class LogReporter:
 
     def progress(self, activity: str, rows: int, fraction: float | None) -> None:
         logging.getLogger("flowstate").info("%s: %d rows", activity, rows)
+
+
+# Set while this process is the command line, which shows warnings itself.
+_command_line: Callable[[str], None] | None = None
+
+
+@contextlib.contextmanager
+def to_command_line(show_warning: Callable[[str], None]) -> Iterator[None]:
+    """In this block, messages speak of options, and warnings go to `show_warning`."""
+    global _command_line
+    outer, _command_line = _command_line, show_warning
+    try:
+        yield
+    finally:
+        _command_line = outer
+
+
+def spelled(argument: str, option: str) -> str:
+    """What to type next: a Python `argument` for the library's user, or an `option` for the command line's."""
+    return option if _command_line else argument
+
+
+def warn(message: str) -> None:
+    """Say something that does not stop the work. The library says it through the `flowstate` logger."""
+    if _command_line:
+        _command_line(message)
+    else:
+        logging.getLogger("flowstate").warning("%s", message)
 
 
 class BadRows:

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from flowstate import reporting
 from flowstate.cli.terminal import Terminal
 from flowstate.errors import UsageError
 from flowstate.flow.keys import Key, KeySchema, StoredKey
@@ -70,7 +71,7 @@ class Session:
         session = cls(
             **shared | {name: value for name, value in before_command.items() if value and not shared[name]}
         )
-        with session._resources:
+        with session._resources, reporting.to_command_line(session.terminal.warn):
             session._resources.callback(session.terminal.pause_progress)
             session._set_up_logging()
             yield session
