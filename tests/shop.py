@@ -44,13 +44,7 @@ def build(cluster):
     cluster.tables[f"{PATH}/partition_states"].put(
         {"partition_id": PARTITION, "name": "/cursor", "state": {"at": 9}}
     )
-    timer = {
-        "computation_id": "visits",
-        "key": shop.key("visits", "ann", 7),
-        "message_id": "m1",
-        "stream_id": "expiry",
-    }
-    cluster.tables[f"{PATH}/timers"].put(timer | {"trigger_timestamp": yson.YsonUint64(1_900_000_000)})
+    shop.put_timer("visits", ["ann", 7], "m1", 1_900_000_000)
     return shop
 
 

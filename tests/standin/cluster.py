@@ -8,13 +8,24 @@ from dataclasses import dataclass, field
 
 from yt import yson
 
+from . import chunks, cypress
+from .master import MAX_TIMEOUT_MS, NO_TRANSACTION, Master
 from .query import Parser, select
+from .scheduler import Scheduler
 from .table import Table
+from .tree import Tree
 from .values import YtError, loads
 
 MAX_ROWS_PER_TRANSACTION = 100_000
 LAST_COMMITTED = (0x3FFFFFFFFFFFFF01, 0x3FFFFFFFFFFFFF04)
-WRITES = ("insert_rows", "delete_rows", "lock_rows")
+TREE_READS, TREE_WRITES = cypress.READS | chunks.READS, cypress.WRITES | chunks.WRITES
+OPERATIONS = ("start_operation", "get_operation", "abort_operation", "list_jobs", "get_job_stderr")
+WRITES = ("insert_rows", "delete_rows", "mount_table", "unmount_table", *TREE_WRITES)
+REMEMBERED = (
+    "start_operation",
+    "lock",
+    *cypress.WRITES,
+)  # A retry with the same mutation id gets the first reply.
 
 
 @dataclass
@@ -22,7 +33,6 @@ class Transaction:
     proxy: object
     started_at: int
     writes: list = field(default_factory=list)  # (table, key, cells or None, update)
-    locks: list = field(default_factory=list)  # (table, key)
 
 
 @dataclass
@@ -31,28 +41,60 @@ class Request:
     parameters: dict
     body: bytes
     proxy: object
+    response_parameters: dict = field(default_factory=dict)
 
     def rows(self):
         return list(loads(self.body, "list_fragment"))
 
 
+class Attributes:
+    """The attributes of committed nodes, by path. Assigning makes a map node."""
+
+    def __init__(self, master):
+        self._master = master
+
+    def __getitem__(self, path):
+        return self._master.nodes[path].attributes
+
+    def __setitem__(self, path, attributes):
+        self._master.plant(path, self._master.new_node("map_node", attributes))
+
+
 class Cluster:
     def __init__(self):
-        self.attributes = {}  # path -> attributes of a map node
-        self.tables = {}
+        self.master = Master()
+        self.attributes = Attributes(self.master)
         self.controllers = {}  # pipeline path -> callable(command, argument)
         self.input_row_limit = self.output_row_limit = 1_000_000
         self.read_only = False
+        self.checks_tablet_prerequisites = True  # An old server does not.
         self.before = self.after = lambda request: None  # Raise in these to inject a fault.
         self.calls = Counter()
         self.rows_read = self.rows_written = 0
         self._transactions = {}
         self._serial = itertools.count(1)
+        self._replies = {}
         self._lock = threading.RLock()
+        self.scheduler = Scheduler(self.master, self._lock)
+
+    @property
+    def tables(self):
+        """The dynamic tables, by path."""
+        return {
+            path: node.content
+            for path, node in list(self.master.nodes.items())
+            if isinstance(node.content, Table)
+        }
 
     def create_table(self, path, schema):
-        self.tables[path] = Table(schema)
-        return self.tables[path]
+        self.master.plant(path, self.master.new_node("table", content=Table(schema)))
+        return self.master.nodes[path].content
+
+    def advance(self, seconds):
+        """Move the master's clock on, as if nobody had pinged for that long."""
+        with self._lock:
+            self.master.skew += seconds
+            self.master.expire()
 
     def timestamp(self):
         return yson.YsonUint64(int(time.time()) << 30 | next(self._serial))
@@ -63,45 +105,57 @@ class Cluster:
             self.calls[request.command] += 1
             if self.read_only and request.command in WRITES:
                 raise YtError('Access denied: "write" permission is not allowed', 901)
-            result = getattr(self, f"_{request.command}")(request)
+            self.master.expire()
+            result = self._run_once(request)
         self.after(request)
         return result
 
-    def _get(self, request):
-        path, at, attribute = str(request.parameters["path"]).partition("/@")
-        value = self._node_attributes(path)
-        if not at:
-            names = request.parameters.get("attributes", [])
-            names = names["keys"] if isinstance(names, dict) else names
-            content = None if path in self.tables else dict.fromkeys(self._children(path))
-            value = yson.to_yson_type(
-                content, attributes={name: value[name] for name in names if name in value}
-            )
-        for step in filter(None, attribute.split("/")):
-            if not isinstance(value, dict) or step not in value:
-                raise YtError(f"Attribute {step!r} is not found", 500)
-            value = value[step]
-        return value if request.parameters.get("return_only_value") else {"value": value}
+    def _run_once(self, request):
+        mutation = request.parameters.get("mutation_id")
+        if mutation is None or request.command not in REMEMBERED:
+            return self._run(request)
+        if mutation not in self._replies:
+            self._replies[mutation] = self._run(request)
+        elif not request.parameters.get("retry"):
+            raise YtError(f"Mutation {mutation} is repeated, but not marked as a retry")
+        return self._replies[mutation]
 
-    def _exists(self, request):
-        try:
-            self._get(request)
-        except YtError:
-            return {"value": False}
-        return {"value": True}
+    def _run(self, request):
+        command, parameters = request.command, request.parameters
+        if command in TREE_READS:
+            self.master.require(parameters)
+            return TREE_READS[command](Tree(self.master, self._outer(request)), request)
+        if command in TREE_WRITES:
+            with self.master.atomically(parameters) as transaction:
+                return TREE_WRITES[command](Tree(self.master, transaction), request)
+        if command == "lock":
+            return cypress.lock(self.master, request)
+        if command in OPERATIONS:
+            return getattr(self.scheduler, command)(parameters)
+        return getattr(self, f"_{command}")(request)
 
-    def _list(self, request):
-        path = str(request.parameters["path"])
-        self._node_attributes(path)
-        children = self._children(path)
-        return children if request.parameters.get("return_only_value") else {"value": children}
+    def _outer(self, request):
+        """The master transaction that a request runs under. Cypress knows nothing of a tablet one."""
+        return self.master.find(request.parameters.get("transaction_id"))
+
+    def _mount_table(self, request, mounted=True):
+        _, node = Tree(self.master, None).node(request.parameters["path"], "table")
+        if not isinstance(node.content, Table):
+            raise YtError(f"{request.parameters['path']} is not a dynamic table")
+        with self.master.atomically({}) as transaction:
+            self.master.lock(transaction, node, "exclusive")
+        node.content.mounted = mounted
+        return {}
+
+    def _unmount_table(self, request):
+        return self._mount_table(request, mounted=False)
 
     def _generate_timestamp(self, request):
         return {"timestamp": self.timestamp()}
 
     def _flow_execute(self, request):
         path = str(request.parameters["pipeline_path"])
-        if "pipeline_format_version" not in self._node_attributes(path):
+        if "pipeline_format_version" not in Tree(self.master, None).node(path)[1].attributes:
             raise YtError(f"{path} is not a valid pipeline")
         if path not in self.controllers:
             raise YtError("Cannot connect to pipeline controller leader", 100)
@@ -146,32 +200,53 @@ class Cluster:
         table = self._table(request.parameters["path"])
         return self._write(request, [(table, table.parse_key(row), None, False) for row in request.rows()])
 
-    def _lock_rows(self, request):
-        table = self._table(request.parameters["path"])
-        if transaction := self._transaction(request):
-            transaction.locks += [(table, table.parse_key(row)) for row in request.rows()]
-        return {}
-
     def _start_transaction(self, request):
-        if request.parameters.get("type") != "tablet":
-            raise YtError("The stand-in supports tablet transactions only")
+        """A tablet transaction ignores prerequisites that are given here. Only those of its commit count."""
+        parameters = request.parameters
+        if parameters.get("type") != "tablet":
+            timeout = min(parameters.get("timeout", 15_000), MAX_TIMEOUT_MS)
+            needed = self.master.require(parameters)
+            return {
+                "transaction_id": self.master.begin(
+                    self._outer(request), timeout, parameters.get("attributes", {}), needed
+                ).id
+            }
+        if parameters.get("transaction_id", NO_TRANSACTION) != NO_TRANSACTION:
+            raise YtError("A tablet transaction cannot have a parent")
         transaction_id = f"{next(self._serial):x}-1-30002-1"
         self._transactions[transaction_id] = Transaction(request.proxy, self.timestamp())
         return {"transaction_id": transaction_id}
 
     def _ping_transaction(self, request):
-        self._transaction(request)
+        if _is_tablet(request):
+            self._transaction(request)
+        elif transaction := self._outer(request):
+            for member in (
+                transaction.lineage()
+                if request.parameters.get("ping_ancestor_transactions")
+                else [transaction]
+            ):
+                member.pinged_at = self.master.now()
         return {}
 
     def _abort_transaction(self, request):
-        self._transaction(request)
-        del self._transactions[request.parameters["transaction_id"]]
+        if _is_tablet(request):
+            self._transaction(request)
+            del self._transactions[request.parameters["transaction_id"]]
+        elif transaction := self.master.transactions.get(request.parameters["transaction_id"]):
+            self.master.end(transaction)
         return {}
 
     def _commit_transaction(self, request):
+        if not _is_tablet(request):
+            self.master.require(request.parameters)
+            self.master.commit(self._outer(request))
+            return {}
         transaction = self._transaction(request)
         del self._transactions[request.parameters["transaction_id"]]
-        for table, key, *_ in transaction.writes + transaction.locks:
+        if self.checks_tablet_prerequisites:
+            self.master.require(request.parameters)
+        for table, key, *_ in transaction.writes:
             if table.written_at.get(key, 0) > transaction.started_at:
                 raise YtError("Row lock conflict due to concurrent write", 1700)
         self._commit(transaction.writes)
@@ -179,8 +254,8 @@ class Cluster:
 
     def _transaction(self, request):
         """A tablet transaction lives in the memory of the one proxy that started it."""
-        transaction_id = request.parameters.get("transaction_id", "0-0-0-0")
-        if transaction_id == "0-0-0-0":
+        transaction_id = request.parameters.get("transaction_id", NO_TRANSACTION)
+        if transaction_id == NO_TRANSACTION:
             return None
         transaction = self._transactions.get(transaction_id)
         if transaction is None or transaction.proxy != request.proxy:
@@ -222,35 +297,14 @@ class Cluster:
             raise YtError(f"Undefined reference {error}") from None
 
     def _table(self, path):
-        self._node_attributes(str(path))
-        table = self.tables.get(str(path))
-        if table is None:
+        table = Tree(self.master, None).node(path)[1].content
+        if not isinstance(table, Table):
             raise YtError(f"{path} is not a table")
         if not table.mounted:
             raise YtError(f"Cannot use a tablet of {path} while it is unmounted", 1702)
         return table
 
-    def _children(self, path):
-        below = (
-            name.removeprefix(f"{path}/")
-            for name in [*self.tables, *self.attributes]
-            if name.startswith(f"{path}/")
-        )
-        return sorted({name.split("/")[0] for name in below})
 
-    def _node_attributes(self, path):
-        if table := self.tables.get(path):
-            return {
-                "type": "table",
-                "dynamic": True,
-                "sorted": True,
-                "schema": yson.to_yson_type(table.schema, attributes={"strict": True, "unique_keys": True}),
-                "key_columns": table.key_columns,
-                "pivot_keys": table.pivot_keys,
-                "tablet_count": len(table.pivot_keys),
-                "tablet_state": "mounted" if table.mounted else "unmounted",
-                "chunk_row_count": len(table.rows),
-            }
-        if path not in self.attributes and not self._children(path):
-            raise YtError(f"Error resolving path {path}", 500)
-        return {"type": "map_node"} | self.attributes.get(path, {})
+def _is_tablet(request):
+    """An id tells its object's type."""
+    return request.parameters["transaction_id"].endswith("-30002-1")

@@ -2,6 +2,7 @@
 
 import itertools
 import struct
+import time
 
 import cramjam
 from yt import yson
@@ -20,7 +21,7 @@ class Pipeline:
         cluster.controllers[path] = self._control
         for name, definition in PIPELINE_TABLES.items():
             cluster.create_table(f"{path}/{name}", loads(yson.dumps(list(definition["schema"]))))
-        self.states = cluster.tables[f"{path}/states"]
+        self.states, self.timers = cluster.tables[f"{path}/states"], cluster.tables[f"{path}/timers"]
         self.set_run_state("stopped")
 
     def set_run_state(self, state, target=None):
@@ -50,15 +51,32 @@ class Pipeline:
             for column in schema
         ]
 
-    def put_row(self, computation, name, key, **cells):
+    def put_row(self, computation, name, key, days_ago=None, **cells):
+        """Without `days_ago`, it was written in 2004."""
+        written = [] if days_ago is None else [int(time.time() - days_ago * 86_400) << 30]
         self.states.put(
-            {"computation_id": computation, "key": self.key(computation, *key), "name": name, **cells}
+            {"computation_id": computation, "key": self.key(computation, *key), "name": name, **cells},
+            *written,
         )
 
-    def put_payload(self, computation, name, key, payload, packed=False):
+    def put_payload(self, computation, name, key, payload, packed=False, days_ago=None):
         """Store what a companion accessor encoded."""
         state = {"payload": payload}
-        self.put_row(computation, name, key, **(pack(state) if packed else {"state": state}))
+        self.put_row(computation, name, key, days_ago, **(pack(state) if packed else {"state": state}))
+
+    def put_timer(self, computation, key, message_id, trigger, event=1_700_000_000, stream="expiry"):
+        times = {"trigger_timestamp": trigger, "event_timestamp": event, "system_timestamp": 1_700_000_001}
+        row = {
+            "computation_id": computation,
+            "key": self.key(computation, *key),
+            "message_id": message_id,
+            "stream_id": stream,
+        }
+        self.timers.put(row | {name: yson.YsonUint64(value) for name, value in times.items()})
+
+    def triggers(self):
+        """Each timer's trigger, by its message id."""
+        return {row["message_id"]: row["trigger_timestamp"] for row in self.timers.rows.values()}
 
     def row(self, computation, name, *key):
         return self.states.rows.get(

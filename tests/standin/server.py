@@ -23,12 +23,29 @@ COMMANDS = {
     "lookup_rows": ("tabular", "tabular", False, True),
     "insert_rows": ("tabular", "structured", True, True),
     "delete_rows": ("tabular", "structured", True, True),
-    "lock_rows": ("tabular", "structured", True, True),
     "flow_execute": ("structured", "structured", True, True),
     "start_transaction": ("null", "structured", True, False),
     "ping_transaction": ("null", "structured", True, False),
     "commit_transaction": ("null", "structured", True, False),
     "abort_transaction": ("null", "structured", True, False),
+    "create": ("null", "structured", True, False),
+    "set": ("structured", "structured", True, False),
+    "remove": ("null", "structured", True, False),
+    "move": ("null", "structured", True, False),
+    "lock": ("null", "structured", True, False),
+    "mount_table": ("null", "structured", True, False),
+    "unmount_table": ("null", "structured", True, False),
+    "write_file": ("binary", "structured", True, True),
+    "read_file": ("null", "binary", False, True),
+    "get_file_from_cache": ("null", "structured", False, False),
+    "put_file_to_cache": ("null", "structured", True, False),
+    "write_table": ("tabular", "structured", True, True),
+    "read_table": ("null", "tabular", False, True),
+    "start_operation": ("null", "structured", True, False),
+    "get_operation": ("null", "structured", False, False),
+    "abort_operation": ("null", "structured", True, False),
+    "list_jobs": ("null", "structured", False, False),
+    "get_job_stderr": ("null", "binary", False, True),
 }
 DESCRIPTOR_FIELDS = ("name", "input_type", "output_type", "is_volatile", "is_heavy")
 
@@ -60,6 +77,7 @@ def serve(cluster, *, balanced=False, discoverable=True, token=None):
     try:
         yield addresses[0]
     finally:
+        cluster.scheduler.stop()
         for server in servers:
             server.shutdown()
             server.server_close()
@@ -102,9 +120,8 @@ class Handler(BaseHTTPRequestHandler):
         try:
             if {str(output), str(parameters.get("input_format", "yson"))} != {"yson"}:
                 raise YtError("The stand-in speaks YSON only")
-            result = self.server.cluster.execute(
-                Request(command, parameters, body, next(self.server.identities))
-            )
+            request = Request(command, parameters, body, next(self.server.identities))
+            result = self.server.cluster.execute(request)
         except DropConnection:
             self.close_connection = True
         except YtError as error:
@@ -114,7 +131,15 @@ class Handler(BaseHTTPRequestHandler):
         else:
             flavour = getattr(output, "attributes", {}).get("format", "binary")
             shape = "list_fragment" if COMMANDS[command][1] == "tabular" else "node"
-            self.reply(200, yson.dumps(result, yson_format=flavour, yson_type=shape))
+            data = (
+                result
+                if COMMANDS[command][1] == "binary"
+                else yson.dumps(result, yson_format=flavour, yson_type=shape)
+            )
+            extra = yson.dumps(request.response_parameters, yson_format="text").decode()
+            self.reply(
+                200, data, {"X-YT-Response-Parameters": extra} if request.response_parameters else None
+            )
 
     def read_body(self):
         if self.headers.get("Transfer-Encoding") == "chunked":
@@ -130,7 +155,7 @@ class Handler(BaseHTTPRequestHandler):
         return zlib.decompress(body, 47) if body and self.headers.get("Content-Encoding") == "gzip" else body
 
     def fail(self, status, error):
-        inner = {"code": error.code, "message": str(error), "attributes": {}}
+        inner = {"code": error.code, "message": str(error), "attributes": error.attributes}
         text = json.dumps({"code": 1, "message": "Request failed", "attributes": {}, "inner_errors": [inner]})
         headers = {"X-YT-Error": text, "X-YT-Response-Code": "1", "Content-Type": "application/json"}
         self.reply(status, text.encode(), headers)

@@ -10,9 +10,9 @@ AFTER_ALL = (99,)
 
 
 class YtError(Exception):
-    def __init__(self, message, code=1):
+    def __init__(self, message, code=1, **attributes):
         super().__init__(message)
-        self.code = code
+        self.code, self.attributes = code, attributes
 
 
 def loads(data, yson_type="node"):
