@@ -24,7 +24,7 @@ from flowstate.states.content import Entry
 from flowstate.states.state import Writes
 from flowstate.storage import paging
 from flowstate.storage.retry import retry
-from flowstate.storage.store import LockConflictError, Transaction, TransactionLostError
+from flowstate.storage.store import CommitFailedError, Transaction, TransactionLostError
 
 Keyed = TypeVar("Keyed", Change, Read)
 
@@ -164,7 +164,7 @@ class Applier:
         self._run.mark(marks)
         try:
             transaction.commit()
-        except LockConflictError:
+        except CommitFailedError:
             # This commit certainly failed. One that was sent before still may have landed, and stays sent.
             pairs = list(zip(sending, earlier, strict=True))
             self._run.mark(

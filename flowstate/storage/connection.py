@@ -22,12 +22,12 @@ from flowstate.flow.yson import Value
 from flowstate.storage.retry import PATIENCE, retry
 from flowstate.storage.store import (
     MOST_PAGE_BYTES,
-    LockConflictError,
+    CommitFailedError,
     MissingError,
     Page,
-    PassingError,
     ReadLimitError,
     TransactionLostError,
+    TransientError,
 )
 
 _LOG = logging.getLogger("flowstate.requests")
@@ -172,7 +172,7 @@ class Connection:
             advice = "Check the address and the network."
             if pinned is not None and pinned.config["proxy"]["url"] != self.url:
                 advice = f"It sent us to {pinned.config['proxy']['url']}. If you cannot reach that, set YT_USE_HOSTS=0."
-            return PassingError(f"No answer from {cluster}: {cause}.\n{advice}")
+            return TransientError(f"No answer from {cluster}: {cause}.\n{advice}")
         if isinstance(error, yt.wrapper.YtTokenError) or error.contains_code(900):
             return StoreError(f"{cluster} did not accept the token. Set YT_TOKEN, or put it in ~/.yt/token.")
         if error.contains_code(901):
@@ -186,8 +186,8 @@ class Connection:
         message = f"{cluster} failed {command}: {cause}."
         for kind, codes in (
             (TransactionLostError, (11000,)),
-            (PassingError, _PASSING_CODES),
-            (LockConflictError, (1700,)),
+            (TransientError, _PASSING_CODES),
+            (CommitFailedError, (1700,)),
             (ReadLimitError, (1709, 1710)),
             (MissingError, (500,)),
         ):
@@ -196,7 +196,7 @@ class Connection:
         is_passing = (
             isinstance(error, http_helpers.get_retriable_errors()) or "retained timestamp" in cause.lower()
         )
-        return PassingError(message) if is_passing else StoreError(message)
+        return TransientError(message) if is_passing else StoreError(message)
 
     def close(self) -> None:
         self._client = None  # The client closes its sockets when it is dropped.

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from flowstate.storage.store import PassingError
+from flowstate.storage.store import TransientError
 
 Result = TypeVar("Result")
 
@@ -21,7 +21,7 @@ def retry(action: Callable[[], Result], patience: float = PATIENCE) -> Result:
     for delay in DELAYS:
         try:
             return action()
-        except PassingError:
+        except TransientError:
             if time.monotonic() + delay > deadline:
                 raise
         time.sleep(delay * random.uniform(0.75, 1))

@@ -25,15 +25,15 @@ WRITTEN_AT = "$written_at"
 MOST_PAGE_BYTES = 12 * MIB
 
 
-class PassingError(StoreError):
+class TransientError(StoreError):
     """Trying again may work."""
 
 
-class LockConflictError(PassingError):
+class CommitFailedError(TransientError):
     """Another transaction wrote one of our rows first. This commit certainly failed."""
 
 
-class TransactionLostError(PassingError):
+class TransactionLostError(TransientError):
     """The proxy does not know our transaction. If it says so of a commit, that may have happened."""
 
 

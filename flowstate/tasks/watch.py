@@ -11,7 +11,7 @@ from flowstate.reporting import BadRows, Reporter
 from flowstate.states.catalog import Catalog
 from flowstate.states.content import Content, Entry
 from flowstate.states.state import State
-from flowstate.storage.store import PassingError
+from flowstate.storage.store import TransientError
 from flowstate.values.codec import Codec, same_payload
 
 
@@ -50,7 +50,7 @@ def _next_different(state: State, last: Entry, codec: Codec, interval: float, re
         time.sleep(interval)
         try:
             entry = state.get(last.key)
-        except PassingError as error:
+        except TransientError as error:
             if not is_down:
                 reporter.warn(f"{error}\nStill watching.")
             is_down = True
