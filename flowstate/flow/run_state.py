@@ -9,7 +9,10 @@ _KNOWN = ("stopped", "completed", "paused", "working", "draining", "pausing")
 
 @dataclass(frozen=True)
 class RunState:
-    """`target` is where the pipeline is heading. `saved` means that no controller answered."""
+    """What a pipeline is doing, and the `target` that it is heading for.
+
+    `saved` means that no controller answered, so this is the last state that one wrote down.
+    """
 
     current: str
     target: str = ""
@@ -22,7 +25,9 @@ class RunState:
             return "unknown"
         if self.current in ("stopped", "paused") and self.target in ("completed", "working"):
             return "starting"
-        return "paused" if (self.current, self.target) == ("stopped", "paused") else self.current
+        if (self.current, self.target) == ("paused", "stopped"):
+            return "starting"  # Its jobs start, in order to drain.
+        return self.current
 
     @property
     def at_rest(self) -> bool:

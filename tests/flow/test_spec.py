@@ -57,6 +57,17 @@ def test_an_override_decides_whether_new_rows_are_packed():
     ]
 
 
-def test_a_stopped_pipeline_that_is_told_to_run_is_starting():
-    assert RunState("stopped", "completed").effective == "starting"
-    assert RunState("completed", "completed").at_rest
+@pytest.mark.parametrize(
+    ("current", "target", "effective", "at_rest"),
+    [
+        ("stopped", "completed", "starting", False),
+        ("paused", "completed", "starting", False),
+        ("paused", "stopped", "starting", False),
+        ("paused", "paused", "paused", False),
+        ("stopped", "paused", "stopped", True),
+        ("completed", "completed", "completed", True),
+    ],
+)
+def test_the_run_state_counts_where_the_pipeline_is_heading(current, target, effective, at_rest):
+    state = RunState(current, target)
+    assert (state.effective, state.at_rest) == (effective, at_rest)
