@@ -10,6 +10,7 @@ from flowstate.storage import paging, retry
 from tests import shop as sample
 from tests.harness import Cli
 from tests.standin import Cluster, serve
+from tests.standin.clock import Clock
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -17,7 +18,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """No test sees the user's cluster, token or runs, and none waits for a retry."""
+    """No test sees the user's cluster, token or runs."""
     for name in [name for name in os.environ if name.startswith(("YT_", "FLOWSTATE_"))]:
         monkeypatch.delenv(name)
     for name in ("NO_COLOR", "VISUAL"):
@@ -27,7 +28,16 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("FLOWSTATE_TRACEBACK", "1")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(retry, "DELAYS", (0,) * len(retry.DELAYS))
+    monkeypatch.setenv("FLOWSTATE_RETRY_SECONDS", "10")
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """The time that retries go by. No test waits for one."""
+    clock = Clock()
+    monkeypatch.setattr(retry, "time", clock)
+    monkeypatch.setattr(retry, "_quiet_until", 0.0)
+    return clock
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from flowstate.errors import RefusedError, StoreError, UsageError
 from flowstate.flow import tables, yson
@@ -15,21 +16,35 @@ from flowstate.flow.scope import Scope
 from flowstate.flow.spec import dig
 from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
-from flowstate.storage import query
-from flowstate.storage.connection import Connection, NoControllerError
-from flowstate.storage.store import WRITTEN_AT, Location, MissingError, Page, Row, RowKey, Span, Transaction
+from flowstate.storage import paging, query
+from flowstate.storage.connection import Connection
+from flowstate.storage.retry import retry
+from flowstate.storage.store import (
+    WRITTEN_AT,
+    Location,
+    MissingError,
+    Page,
+    Row,
+    RowKey,
+    Span,
+    Transaction,
+    TransientError,
+)
 
 _WITH_TIMESTAMPS = {"versioned_read_options": {"read_mode": "latest_timestamp"}}
 _TRANSACTION_TIMEOUT_MS = 60_000
 
 
 class ClusterStore:
+    """The store of a pipeline on a cluster. Reads outside a transaction are retried."""
+
     coverage: Scope | None = None
 
     def __init__(self, connection: Connection, path: str) -> None:
         self._connection = connection
         self._others: dict[str, Connection] = {}
         self._path = path
+        self._has_controller = True
         self.location = self.origin = Location(path, connection.url)
         try:
             version = _attributes(connection, path, "pipeline_format_version").get("pipeline_format_version")
@@ -53,32 +68,32 @@ class ClusterStore:
         return self._document("get-pipeline-dynamic-spec", "dynamic_spec") or {}
 
     def run_state(self) -> RunState:
-        try:
-            current, saved = self._ask("get-pipeline-state")["pipeline_state"], False
-            dynamic_spec = self.dynamic_spec()
-        except NoControllerError:
-            view, dynamic = self._saved("flow_view", "dynamic_spec")
-            current, saved = dig(view, "execution_spec", "pipeline_state", "value"), True
-            dynamic_spec = dig(dynamic, "value")
-        return RunState(
-            str(current or "unknown").lower(), str(dig(dynamic_spec, "target_state") or "").lower(), saved
-        )
+        answer = self._ask_controller("get-pipeline-state")
+        if answer is None:
+            dynamic_spec, view = self._saved("dynamic_spec", "flow_view")
+            current = dig(view, "execution_spec", "pipeline_state", "value")
+            target = dig(dynamic_spec, "value", "target_state")
+        else:
+            current, target = dig(answer, "pipeline_state"), dig(self.dynamic_spec(), "target_state")
+        return RunState(str(current or "unknown").lower(), str(target or "").lower(), saved=answer is None)
 
     def _document(self, command: str, row: str) -> Value:
-        try:
-            return self._ask(command)["spec"]
-        except NoControllerError:
-            return dig(self._saved(row)[0], "value")
+        answer = self._ask_controller(command)
+        return dig(self._saved(row)[0], "value") if answer is None else dig(answer, "spec")
 
-    def _ask(self, command: str) -> Value:
-        return self._connection.call(
-            "flow_execute", {"pipeline_path": self._path, "flow_command": command}, b"{}"
-        )
+    def _ask_controller(self, command: str) -> Value:
+        """The controller's answer, or None. One that fails is not asked again: each try may cost seconds."""
+        if not self._has_controller:
+            return None
+        answer = self._connection.ask_controller(self._path, command)
+        self._has_controller = answer is not None
+        return answer
 
     def _saved(self, *names: str) -> list[Value]:
         """What the controller last saved. A stopped pipeline often has none running."""
-        table = tables.saved_by_controller(self._path)
-        return [dig(self.lookup(table, [[name]]).rows[0], "value") for name in names]
+        fetch = partial(self.lookup, tables.saved_by_controller(self._path))
+        pages = paging.look_up(fetch, [[name] for name in names], paging.PageSize(len(names)))
+        return [dig(row, "value") for rows in pages for row in rows]
 
     def has_paged_timers(self) -> bool:
         try:
@@ -103,9 +118,8 @@ class ClusterStore:
         return replace(table, keys=keys, values=parse_columns(schema[len(keys) :]))
 
     def lookup(self, table: Table, keys: Sequence[RowKey], stamped: bool = False) -> Page:
-        page = _lookup(
-            self._connection_to(table), table, keys, _WITH_TIMESTAMPS if stamped else {}, once=False
-        )
+        extra = _WITH_TIMESTAMPS if stamped else {}
+        page = retry(lambda: _lookup(self._connection_to(table), table, keys, extra))
         return _stamp(page) if stamped else page
 
     def read(
@@ -115,7 +129,7 @@ class ClusterStore:
         parameters = {"query": text, "placeholder_values": placeholders} | (
             _WITH_TIMESTAMPS if stamped else {}
         )
-        page = self._connection_to(table).rows("select_rows", parameters)
+        page = retry(lambda: self._connection_to(table).rows("select_rows", parameters))
         return _stamp(page) if stamped else page
 
     @contextlib.contextmanager
@@ -139,19 +153,19 @@ class ClusterStore:
 
 
 class _ClusterTransaction:
-    """It is never pinged: each use renews its lease."""
+    """A tablet transaction, or unless `atomic` its absence. It is never pinged: each use renews its lease."""
 
     def __init__(self, connection: Connection, atomic: bool) -> None:
         self._connection = connection
         self._within: dict[str, Value] = {}
         if atomic:
             options = {"type": "tablet", "sticky": True, "timeout": _TRANSACTION_TIMEOUT_MS}
-            started = connection.call("start_transaction", options, once=True)
+            started = connection.call("start_transaction", options)
             self._within = {"transaction_id": started["transaction_id"]}
 
     def lookup(self, table: Table, keys: Sequence[RowKey]) -> Page:
         only_values = {"column_names": [column.name for column in table.values]}
-        return _lookup(self._connection, table, keys, only_values | self._within, once=True)
+        return _lookup(self._connection, table, keys, only_values | self._within)
 
     def write(self, table: Table, rows: Sequence[Row], update: bool) -> None:
         computed = {column.name for column in table.keys if column.expression}
@@ -160,42 +174,36 @@ class _ClusterTransaction:
             alike, names = list(group), [name for name in shape if name not in computed]
             body += yson.dumps_rows(names, [[row[name] for row in alike] for name in names])
         parameters = {"path": table.path, "update": update} | self._within
-        self._connection.call("insert_rows", parameters, bytes(body), once=True)
+        self._connection.call("insert_rows", parameters, bytes(body))
 
     def delete(self, table: Table, keys: Sequence[RowKey]) -> None:
-        self._connection.call(
-            "delete_rows", {"path": table.path} | self._within, _key_rows(table, keys), once=True
-        )
+        self._connection.call("delete_rows", {"path": table.path} | self._within, _key_rows(table, keys))
 
     def commit(self) -> None:
         if self._within:
-            self._connection.call("commit_transaction", self._within, once=True)
+            self._connection.call("commit_transaction", self._within)
             self._within = {}
 
     def abort(self) -> None:
         if self._within:
             with contextlib.suppress(StoreError):
-                self._connection.call("abort_transaction", self._within, once=True)
+                self._connection.call("abort_transaction", self._within)
 
 
 def _attributes(connection: Connection, path: str, *names: str) -> Value:
-    return connection.call("get", {"path": f"{path}/@", "attributes": list(names)})["value"]
+    return retry(lambda: connection.call("get", {"path": f"{path}/@", "attributes": list(names)}))["value"]
 
 
-def _lookup(
-    connection: Connection, table: Table, keys: Sequence[RowKey], extra: dict[str, Value], once: bool
-) -> Page:
+def _lookup(connection: Connection, table: Table, keys: Sequence[RowKey], extra: dict[str, Value]) -> Page:
     parameters = {"path": table.path, "keep_missing_rows": True} | extra
-    page = connection.rows("lookup_rows", parameters, _key_rows(table, keys), once)
+    page = connection.rows("lookup_rows", parameters, _key_rows(table, keys))
     if not page.is_cut and len(page.rows) != len(keys):
-        raise StoreError(
-            f"A lookup of {len(keys)} keys in {table.path} gave {len(page.rows)} answers. Try again."
-        )
+        raise TransientError(f"A lookup of {len(keys)} keys in {table.path} gave {len(page.rows)} answers.")
     return page
 
 
 def _key_rows(table: Table, keys: Sequence[RowKey]) -> bytes:
-    """A table computes its own expression columns, and refuses to be given them."""
+    """Keys as a request's body, without the expression columns: a table refuses to be given those."""
     given = {column.name: index for index, column in enumerate(table.keys) if not column.expression}
     return yson.dumps_rows(list(given), [[key[index] for key in keys] for index in given.values()])
 

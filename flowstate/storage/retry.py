@@ -2,27 +2,103 @@
 
 from __future__ import annotations
 
-import random
+import math
+import os
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
 
-from flowstate.storage.store import TransientError
+from flowstate.errors import UsageError
+from flowstate.reporting import warn
+from flowstate.storage.store import DeadAddressError, TransientError
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
 
 Result = TypeVar("Result")
 
-DELAYS = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 3.2)
-PATIENCE = 180.0
+_DEFAULT_SECONDS = 180.0
+# With the timeout of its last attempt, a dead address fails within 20 seconds.
+_DEAD_ADDRESS_SECONDS = 8.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+# A shorter wait than this is not worth a warning.
+_BLIP_SECONDS = 2.0
+_SECONDS_BETWEEN_WARNINGS = 30.0
+
+# Shared by all retries: a throttled scan waits at every page.
+_quiet_until = 0.0
 
 
-def retry(action: Callable[[], Result], patience: float = PATIENCE) -> Result:
-    """No attempt starts more than `patience` seconds after the first."""
-    deadline = time.monotonic() + patience
-    for delay in DELAYS:
-        try:
-            return action()
-        except TransientError:
-            if time.monotonic() + delay > deadline:
-                raise
-        time.sleep(delay * random.uniform(0.75, 1))
-    return action()
+def retry_seconds() -> float:
+    """How long to keep trying a cluster that has answered."""
+    text = os.environ.get("FLOWSTATE_RETRY_SECONDS")
+    try:
+        seconds = float(text) if text else _DEFAULT_SECONDS
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise UsageError(f"FLOWSTATE_RETRY_SECONDS is {text!r}. Set it to a number of seconds, 0 or more.")
+    return seconds
+
+
+def retry(action: Callable[[], Result], at_most: float = math.inf) -> Result:
+    """Call `action` until it raises no TransientError, for `retry_seconds()` but `at_most` seconds."""
+    started = time.monotonic()
+    try:
+        return action()
+    except TransientError as error:
+        wait = _Wait(started, min(at_most, retry_seconds()), error)
+        if not wait.goes_on_after(error):
+            raise
+
+    import tenacity  # It takes 10 ms to import, which work that meets no fault never pays.
+
+    backoff = tenacity.wait_exponential(_SHORTEST_PAUSE, _LONGEST_PAUSE) + tenacity.wait_random(
+        0, _SHORTEST_PAUSE
+    )
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(wait.goes_on_after),
+        wait=lambda state: max(0.0, min(backoff(state), wait.seconds_left)),
+        before_sleep=wait.report,
+        sleep=time.sleep,
+    )
+    return retrying(action)
+
+
+@dataclass
+class _Wait:
+    """The wait for one action to succeed, which may last `seconds`. `error` is its latest failure."""
+
+    started: float
+    seconds: float
+    error: TransientError
+
+    @property
+    def seconds_left(self) -> float:
+        most = _DEAD_ADDRESS_SECONDS if isinstance(self.error, DeadAddressError) else math.inf
+        return self.started + min(self.seconds, most) - time.monotonic()
+
+    def goes_on_after(self, error: BaseException) -> bool:
+        """Whether to try again. An error that outlasts the wait is marked, and says so."""
+        if not isinstance(error, TransientError) or error.is_given_up:
+            return False
+        self.error = error
+        if self.seconds_left > 0:
+            return True
+        error.is_given_up = True
+        if not isinstance(error, DeadAddressError):
+            error.reworded(
+                f"{error}\nGave up after {self.seconds:g} s. To wait longer, set FLOWSTATE_RETRY_SECONDS."
+            )
+        return False
+
+    def report(self, _: RetryCallState) -> None:
+        global _quiet_until
+        now = time.monotonic()
+        if now >= max(self.started + _BLIP_SECONDS, _quiet_until) and not isinstance(
+            self.error, DeadAddressError
+        ):
+            _quiet_until = now + _SECONDS_BETWEEN_WARNINGS
+            cause = str(self.error).partition("\n")[0]
+            warn(f"{cause} Trying again for up to {math.ceil(self.seconds_left)} s.")

@@ -26,15 +26,22 @@ MOST_PAGE_BYTES = 12 * MIB
 
 
 class TransientError(StoreError):
-    """Trying again may work."""
+    """A failure that may pass, so that trying again may work. A commit that ends in one may have landed."""
+
+    # Set once retries have run out, so that a retry around them does not start over.
+    is_given_up = False
+
+
+class DeadAddressError(TransientError):
+    """A failure to reach an address that has never answered. It is not worth a long wait."""
 
 
 class CommitFailedError(TransientError):
-    """Another transaction wrote one of our rows first. This commit certainly failed."""
+    """A commit that certainly failed: another wrote one of its rows first, or a tablet could not prepare."""
 
 
 class TransactionLostError(TransientError):
-    """The proxy does not know our transaction. If it says so of a commit, that may have happened."""
+    """A transaction that the proxy does not know. If it says so of a commit, that may have landed."""
 
 
 class ReadLimitError(StoreError):
@@ -73,7 +80,10 @@ class Span:
 
 
 class Page(NamedTuple):
-    """`is_cut` means that the page stopped at MOST_PAGE_BYTES. It still holds at least one row."""
+    """The rows of one answer, and their size in bytes.
+
+    `is_cut` means that we stopped at MOST_PAGE_BYTES, and more rows follow. It still holds at least one.
+    """
 
     rows: list[Any]
     size: int
@@ -81,11 +91,13 @@ class Page(NamedTuple):
 
 
 class Transaction(Protocol):
+    """Lookups and writes that land together, or not at all."""
+
     def lookup(self, table: Table, keys: Sequence[RowKey]) -> Page:
         """A row or None for each key, in order. A row may lack its key columns."""
 
     def write(self, table: Table, rows: Sequence[Row], update: bool) -> None:
-        """With `update`, columns that a row leaves out keep their values. Otherwise they become null."""
+        """Store these rows. Columns that a row leaves out become null, or with `update` keep their values."""
 
     def delete(self, table: Table, keys: Sequence[RowKey]) -> None: ...
 
@@ -93,6 +105,8 @@ class Transaction(Protocol):
 
 
 class Store(Protocol):
+    """The tables of one pipeline, on a cluster or in a snapshot."""
+
     location: Location
     # The pipeline on a cluster that these rows are from.
     origin: Location
@@ -120,6 +134,9 @@ class Store(Protocol):
         """The first rows of a span, in key order."""
 
     def transaction(self, atomic: bool = True) -> AbstractContextManager[Transaction]:
-        """Leaving without a commit aborts. Nothing in it is retried. Unless `atomic`, writes land at once."""
+        """A new transaction, which is aborted if the block ends without a commit.
+
+        Nothing in it is retried. Unless `atomic`, writes land at once.
+        """
 
     def close(self) -> None: ...

@@ -23,6 +23,7 @@ from flowstate.storage import retry
 from tests import shop as sample
 from tests.harness import WORDS, P, put_word, run_in_process
 from tests.standin import Cluster, DropConnection, YtError, serve
+from tests.standin.clock import Clock
 from tests.standin.values import loads
 
 FAULTS = [
@@ -50,6 +51,7 @@ KINDS = [*SCRIPTS, *COMMANDS]
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
+        "tenacity",
         "tests.harness",
         "flowstate.storage.cluster",
         "flowstate.cli.review",
@@ -76,7 +78,7 @@ def child(arguments, environment, batch_rows, pipe):
     os.environ.clear()
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    retry.DELAYS, apply.BATCH_ROWS = (0, 0), batch_rows
+    retry.time, apply.BATCH_ROWS = Clock(), batch_rows
     done = run_in_process([*arguments, "--format", "json"])
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     pipe.send((done.status, done.out, done.err))
@@ -97,6 +99,7 @@ class Schedule:
             "HOME": str(folder),
             "FLOWSTATE_HOME": str(folder / "home"),
             "FLOWSTATE_TRACEBACK": "1",
+            "FLOWSTATE_RETRY_SECONDS": "0.05",  # Three attempts.
         }
         cluster.__init__()
         self.shop = sample.build(cluster)

@@ -82,7 +82,7 @@ class Tree:
 
         def change(old):
             kept = {other: held for other, held in old.attributes.items() if other != name}
-            return replace(old, attributes=kept | {name: new for new in value})  # noqa: B035
+            return replace(old, attributes=kept | {name: value[0]} if value else kept)
 
         self.update(path, node, "shared", change, ("attribute_key", name))
 

@@ -1,0 +1,120 @@
+"""The translation of ytsaurus-client's errors into ours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from http.client import HTTPException
+from typing import Any
+
+from yt.packages.requests import ReadTimeout
+from yt.packages.urllib3.exceptions import HTTPError
+from yt.wrapper import http_helpers
+from yt.wrapper.errors import YtError, YtIncorrectResponse, YtProxyUnavailable, YtResponseError, YtTokenError
+
+from flowstate.errors import StoreError
+from flowstate.flow.yson import YsonError
+from flowstate.storage.replies import IncompleteReplyError
+from flowstate.storage.store import (
+    CommitFailedError,
+    MissingError,
+    ReadLimitError,
+    TransactionLostError,
+    TransientError,
+)
+
+_NETWORK_ERRORS = (OSError, HTTPException, HTTPError)
+CLIENT_ERRORS = (YtError, YsonError, ValueError, IncompleteReplyError, *_NETWORK_ERRORS)
+
+_TRANSIENT_CODES = {
+    *(3, 100, 102, 105, 116, 122),  # Timeouts and transport.
+    *(108, 904, 1725),  # Throttling.
+    *(1701, 1702, 1703, 1704, 1707, 1721, 1735, 1740, 1744, 1745, 1746),  # Tablets that are not ready.
+    *(1712, 1713),  # Rows that another commit holds.
+    *(1722, 1723, 1724, 1732, 1736),  # Replicas that are catching up.
+}
+_TRANSIENT_TEXTS = ("smooth movement", "chunk fragment reader has exceeded", "retained timestamp")
+# Errors nest, and the first kind with a code at any depth wins.
+_KINDS: list[tuple[type[StoreError], set[int]]] = [
+    (CommitFailedError, {11004}),  # The commit is aborted, whatever the tablet's own error was.
+    (TransactionLostError, {11000}),
+    (TransientError, _TRANSIENT_CODES),
+    (CommitFailedError, {1700}),
+    (ReadLimitError, {1709, 1710}),
+    (MissingError, {500}),
+]
+# How the client reports a framed body that is cut or corrupt.
+_FRAMING_TEXTS = ("Unexpected end of framing stream", "Incorrect frame tag")
+
+
+class AccessError(StoreError):
+    """A refusal of our token, or of a permission."""
+
+
+class ProxyError(TransientError):
+    """A failure to get a whole answer from the proxy. The command itself may have run."""
+
+
+def translate(error: Exception, command: str, url: str, sent_to: str) -> StoreError:
+    """Our error for one of CLIENT_ERRORS. `url` names the cluster, and `sent_to` the proxy that it chose."""
+    cluster, cause = url.removeprefix("http://"), cause_of(error)
+    if isinstance(error, IncompleteReplyError) and error.reported:
+        reported = YtError(str(error), inner_errors=[error.reported])
+        if known := _recognize(reported, command, cluster):
+            return known
+        cause = cause_of(reported)
+    if isinstance(error, (IncompleteReplyError, YsonError)) or cause.startswith(_FRAMING_TEXTS):
+        return ProxyError(f"{cluster} gave an incomplete answer to {command}: {cause}.")
+    if isinstance(error, YtProxyUnavailable) or (isinstance(error, YtError) and error.is_proxy_banned()):
+        return ProxyError(f"{cluster} is unavailable: {cause}.")
+    if isinstance(error, YtError) and not isinstance(error, YtIncorrectResponse):
+        kind = TransientError if isinstance(error, http_helpers.get_retriable_errors()) else StoreError
+        return _recognize(error, command, cluster) or kind(f"{cluster} failed {command}: {cause}.")
+    if command == "flow_execute" and isinstance(error, ReadTimeout):
+        return TransientError("The pipeline's controller did not answer in time.")
+    advice = "Check the address and the network."
+    if sent_to != url:
+        advice = f"It sent us to {sent_to}. If you cannot reach that, set YT_USE_HOSTS=0."
+    return ProxyError(f"No answer from {cluster}: {cause}.\n{advice}")
+
+
+def is_answer(error: Exception) -> bool:
+    """Whether the error shows that a cluster is there. A balancer's own error page does not."""
+    return isinstance(error, (YtResponseError, YtProxyUnavailable, IncompleteReplyError))
+
+
+def cause_of(error: BaseException) -> str:
+    """The innermost message of an error, as one short line."""
+    if isinstance(error, YtError):
+        node = error.simplify()
+        while inner := next(filter(None, node.get("inner_errors") or []), None):
+            node = inner
+        return str(node.get("message", "")).partition("\n")[0][:300].rstrip(".")
+    while not isinstance(error, IncompleteReplyError) and isinstance(
+        cause := error.__cause__ or error.__context__, _NETWORK_ERRORS
+    ):
+        error = cause
+    return str(getattr(error, "strerror", None) or error).partition("\n")[0][:300]
+
+
+def _recognize(error: YtError, command: str, cluster: str) -> StoreError | None:
+    """Our error for a cluster's, if we know any of its codes or messages."""
+    nodes, cause = list(_nested(error.simplify())), cause_of(error)
+    codes = {node.get("code") for node in nodes}
+    if isinstance(error, YtTokenError) or 900 in codes:
+        return AccessError(f"{cluster} did not accept the token. Set YT_TOKEN, or put it in ~/.yt/token.")
+    if 901 in codes:
+        return AccessError(
+            f"{cluster} denied access: {cause}.\nAsk for that permission, or use another token."
+        )
+    message = f"{cluster} failed {command}: {cause}."
+    for kind, its_codes in _KINDS:
+        if codes & its_codes:
+            return kind(message)
+    said = " ".join(str(node.get("message")) for node in nodes).lower()
+    return TransientError(message) if any(text in said for text in _TRANSIENT_TEXTS) else None
+
+
+def _nested(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield node
+    for inner in filter(None, node.get("inner_errors") or []):
+        yield from _nested(inner)
