@@ -27,7 +27,7 @@ with instrumented:
     from flowstate.flow.spec import StateSpec
     from flowstate.flow.tables import Table
     from flowstate.reporting import LogReporter
-    from flowstate.values import codecs, guess, json_view, key_text
+    from flowstate.values import codecs, differences, guess, json_view, key_text
     from flowstate.values.fields import FieldEdit
     from flowstate.values.files import records
     from flowstate.values.inputs import Input
@@ -38,6 +38,7 @@ DATA = Path(__file__).parent / "data"
 ROWS = [case["row"] for case in yson.loads((DATA / "packed_rows.yson").read_bytes())]
 CODECS = ["zstd_6", "zlib_6", "brotli_5", "lz4", "snappy", "lzma_1", "bzip2_9"]
 ORDER = codecs.CodecChoice("proto", "order.proto:shop.Order", base=DATA).codec
+TICKET = codecs.CodecChoice("proto", "ticket.proto:desk.Ticket", base=DATA).codec
 COLUMNS = ColumnsCodec([Column("n", "uint8"), Column("d", "float"), Column("s", "utf8"), Column("a", "any")])
 KEY = KeySchema(
     (Column("hash", "uint64", "farm_hash(user)"), Column("user", "string"), Column("day", "int64"))
@@ -64,6 +65,8 @@ def fuzz_guess(data):
     reading = guess.read(data, None)
     reading.codec.text(reading.value).encode()
     json_view.dumps_lines([reading.codec.view(reading.value)])
+    for before in (None, b"\x08\x01"):
+        "".join(differences.lines(before, data, TICKET, 80)).encode()
 
 
 def fuzz_keys(data):
@@ -87,6 +90,7 @@ def fuzz_fields(data):
     starts = [
         (codecs.YSON, b"{m={a=1u};l=[1;[2.]];s=<u=x>s;b=%true;z=#}"),
         (ORDER, b"\x12\x03\n\x01a"),
+        (TICKET, b"\x20\x09\x12\x01\xe9"),
         (COLUMNS, b"{a=[1]}"),
     ]
     for (codec, payload), errors in each(starts):
@@ -98,7 +102,14 @@ def fuzz_fields(data):
 
 def fuzz_values(data):
     for (codec, form), errors in each(
-        [(codecs.YSON, None), (codecs.RAW, "json"), (ORDER, None), (ORDER, "yson"), (COLUMNS, None)]
+        [
+            (codecs.YSON, None),
+            (codecs.RAW, "json"),
+            (ORDER, None),
+            (ORDER, "yson"),
+            (TICKET, None),
+            (COLUMNS, None),
+        ]
     ):
         with errors:
             Input(data, form).payload(codec, b"{n=1u;d=1.;l=[1]}")
@@ -154,6 +165,8 @@ TARGETS = {
             b'slots/1={name: "a"}',
             b"at=2030-01-01T00:00:00Z",
             b"a/0",
+            b"[desk.twins].end.stage=DONE",
+            b"due=2030-01-01 00:00:00.5+0200",
             b'tags=["a"]',
         ],
     ),
@@ -162,6 +175,8 @@ TARGETS = {
         [
             b'{"n": 1, "d": {"$double": "nan"}, "a": {"$attributes": {"a": 1}, "$value": 1}}',
             b"{n=1;s=x}",
+            b'{"blob": "YQ==", "limit": "1e3", "scores": {"1": 2}, "notes": {"a": [1]}, "stage": 1}',
+            b'body: "\\351" labels { key: "\\377" }',
             b'items { name: "a" } extra { [type.googleapis.com/shop.Item] {} }',
             b'{"at": "2030-01-01T00:00:00Z", "counts": {"a": 1}}',
         ],

@@ -2,95 +2,79 @@
 
 from __future__ import annotations
 
-import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from flowstate import limits
 from flowstate.errors import UsageError
-from flowstate.flow import text, yson
+from flowstate.flow import yson
+from flowstate.flow.column_types import ANY, ColumnType, MisfitError
 from flowstate.flow.yson import Value
-from flowstate.reporting import shortened
 
-_INTEGERS = {
-    **{f"int{bits}": ("int64", range(-(2 ** (bits - 1)), 2 ** (bits - 1))) for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": ("uint64", range(2**bits)) for bits in (8, 16, 32, 64)},
-    **dict.fromkeys(("date", "datetime", "timestamp"), ("uint64", range(2**64))),
-    **dict.fromkeys(
-        ("interval", "date32", "datetime64", "timestamp64", "interval64"), ("int64", range(-(2**63), 2**63))
-    ),
-}
-_KINDS = {
-    **{name: kind for name, (kind, _) in _INTEGERS.items()},
-    **dict.fromkeys(("string", "utf8", "json", "uuid"), "string"),
-    **dict.fromkeys(("double", "float"), "double"),
-    **dict.fromkeys(("boolean", "bool"), "boolean"),
-}
+# Names that say too little without their `type_v3`. A description that lacks it takes any value.
+_PARAMETRIC = ("optional", "list", "struct", "tuple", "dict", "variant", "decimal")
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column of a table or of a key. `type_v3` is YSON text, and empty where `type` says it all."""
+
     name: str
     type: str
     expression: str = ""
     required: bool = False
+    type_v3: bytes = field(default=b"", compare=False)  # Older snapshots and runs lack it.
 
     @classmethod
     def parse(cls, node: Value) -> Column:
         type_name, required = node.get("type"), is_true(node.get("required"))
+        modern = node.get("type_v3", "any")
+        full = ColumnType.parse(modern)
         if type_name is None:
-            modern = node.get("type_v3", "any")
-            required = not (isinstance(modern, dict) and modern.get("type_name") == "optional")
-            modern = modern if required else modern["item"]
-            type_name = modern["type_name"] if isinstance(modern, dict) else modern
-        return cls(str(node["name"]), str(type_name), str(node.get("expression") or ""), required)
+            required = not full.is_nullable
+            type_name = (full.items[0] if full.name == "optional" else full).name
+        details = yson.dumps(modern) if full.present.name in _PARAMETRIC else b""
+        return cls(str(node["name"]), str(type_name), str(node.get("expression") or ""), required, details)
 
     def describe(self) -> Value:
-        """What `parse` reads back."""
+        """The column as a map, which `parse` reads back."""
+        details = {"type_v3": yson.loads(self.type_v3)} if self.type_v3 else {}
         return {
             "name": self.name,
             "type": self.type,
             "expression": self.expression,
             "required": self.required,
+            **details,
         }
 
     @cached_property
+    def value_type(self) -> ColumnType:
+        """The type of this column's values, other than null."""
+        if self.type_v3:
+            return ColumnType.parse(yson.loads(self.type_v3)).present
+        return ANY if self.type in _PARAMETRIC else ColumnType(self.type)
+
+    @cached_property
     def kind(self) -> str:
-        """The YSON kind of this column's values, or "any"."""
-        return _KINDS.get(self.type, "any")
+        """The YSON kind of this column's values if they are scalars, or else "any"."""
+        kind = self.value_type.kind
+        return "any" if kind in ("list", "map", "null") else kind
 
     def convert(self, value: Value) -> Value:
         """`value` as the table would give it back. Raises UsageError if the column cannot hold it."""
-        given = yson.kind(value)
         if yson.attributes(value):
             raise UsageError(f'Column "{self.name}" cannot hold a value with attributes.')
-        if given == "null":
+        if yson.kind(value) == "null":
             if self.required:
                 raise UsageError(f'Column "{self.name}" is required, and cannot be null.')
             return None
         try:
-            converted = self._convert(given, value)
-        except (yson.YsonError, UnicodeError, OverflowError) as error:
-            raise UsageError(f'Column "{self.name}" cannot hold this value: {error}.') from None
-        if converted is None:
-            shown = f"a {given}" if given in ("list", "map") else shortened(text.one_line(value))
-            raise UsageError(f'Column "{self.name}" has type {self.type}, and cannot hold {shown}.')
-        return converted
-
-    def _convert(self, given: str, value: Value) -> Value:
-        is_integer = given in ("int64", "uint64")
-        if self.kind == "any":
-            yson.check_depth(value, limits.CELL_DEPTH)
-            return yson.loads(yson.dumps(value, binary=True))
-        if self.kind == given == "string":
-            string = yson.from_bytes(yson.to_bytes(value))
-            return string if self.type != "utf8" or isinstance(string, str) else None
-        if self.type in _INTEGERS and is_integer and int(value) in _INTEGERS[self.type][1]:
-            return yson.Uint64(value) if self.kind == "uint64" else int(value)
-        if self.kind == "double" and (is_integer or given == "double"):
-            number = float(value)
-            return struct.unpack("<f", struct.pack("<f", number))[0] if self.type == "float" else number
-        return bool(value) if self.kind == given == "boolean" else None
+            if self.kind == "any":
+                yson.check_depth(value, limits.CELL_DEPTH)
+            return self.value_type.convert(value)
+        except (MisfitError, yson.YsonError, UnicodeError, OverflowError) as error:
+            place = f" at {self.name}{error.path}" if isinstance(error, MisfitError) and error.path else ""
+            raise UsageError(f'Column "{self.name}" cannot hold this value{place}: {error}.') from None
 
 
 def parse_columns(schema: Value) -> tuple[Column, ...]:
@@ -98,5 +82,5 @@ def parse_columns(schema: Value) -> tuple[Column, ...]:
 
 
 def is_true(flag: Value) -> bool:
-    """Specs often hold a boolean as the bare string `true`."""
+    """Whether a spec's flag is set. Specs often hold a boolean as the bare string `true`."""
     return flag.lower() == "true" if isinstance(flag, str) else bool(flag)

@@ -38,7 +38,7 @@ def one_line(value: Value) -> str:
 
 
 def pretty(value: Value, expand: bool = False) -> str:
-    """One line if it is short, else an item a line. `expand` always gives the top level its own lines."""
+    """A value's text: one line if it is short, else an item a line. `expand` always spreads the top level."""
     lines: list[str] = []
     _lay_out(value, "", "", "", lines, expand)
     return "\n".join(lines)
@@ -63,7 +63,7 @@ def _lay_out(value: Value, indent: str, label: str, end: str, lines: list[str], 
 
 
 def _fits(value: Value, room: int) -> bool:
-    """Counts nodes first, so that a large value is not rendered once for each level above it."""
+    """Whether a value fits on a line. Nodes are counted first, so that a large one is never rendered."""
     nodes = [value]
     for node in nodes:
         if isinstance(node, (dict, list)):

@@ -137,7 +137,7 @@ def dumps_rows(names: Sequence[str], columns: Sequence[Sequence[Value]]) -> byte
 
 
 def check_depth(value: Value, limit: int = limits.DEPTH) -> None:
-    """Refuse a value that nests too deeply or holds itself: either crashes the compiled writer."""
+    """Refuse a value that the writer mishandles: it nests too deeply, holds itself, or has a name twice."""
     if type(value) not in _LEAVES and not _is_within(value, limit):
         raise YsonError(f"it nests deeper than {limit} levels")
 
@@ -146,11 +146,18 @@ def _is_within(node: Value, levels: int) -> bool:
     children: Iterable[Value]
     if type(node) is dict:
         children = node.values()
+        for name in node:
+            if type(name) is not str:
+                _check_names(node)
+                break
     elif type(node) is list:
         children = node
     else:
         children = list(attributes(node).values())
+        if children:
+            _check_names(attributes(node))
         if isinstance(node, Mapping):
+            _check_names(node)
             children.extend(node.values())
         elif isinstance(node, Sequence) and not isinstance(node, (str, bytes)):
             children.extend(node)
@@ -164,12 +171,23 @@ def _is_within(node: Value, levels: int) -> bool:
     return True
 
 
+def _check_names(names: Iterable[Value]) -> None:
+    """Python holds "a" and b"a" apart, and YSON does not."""
+    seen = set()
+    for name in names:
+        if kind(name) == "string":
+            data = name.encode(errors="surrogatepass") if isinstance(name, str) else to_bytes(name)
+            if data in seen:
+                raise YsonError(f"a map has the key {data[:80]!r} twice, as bytes and as str")
+            seen.add(data)
+
+
 def is_binary(payload: bytes) -> bool:
     return _BINARY_MARKER.search(payload) is not None
 
 
 def kind(value: Value) -> str:
-    """null, boolean, int64, uint64, double, string, list or map; or the name of a foreign type."""
+    """A value's YSON type: null, boolean, int64, uint64, double, string, list or map; else its class."""
     found = _KINDS.get(type(value)) or next(
         (name for base, name in _KINDS.items() if isinstance(value, base)), type(value).__name__
     )

@@ -158,17 +158,17 @@ class Selection:
                 bad_rows.add(value)
             elif where.needs_value and entry.content is None:
                 rejected.append(entry)
-            elif (matches := self._evaluate(where, state, entry, value, bad_rows)) is not None:
+            elif (matches := self._evaluate(where, state, codec, entry, value, bad_rows)) is not None:
                 (chosen if matches else rejected).append(entry)
         if pass_over and where.needs_value:
             pass_over(state, rejected)
         return chosen
 
     def _evaluate(
-        self, where: Where, state: State, entry: Entry, value: object, bad_rows: BadRows
+        self, where: Where, state: State, codec: Codec, entry: Entry, value: object, bad_rows: BadRows
     ) -> bool | None:
         try:
-            matches = where.matches(state, entry.key, value)
+            matches = where.matches(state, codec, entry.key, value)
         except UserCodeError as error:
             self._failures += 1
             if self._failures >= _HOPELESS and not self._successes:

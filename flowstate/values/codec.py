@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
-from flowstate.errors import DecodeError
+from flowstate.errors import DecodeError, UsageError
 from flowstate.flow.yson import Value
+from flowstate.reporting import spelled
 from flowstate.values.fields import FieldEdit
 
 
 class Codec(Protocol):
-    """`like` is the value being replaced, or None. Bad payloads raise DecodeError, bad input UsageError."""
+    """A way to read and write payloads.
+
+    `like` is the value being replaced, or None. Bad payloads raise DecodeError, bad input UsageError.
+    """
 
     name: str
 
@@ -45,14 +51,26 @@ class Codec(Protocol):
         return None
 
     def text(self, value: Value, expand: bool = False) -> str:
-        """For people. With `expand`, a field a line however short the value is."""
+        """The value for people. With `expand`, a field a line however short the value is."""
 
     def line(self, value: Value) -> str:
-        """For people, on one line."""
+        """The value for people, on one line."""
 
     def view(self, value: Value) -> Value:
-        """What JSON and YSON output show."""
+        """The value as JSON and YSON output show it."""
         return value
+
+    def by_field(self, value: Value) -> Value:
+        """The value as maps and lists, in which a difference can be named by its path."""
+        return value
+
+    def for_expression(self, value: Value) -> Value:
+        """The value as a user's expression sees it. A comparison that cannot be meant raises UsageError."""
+        return value
+
+    def compile_expression(self, tree: ast.Expression) -> Callable[[dict[str, Any]], Any]:
+        """A function that evaluates a user's expression in a scope that holds `for_expression` values."""
+        return partial(eval, compile(tree, "<expression>", "eval"))
 
     def unknown_fields(self, value: Value) -> list[str]:
         """The stored fields that `view` leaves out."""
@@ -69,18 +87,24 @@ class Codec(Protocol):
         return ["value"]
 
     def from_cells(self, cells: Mapping[str, str], like: Value) -> Value:
-        """`cells` leaves out the empty ones."""
+        """A value from the cells of a CSV row that are not empty."""
 
     def edit(self, value: Value, edit: FieldEdit) -> None:
         """Change `value` in place."""
 
     def describe(self) -> Value:
-        """Enough for `codecs.from_description` to show values as this codec does."""
+        """A description from which `codecs.from_description` makes this codec again."""
         return {"name": self.name}
 
 
+def blank_cell() -> UsageError:
+    return UsageError(
+        f"The value is blank. To remove values, use {spelled('plan_clear()', 'flowstate clear')}."
+    )
+
+
 def same_payload(codec: Codec, first: bytes, second: bytes) -> bool:
-    """A value that decodes the same, types included, is not a change."""
+    """Whether two payloads decode to the same value, types included."""
     try:
         return first == second or codec.same(codec.decode(first), codec.decode(second))
     except DecodeError:

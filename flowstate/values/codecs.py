@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from flowstate.errors import UsageError
+from flowstate.flow.columns import Column
 from flowstate.flow.spec import StateSpec
 from flowstate.flow.yson import Value
 from flowstate.values.codec import Codec
@@ -18,12 +19,11 @@ YSON = YsonCodec()
 RAW = RawCodec()
 _BARE = BareCodec()
 _BY_CLASS: dict[type, Codec] = {}
-_for_columns = cache(ColumnsCodec)
 
 
 @dataclass(frozen=True)
 class CodecChoice:
-    """`name` is yson, raw or proto. A protobuf source's path is relative to `base`."""
+    """A codec as a user names it: yson, raw, or proto with a source whose path is relative to `base`."""
 
     name: str
     source: str = ""
@@ -44,7 +44,7 @@ class CodecChoice:
 
 @dataclass(frozen=True)
 class Codecs:
-    """`option` is for every state. `configured` is by state, as flowstate.toml names them."""
+    """The codecs that a user has named: `option` for every state, and those of flowstate.toml by state."""
 
     option: CodecChoice | None = None
     configured: Mapping[str, CodecChoice] = field(default_factory=dict)
@@ -60,14 +60,20 @@ class Codecs:
         return choice.codec if choice else None
 
     def of(self, state: StateSpec) -> Codec:
-        """For a command on this one state."""
+        """The codec for a command on this one state."""
         return suited(state, self.option.codec) if self.option else self.named(state) or YSON
 
 
 def own_codec(state: StateSpec) -> Codec:
     if state.layout == "columns":
-        return _for_columns(state.table.values)
+        return _for_columns(state.table.values, tuple(column.type_v3 for column in state.table.values))
     return _BARE if state.layout == "bare" else YSON
+
+
+@cache
+def _for_columns(columns: tuple[Column, ...], types: tuple[bytes, ...]) -> Codec:
+    """The one codec of a schema. `types` is part of the cache's key, since equal columns may differ in it."""
+    return ColumnsCodec(columns)
 
 
 def suited(state: StateSpec, codec: Codec) -> Codec:
@@ -82,7 +88,7 @@ def suited(state: StateSpec, codec: Codec) -> Codec:
 
 
 def for_class(message_class: type) -> Codec:
-    """One codec for each class: accessors share a live value only if they share a codec."""
+    """The one codec of a message class. Accessors share a live value only if they share a codec."""
     if not isinstance(message_class, type) or message_class not in _BY_CLASS:
         from flowstate.values.proto.codec import ProtoCodec
 
@@ -91,7 +97,7 @@ def for_class(message_class: type) -> Codec:
 
 
 def from_description(description: Value) -> Codec | None:
-    """The inverse of `Codec.describe`."""
+    """The codec that `Codec.describe` described."""
     if description and description["name"] == "protobuf":
         from flowstate.values.proto.source import restore_class
 

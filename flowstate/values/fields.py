@@ -1,15 +1,19 @@
-"""`--field PATH=V` and `--unset PATH`: the paths, and what they do to a YSON value."""
+"""Edits to one field of a value: their paths, and what they do to a YSON value."""
 
 from __future__ import annotations
 
+import copy
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from flowstate import limits
 from flowstate.errors import UsageError
-from flowstate.flow import yson
+from flowstate.flow import text, yson
+from flowstate.flow.column_types import ANY, ColumnType
 from flowstate.flow.yson import Value
-from flowstate.values import scalars
+from flowstate.reporting import shortened, spelled
+from flowstate.values import json_view, scalars
 
 _ASSIGNMENT = re.compile(r"((?:[^=\\]|\\.)*)=(.*)", re.DOTALL)
 _STEP = re.compile(r"((?:[^/\\]|\\.)+)(?:/(?!\Z)|\Z)", re.DOTALL)
@@ -20,41 +24,83 @@ _INDEX = re.compile(r"-?[0-9]{1,18}")
 
 @dataclass(frozen=True)
 class FieldEdit:
-    """Steps keep their escapes. `text` is None for an unset."""
+    """An edit to the field at a path: set it from `text` or from a Python `value`, or else unset it.
+
+    The steps keep their escapes. `has_value` is there because None is a value.
+    """
 
     steps: tuple[str, ...]
     text: str | None = None
+    value: Value = None
+    has_value: bool = False
+
+    @classmethod
+    def of(cls, path: str, value: Value) -> FieldEdit:
+        """An edit that sets a Python value, in the field's own type. A str is never parsed."""
+        if isinstance(value, Mapping) and not isinstance(value, dict):
+            value = dict(value)  # A protobuf map, for one, cannot be copied.
+        try:
+            return cls(_steps(path), value=copy.deepcopy(value), has_value=True)
+        except (TypeError, RecursionError) as error:
+            raise UsageError(f"Cannot set {path}: this value cannot be stored ({error}).") from None
+
+    @classmethod
+    def from_text(cls, path: str, text: str) -> FieldEdit:
+        """An edit that reads a text as the field's own type."""
+        _check_not_blank(path, text)
+        return cls(_steps(path), text)
 
     @classmethod
     def assign(cls, argument: str) -> FieldEdit:
-        match = _ASSIGNMENT.fullmatch(argument)
-        if match is None:
-            raise UsageError(f'--field takes PATH=VALUE, such as count=4, and got "{argument}".')
-        if _SLIP.search(match[1]):
-            raise UsageError(
-                f'--field "{argument}" would set a field called "{match[1]}". Write PATH=VALUE with no spaces; '
-                "arithmetic needs migrate. If that is its name, put a backslash before its last character."
-            )
-        if not match[2].strip():
-            raise UsageError(
-                f"--field {argument} has no value. For an empty string write {match[1]}='\"\"'; "
-                f"to remove the field use --unset {match[1]}."
-            )
-        return cls(_steps(match[1]), match[2])
+        """The edit that `PATH=V` stands for."""
+        return cls.from_text(*split_assignment(argument))
 
     @classmethod
     def unset(cls, path: str) -> FieldEdit:
+        """An edit that removes the field."""
         return cls(_steps(path))
+
+    @property
+    def is_unset(self) -> bool:
+        return self.text is None and not self.has_value
 
     @property
     def path(self) -> str:
         return "/".join(self.steps)
 
     def error(self, reason: object) -> UsageError:
-        return UsageError(f"Cannot {'unset' if self.text is None else 'set'} {self.path}: {reason}")
+        return UsageError(f"Cannot {'unset' if self.is_unset else 'set'} {self.path}: {reason}")
+
+
+def split_assignment(argument: str) -> tuple[str, str]:
+    """The path and the text of the command line's `PATH=V`, both checked."""
+    match = _ASSIGNMENT.fullmatch(argument)
+    if match is None:
+        raise UsageError(f'--field takes PATH=VALUE, such as count=4, and got "{argument}".')
+    path, given = match.groups()
+    if _SLIP.search(path):
+        raise UsageError(
+            f'--field "{argument}" would set a field called "{path}". Write PATH=VALUE with no spaces; '
+            "arithmetic needs migrate. If that is its name, put a backslash before its last character."
+        )
+    _check_not_blank(path, given)
+    _steps(path)
+    return path, given
+
+
+def _check_not_blank(path: str, given: str) -> None:
+    if not given.strip():
+        subject = spelled(f"The Text for {path}", f"--field {path}={given}")
+        empty = spelled(f'fields={{{path!r}: ""}}', f"{path}='\"\"'")
+        unset = spelled(f"unset=[{path!r}]", f"--unset {path}")
+        raise UsageError(
+            f"{subject} has no value. For an empty string write {empty}; to remove the field use {unset}."
+        )
 
 
 def _steps(path: str) -> tuple[str, ...]:
+    if not isinstance(path, str):
+        raise UsageError(f'A field path is a str, such as "last/at", and not {type(path).__name__}.')
     steps: list[str] = []
     at = int(path.startswith("/"))
     while match := _STEP.match(path, at):
@@ -81,25 +127,27 @@ def past_the_end(step: str, length: int) -> UsageError:
     return UsageError(f'the list has {length} items, so there is no item {step}. Use "end" to append.')
 
 
-def edit_yson(root: Value, edit: FieldEdit, kind: str = "") -> None:
-    """Change `root` in place. `kind` is the type of the field, where a schema gives one."""
+def edit_yson(root: Value, edit: FieldEdit, declared: ColumnType = ANY) -> None:
+    """Change `root` in place. `declared` is the type of the field, where a schema gives one."""
     try:
         node = root
         for depth, step in enumerate(edit.steps):
             container, slot = _place(node, step, edit)
-            if slot is None or (edit.text is None and isinstance(container, dict) and slot not in container):
+            if slot is None or (edit.is_unset and isinstance(container, dict) and slot not in container):
                 return
             old = container.get(slot) if isinstance(container, dict) else container[slot]
             if depth < len(edit.steps) - 1:
                 if old is None:
-                    if edit.text is None:
+                    if edit.is_unset:
                         return
                     container[slot] = {}
                 node = container[slot]
-            elif edit.text is None:
+            elif edit.is_unset:
                 del container[slot]
+            elif edit.text is None:
+                container[slot] = _from_value(edit.value, old, declared)
             else:
-                container[slot] = _replacement(edit.text, old, kind)
+                container[slot] = _from_text(edit.text, old, declared)
     except UsageError as error:
         raise edit.error(error) from None
 
@@ -123,7 +171,7 @@ def _place(node: Value, step: str, edit: FieldEdit) -> tuple[Value, Value]:
             f'the value that would hold "{step}" is of type {yson.kind(node)}, not a map or a list.'
         )
     index = step_index(step, len(node))
-    if index is None and edit.text is not None:
+    if index is None and not edit.is_unset:
         if step != "end":
             raise past_the_end(step, len(node))
         node.append(None)
@@ -131,12 +179,54 @@ def _place(node: Value, step: str, edit: FieldEdit) -> tuple[Value, Value]:
     return node, index
 
 
-def _replacement(text: str, old: Value, kind: str) -> Value:
-    wanted = kind or yson.kind(old)
+def _from_text(given: str, old: Value, declared: ColumnType) -> Value:
+    wanted = yson.kind(old) if declared.kind == "any" else declared.kind
+    if declared.kind in ("list", "map"):
+        wanted = "any"  # The column checks the value, and takes # where it may be null.
+    like = None if declared.has_variant else old
     try:
-        value = scalars.parse_as(wanted, scalars.unquoted(text) if wanted == "string" else text, old)
+        value = scalars.parse_as(wanted, scalars.unquoted(given) if wanted == "string" else given, like)
     except UsageError as error:
-        if kind or old is None:
+        if declared.kind != "any" or old is None:
             raise
-        raise UsageError(f"{error} The field is of type {wanted}; to change that, --unset it too.") from None
+        raise UsageError(f"{error} {_how_to_retype(wanted)}") from None
+    return _with_attributes_of(old, value)
+
+
+def _from_value(value: Value, old: Value, declared: ColumnType) -> Value:
+    """A copy of a Python value, for one key alone."""
+    if declared.kind in ("int64", "uint64") and yson.kind(value) == "double":
+        integer = json_view.as_integer(value, declared.kind)
+        return value if integer is None else integer
+    if declared.kind != "any":
+        return copy.deepcopy(value)  # The column gives it its type.
+    try:
+        yson.check_depth(value)
+        fresh = yson.loads(yson.dumps(value, binary=True))
+    except yson.YsonError as error:
+        raise UsageError(f"the value cannot be stored as YSON: {error}.") from None
+    return _with_attributes_of(old, _typed_like(fresh, old))
+
+
+def _typed_like(value: Value, old: Value) -> Value:
+    """`value` in the types that `old` has, at every place that the two share."""
+    given, wanted = yson.kind(value), yson.kind(old)
+    if given == wanted == "map":
+        value.update({name: _typed_like(item, old.get(name)) for name, item in value.items()})
+    elif given == wanted == "list":
+        value[: len(old)] = list(map(_typed_like, value, old))
+    if given == wanted or "null" in (given, wanted):
+        return value
+    if {given, wanted} <= {"int64", "uint64", "double"}:
+        number = float(value) if wanted == "double" else json_view.as_integer(value, wanted)
+        if number is not None:
+            return yson.with_attributes(number, yson.attributes(value))
+    raise UsageError(f"{shortened(text.one_line(value))} does not fit. {_how_to_retype(wanted)}")
+
+
+def _with_attributes_of(old: Value, value: Value) -> Value:
     return yson.with_attributes(value, yson.attributes(value) or yson.attributes(old))
+
+
+def _how_to_retype(kind: str) -> str:
+    return f"The field is of type {kind}; to change that, {spelled('name it in unset=', '--unset it')} too."

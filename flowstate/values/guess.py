@@ -21,14 +21,14 @@ class Reading:
     is_guess: bool
 
     def lossless_view(self) -> Value:
-        """Fields that were read without a schema cannot be written back, so programs get the bytes."""
+        """The value for programs: the bytes, where fields read without a schema could not be written back."""
         if self.is_guess and self.name != "yson":
             return codecs.RAW.view(self.payload)
         return self.codec.view(self.value)
 
 
 def read(payload: bytes, named: Codec | None) -> Reading:
-    """With the named codec if it decodes; else as YSON, as protobuf fields by number, or as bytes."""
+    """Read a payload with the named codec; failing that as YSON, as protobuf fields by number, or as bytes."""
     for codec in filter(None, (named, codecs.YSON)):
         try:
             return Reading(payload, codec.decode(payload), codec, codec.name, is_guess=codec is not named)

@@ -8,7 +8,7 @@ from functools import cached_property
 from flowstate.errors import DecodeError, UsageError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
-from flowstate.reporting import first_few
+from flowstate.reporting import first_few, spelled
 from flowstate.values import codecs, json_view, syntax
 from flowstate.values.codec import Codec
 from flowstate.values.files import encoding
@@ -16,7 +16,7 @@ from flowstate.values.files import encoding
 
 @dataclass(frozen=True)
 class Input:
-    """`form` is yson, json, raw or hex; with none, it is the codec's text or JSON."""
+    """A whole value as a user wrote it. `form` is yson, json, raw or hex; None is the codec's text or JSON."""
 
     data: bytes
     form: str | None = None
@@ -26,7 +26,8 @@ class Input:
 
     def payload(self, codec: Codec, replacing: bytes | None = None) -> bytes:
         if self.is_blank(codec) and codec is not codecs.RAW:
-            raise UsageError("The value is blank: is a shell variable unset? To remove a value, use clear.")
+            blank = spelled("The value is blank.", "The value is blank: is a shell variable unset?")
+            raise UsageError(f"{blank} To remove a value, use {spelled('plan_clear()', 'clear')}.")
         if self._is_exact(codec) or self.form == "hex":
             try:
                 return codec.admit(self.data if self._is_exact(codec) else self._hex)
@@ -40,9 +41,8 @@ class Input:
         except syntax.BadSyntaxError as error:
             if syntax.looks_like_json(self._text):
                 syntax.parse_json(self._text)  # It was meant as JSON, so JSON's error is the one to show.
-            raise error.reworded(
-                f"{error} If it is in another format, name that with --input-format."
-            ) from None
+            option = spelled("Text(data, format=…)", "--input-format")
+            raise error.reworded(f"{error} If it is in another format, name that with {option}.") from None
 
     def _is_exact(self, codec: Codec) -> bool:
         return self.form == "raw" or (self.form is None and codec is codecs.RAW)
@@ -75,7 +75,7 @@ def from_document(codec: Codec, document: syntax.Document, like: Value) -> Value
 
 
 def decode_or_none(codec: Codec, payload: bytes | None) -> Value:
-    """A whole value does not need the one that it replaces, so it can repair a corrupt one."""
+    """A payload's value, or None if it has none: a whole value can replace a corrupt one."""
     try:
         return None if payload is None else codec.decode(payload)
     except DecodeError:
@@ -83,7 +83,7 @@ def decode_or_none(codec: Codec, payload: bytes | None) -> Value:
 
 
 def render(codec: Codec, payload: bytes, form: str | None, expand: bool = False) -> bytes:
-    """What `Input(…, form)` reads back as the same value."""
+    """A payload as text, which `Input(…, form)` reads back as the same value."""
     if form == "raw" or (form is None and codec is codecs.RAW):
         return payload
     if form == "hex":
@@ -97,5 +97,5 @@ def render(codec: Codec, payload: bytes, form: str | None, expand: bool = False)
 def unknown_fields_warning(subject: str, fields: list[str]) -> str:
     return (
         f"{subject} has unknown fields, which this format leaves out ({first_few(fields, 3)}). "
-        "To copy values exactly, use --as raw."
+        f"To copy values exactly, use {spelled('state(name, raw=True)', '--as raw')}."
     )

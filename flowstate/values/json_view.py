@@ -10,10 +10,12 @@ from typing import Any
 from flowstate.errors import UsageError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
+from flowstate.reporting import spelled
 
 _BYTES_KEY = "$bytes:"
 _RESERVED = ("$bytes", "$double", "$attributes", "$value")
-_EXACT_IN_A_DOUBLE = 2**53
+# From here up, a double that looks whole may be the rounding of another integer.
+ROUNDED_FROM = 2**53
 
 
 class Plain(dict[str, Any]):
@@ -44,7 +46,7 @@ def dumps_lines(values: list[Value]) -> bytes:
 
 
 def _may_be_wrong(dumped: bytes) -> bool:
-    """orjson writes NaN as null, and knows nothing of `$` keys."""
+    """Whether orjson may have erred: it writes NaN as null, and knows nothing of `$` keys."""
     return b"null" in dumped or b'"$' in dumped
 
 
@@ -101,6 +103,8 @@ def from_json(node: Any, like: Value = None) -> Value:
             return _from_form(node, like)
         old = like if isinstance(like, dict) else {}
         names = list(map(_name_from_json, node))
+        if len(set(names)) < len(names):
+            raise UsageError("Two names in one JSON object spell the same map key. Keep one.")
         return dict(zip(names, map(from_json, node.values(), map(old.get, names)), strict=True))
     if isinstance(node, list):
         olds = like if isinstance(like, list) else []
@@ -148,10 +152,19 @@ def _number(number: int | float, kind: str) -> Value:
         return float(number)
     if kind not in ("int64", "uint64"):
         return yson.Uint64(number) if yson.kind(number) == "uint64" else number
-    is_whole = isinstance(number, int) or (number.is_integer() and abs(number) <= _EXACT_IN_A_DOUBLE)
-    if not is_whole or (number < 0 if kind == "uint64" else number >= 2**63):
+    if (integer := as_integer(number, kind)) is None:
+        option = spelled('Text(data, format="yson")', "--input-format yson")
         raise UsageError(
             f"{number} cannot replace a number of type {kind}: a JSON number keeps the stored type. "
-            "To change the type, give the value as YSON, with --input-format yson."
+            f"To change the type, give the value as YSON, with {option}."
         )
-    return yson.Uint64(int(number)) if kind == "uint64" else int(number)
+    return integer
+
+
+def as_integer(number: int | float, kind: str) -> Value:
+    """A number as an int64 or a uint64; None if that type cannot hold it exactly."""
+    if isinstance(number, float) and not (number.is_integer() and abs(number) < ROUNDED_FROM):
+        return None
+    if kind == "uint64":
+        return yson.Uint64(int(number)) if 0 <= number < 2**64 else None
+    return int(number) if -(2**63) <= number < 2**63 else None

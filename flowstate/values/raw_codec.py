@@ -8,14 +8,17 @@ from typing import Any
 from flowstate.errors import UsageError
 from flowstate.flow import text, yson
 from flowstate.flow.yson import Value
+from flowstate.reporting import spelled
 from flowstate.values import json_view, scalars
-from flowstate.values.codec import Codec
+from flowstate.values.codec import Codec, blank_cell
 from flowstate.values.fields import FieldEdit
 
 _PRINTABLE = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
 
 
 class RawCodec(Codec):
+    """The codec whose value is the payload itself."""
+
     name = "raw"
 
     def decode(self, payload: bytes) -> Value:
@@ -54,8 +57,11 @@ class RawCodec(Codec):
 
     def from_cells(self, cells: Mapping[str, str], like: Value) -> Value:
         if "value" not in cells:
-            raise UsageError("The value is blank. To remove values, use flowstate clear.")
+            raise blank_cell()
         return scalars.text_bytes(cells["value"])
 
     def edit(self, value: Value, edit: FieldEdit) -> None:
-        raise edit.error("raw bytes have no fields. Name a codec with --proto, or give a whole --value.")
+        proto, whole = spelled("proto=", "--proto"), spelled("plan_set(value)", "--value")
+        raise edit.error(
+            f"raw bytes have no fields. Name a codec with {proto}, or give a whole value with {whole}."
+        )

@@ -15,7 +15,7 @@ from flowstate.values import json_view, syntax
 # 5.0 is five, as data frames save it. 5.000 may be five thousand.
 _INTEGER = re.compile(r"([+-]?[0-9]{1,30})(?:u|\.(?!000$)0*)?")
 _DOUBLE = re.compile(
-    r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?|%?[+-]?(?:nan|inf)", re.I
+    r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?|%?[+-]?(?:nan|inf|infinity)", re.I
 )
 _DECIMAL_COMMA = re.compile(r"(?![+-]?[1-9][0-9]{0,2},[0-9]{3}$)[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
 _ROUNDED = re.compile(r"[+-]?[0-9]+(?:[.,][0-9]+)?[eE]\+?[0-9]+")
@@ -24,7 +24,7 @@ _BOOLEANS = {"true": True, "%true": True, "1": True, "false": False, "%false": F
 
 
 def text_bytes(text: str) -> bytes:
-    """Python hands over an argument that is not UTF-8 with surrogates in it."""
+    """An argument's bytes. Python hands over one that is not UTF-8 with surrogates in it."""
     return text.encode(errors="surrogateescape")
 
 
@@ -37,7 +37,7 @@ def parse_cell(column: Column, text: str) -> Value:
 
 
 def parse_as(kind: str, text: str, like: Value = None) -> Value:
-    """A string is taken exactly as it is."""
+    """A text as a value of one YSON kind, or of "any". A string is taken exactly as it is."""
     if kind == "string":
         return yson.from_bytes(text_bytes(text))
     bare = text.strip()
@@ -56,7 +56,7 @@ def parse_as(kind: str, text: str, like: Value = None) -> Value:
 
 
 def unquoted(text: str) -> str:
-    """In `--field PATH=V` a string may be quoted, which is how to give an empty one."""
+    """A field's text without its optional quotes, which are how to give an empty string."""
     if len(text) < 2 or not text[0] == text[-1] == '"':
         return text
     try:

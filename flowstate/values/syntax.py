@@ -19,6 +19,8 @@ _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class BadSyntaxError(UsageError):
+    """Text that does not parse, and the place where it fails."""
+
     def __init__(self, language: str, reason: str, line: int, column: int) -> None:
         super().__init__(f"Not valid {language} at line {line}, column {column}: {reason.rstrip('.')}.")
         self.language, self.reason, self.line, self.column = language, reason, line, column
@@ -36,7 +38,7 @@ class Document:
 
 
 def parse(data: bytes) -> Document:
-    """Text that is valid JSON is JSON, and any other is YSON."""
+    """Parse text as JSON if it is valid JSON, and else as YSON."""
     try:
         return Document(parse_json(data), is_json=True)
     except BadSyntaxError as json_error:
@@ -94,7 +96,7 @@ def _check_items(data: bytes) -> None:
 
 
 def _position(data: bytes, offset: int) -> tuple[int, int]:
-    """Of the last of `offset` bytes."""
+    """The line and column of the last of `offset` bytes."""
     before = data[: max(0, offset - 1)]
     return before.count(b"\n") + 1, len(before.rpartition(b"\n")[2].decode(errors="replace")) + 1
 

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 from flowstate import limits
 from flowstate.errors import DecodeError, UsageError
 from flowstate.flow import text, yson
+from flowstate.flow.column_types import ColumnType
 from flowstate.flow.columns import Column
 from flowstate.flow.yson import Value
 from flowstate.reporting import did_you_mean
 from flowstate.values import fields, json_view, scalars, syntax
-from flowstate.values.codec import Codec
+from flowstate.values.codec import Codec, blank_cell
 from flowstate.values.fields import FieldEdit
 
 _SCALARS = frozenset({str, int, float, bool, yson.Uint64})
 
 
 class YsonCodec(Codec):
+    """The codec of payloads that are YSON, text or binary."""
+
     name = "yson"
 
     def decode(self, payload: bytes) -> Value:
@@ -59,7 +63,7 @@ class YsonCodec(Codec):
 
     def from_cells(self, cells: Mapping[str, str], like: Value) -> Value:
         if not cells.get("value", "").strip():
-            raise UsageError("The value is blank. To remove values, use flowstate clear.")
+            raise blank_cell()
         document = syntax.parse(scalars.text_bytes(cells["value"]))
         return self.from_json(document.node, like) if document.is_json else document.node
 
@@ -68,7 +72,7 @@ class YsonCodec(Codec):
 
 
 class BareCodec(YsonCodec):
-    """The value is a table cell, so it has a cell's limits. Its payload is binary YSON."""
+    """The codec of a value that is a table cell, and has a cell's limits. Its payload is binary YSON."""
 
     def encode(self, value: Value, replacing: bytes | None = None) -> bytes:
         if yson.attributes(value) or yson.kind(value) == "null":
@@ -80,10 +84,11 @@ class BareCodec(YsonCodec):
 
 
 class ColumnsCodec(BareCodec):
-    """The value is a map of the columns that are not null. With none left, it encodes to no bytes."""
+    """The codec of an external row: a map of its columns that are not null. With none, it has no bytes."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns = {column.name: column for column in columns}
+        self._with_variants = [column.name for column in columns if column.value_type.has_variant]
 
     def decode(self, payload: bytes) -> Value:
         return super().decode(payload or b"{}")
@@ -114,10 +119,11 @@ class ColumnsCodec(BareCodec):
         return self._columns[name]
 
     def from_json(self, node: Any, like: Value) -> Value:
-        """A data frame saves 5 as 5.0, and in a new row there is no old number to take the type of."""
         if isinstance(node, dict):
+            # A data frame saves 5 as 5.0, and in a new row there is no old number to take the type of.
             integers = (name for name, column in self._columns.items() if column.kind in ("int64", "uint64"))
             like = {name: 0 for name in integers if type(node.get(name)) is float} | (like or {})
+            like |= dict.fromkeys(self._with_variants)  # The old alternative's types say nothing of the new.
         return super().from_json(node, like)
 
     def empty_payload(self) -> bytes | None:
@@ -134,10 +140,11 @@ class ColumnsCodec(BareCodec):
         name = fields.step_name(edit.steps[0])
         if name not in self._columns and head in self._columns:
             raise edit.error(f"YSON paths use slashes: write {edit.path.replace('.', '/')}.")
-        kind = self.column(name).kind
-        if kind != "any" and len(edit.steps) > 1:
-            raise edit.error(f'column "{name}" is of type {kind}, and has no fields.')
-        fields.edit_yson(value, edit, "" if kind == "any" else kind)
+        column = self.column(name)
+        if column.kind != "any" and len(edit.steps) > 1:
+            raise edit.error(f'column "{name}" is of type {column.kind}, and has no fields.')
+        declared = reduce(ColumnType.at, map(fields.step_name, edit.steps[1:]), column.value_type)
+        fields.edit_yson(value, edit, declared)
 
 
 def _not_yson(error: yson.YsonError) -> DecodeError:

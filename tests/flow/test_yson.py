@@ -51,3 +51,13 @@ def test_a_value_that_holds_itself_is_refused_before_it_reaches_the_writer():
     looped["a"] += [(looped,), looped]
     with pytest.raises(yson.YsonError, match="nests deeper"):
         yson.check_depth(looped)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [lambda names: names, lambda names: [{"a": (names,)}], lambda names: yson.with_attributes(1, names)],
+)
+def test_a_name_given_as_bytes_and_as_str_is_refused(place):
+    yson.check_depth(place({"да": 1, b"other": 2, yson.from_bytes(b"\xff"): 3}))
+    with pytest.raises(yson.YsonError, match="twice"):
+        yson.check_depth(place({"да": 1, "да".encode(): 2}))

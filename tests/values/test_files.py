@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -5,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowstate import limits
-from flowstate.values.files import documents
+from flowstate.errors import UsageError
+from flowstate.values.files import documents, encoding
 from tests.harness import PROFILE, WORDS, P, tally, word
 from tests.shop import add_words
 
@@ -46,6 +48,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(cli, shop, name):
         (b"bob,1,1,5,x", "4 cells"),
         (b"bob,1.2E+19,1,", "spreadsheet"),
         (b"bob,1", "4 cells"),
+        (b"bob,1,1,a\0b", "NUL"),
         (b",1,1,", "null"),
         (b'bob,1,1,"open', "quotes"),
         ("зоя,1,1,".encode("cp1251"), "encoding"),
@@ -69,7 +72,7 @@ def test_an_ambiguous_line_is_named_and_nothing_is_written(cli, shop, line, caus
         (b'{"key": ["a", 1]}', '"value"'),
         (b'[{"key": ["a", 1], "value": {}}', "cut short"),
         (b'{"key": ["a", 1], "value": {}}\n{"key": ["a", 2], "value": {"hits": }}', "line 2"),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04\x14\0", "workbook"),
     ],
 )
 def test_a_file_that_is_not_an_import_says_why(cli, content, cause):
@@ -94,6 +97,7 @@ def test_csv_cells_are_typed_by_the_codec(cli, shop):
         b"n;word\n1;w1\n2;w2",
         b'["w1"]\n{word=w2}',
         b"w1\nword\nw2",
+        b"sep=;\nword\nw1\nw2",
         b"[w1] \n[w2] ",
     ],
 )
@@ -108,6 +112,8 @@ def test_key_files(cli, shop, content):
     [
         b"w1,5\nw2,6",
         b"w1\n\nword\nw2",
+        b"new york\nword\nw1",
+        b"new york,\nword,\nw1,",
         b"new york\nsan jose\nword",
         b'"caf\\u00e9"',
         b'{"state": "counter/sketch", "key": ["w1"]}',
@@ -131,6 +137,21 @@ def test_documents_are_found_wherever_the_chunks_end(items, size):
     text = json.dumps(items, indent=1)
     chunks = [text[at : at + size] for at in range(0, len(text), size)]
     assert [json.loads(found) for _, found in documents.split(chunks, in_array=True)] == items
+
+
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\0")), st.sampled_from(["utf-8-sig", "utf-16"])
+)
+def test_a_text_is_read_exactly_and_its_stream_stays_open(text, name):
+    stream = io.BytesIO(f"a{text}".encode(name))
+    assert "".join(encoding.read_chunks(stream)) == f"a{text}"
+    assert not stream.closed
+
+
+@pytest.mark.parametrize(("name", "bad"), [("utf-8", b"\xff"), ("utf-16", b"\x00\xdc"), ("utf-16", b"a")])
+def test_a_bad_byte_far_into_a_file_names_its_line(name, bad):
+    with pytest.raises(UsageError, match="line 50001: the encoding"):
+        encoding.to_utf8(("key\n" * 50_000).encode(name) + bad)
 
 
 def test_the_config_names_codecs_relative_to_itself_and_options_win(cli):

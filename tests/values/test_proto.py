@@ -64,7 +64,7 @@ def test_unknown_fields_survive_a_whole_value(place, form):
 
 @pytest.mark.parametrize("place", ["child", "repeated", "map", "any"])
 def test_an_edit_that_leaves_no_place_for_unknown_fields_is_refused(place):
-    with pytest.raises(RefusedError, match="--input-format hex"):
+    with pytest.raises(RefusedError, match='format="hex"'):
         Input(b'items { name: "b" }').payload(ORDER, WITH_UNKNOWN[place])
 
 
@@ -126,7 +126,7 @@ def test_every_way_to_name_a_class(cli):
 def test_imports_are_found_through_include_folders(cli):
     cli.write("a/top.proto", 'syntax = "proto3"; import "base.proto"; message Top { Base base = 1; }')
     cli.write("b/base.proto", 'syntax = "proto3"; message Base { int32 n = 1; }')
-    with pytest.raises(UsageError, match="-I DIR"):
+    with pytest.raises(UsageError, match="include="):
         CodecChoice("proto", "a/top.proto:Top").codec.decode(b"")
     assert CodecChoice("proto", "a/top.proto:Top", (Path("b"),)).codec.decode(b"\n\x02\x08\x05").base.n == 5
 

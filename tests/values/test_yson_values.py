@@ -61,7 +61,10 @@ def test_a_json_number_keeps_the_type_of_the_one_it_replaces():
         (b"{a=1;\n b=}", "YSON at line 2, column 4"),
         (b'{"a": 1,\n "b": }', "JSON at line 2, column 7"),
         (b'{"a": 1, "a": 2}', "twice"),
+        (b'{"a": 1, "$bytes:YQ==": 2}', "same map key"),
         (b'{"n": -1}', "uint64"),
+        (b'{"n": 9007199254740993.0}', "uint64"),
+        (b'{a=1;\nb="\0"}', "line 2: a NUL"),
         (b'{"x": 99999999999999999999}', "64 bits"),
         (b'{"x": NaN}', r"\$double"),
         (b'"\\ud800"', "surrogate"),
@@ -80,6 +83,11 @@ def test_bad_input_names_its_cause(data, cause):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_a_value_may_be_saved_in_any_unicode_encoding(encoding):
     assert yson.loads(Input('{a = "да"}\r\n'.encode(encoding)).payload(YSON)) == {"a": "да"}
+
+
+@pytest.mark.parametrize("value", [0, "", 0.0, {"a": [0, "\0"]}])
+def test_binary_yson_is_not_taken_for_utf16(value):
+    assert yson.same(yson.loads(Input(yson.dumps(value, binary=True)).payload(YSON)), value)
 
 
 def edited(start, *arguments):
@@ -117,7 +125,7 @@ def test_field_edits(start, arguments, result):
         ("n+=2", "migrate"),
         ("l/5=1", "end"),
         ("n/a=1", "not a map"),
-        ("m=1", "--unset"),
+        ("m=1", "unset="),
         ("a//b=1", "path"),
     ],
 )

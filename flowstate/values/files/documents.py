@@ -33,6 +33,8 @@ def split(chunks: Iterable[str], in_array: bool) -> Iterator[tuple[int, str]]:
 
 
 class _Cursor:
+    """A place in a text that arrives in chunks."""
+
     def __init__(self, chunks: Iterator[str]) -> None:
         self._chunks = chunks
         self._text = ""
@@ -40,7 +42,7 @@ class _Cursor:
         self.line = 1
 
     def next_character(self) -> str:
-        """Skips what stands between values. Empty at the end."""
+        """The character that starts the next value; empty at the end of the text."""
         while True:
             between = _BETWEEN.match(self._text, self.at)
             assert between is not None

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import io
+import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from flowstate import limits
 from flowstate.errors import UsageError
 from flowstate.flow import yson
 
-_CHUNK_BYTES = 2**16
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_CHUNK_CHARACTERS = 2**16
+# Stands for bytes that do not decode, so that their line can be counted. No text holds a lone surrogate.
+_BAD_BYTES = "\udcff"
+_MARK_BAD_BYTES = "flowstate.mark"
+codecs.register_error(_MARK_BAD_BYTES, lambda error: (_BAD_BYTES, error.end))
+_ADVICE = "Save it as UTF-8 text; a workbook, as CSV."
 
 
 class LineError(UsageError):
+    """A fault in one line of a user's file."""
+
     def __init__(self, line: int, reason: object) -> None:
         super().__init__(f"line {line}: {reason}")
 
@@ -38,8 +40,10 @@ def display_name(path: str) -> str:
 
 @contextlib.contextmanager
 def open_binary(path: str) -> Iterator[BinaryIO]:
-    """A file, or stdin for `-`."""
+    """Open a file, or stdin for `-`."""
     if path == "-":
+        if sys.stdin is None:
+            raise UsageError("Cannot read stdin: it is closed.")
         yield sys.stdin.buffer
         return
     try:
@@ -62,54 +66,26 @@ def read_bytes(path: str) -> bytes:
 
 def to_utf8(data: bytes) -> bytes:
     """A whole text as UTF-8. Binary YSON is no text, and passes as it is."""
-    name = _detect(data)
-    if name == "utf-8" and yson.is_binary(data):
+    # Most UTF-16 holds the bytes that mark binary YSON, but never starts with one.
+    if yson.is_binary(data if json.detect_encoding(data) == "utf-8" else data[:1]):
         return data
+    return "".join(read_chunks(io.BytesIO(data))).encode()
+
+
+def read_chunks(stream: Any) -> Generator[str, None, None]:
+    """The text of a binary stream, in pieces, with its line endings. The stream is left open."""
+    buffered = io.BufferedReader(stream)
+    text = io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)), _MARK_BAD_BYTES, newline="")
     try:
-        return data.decode(name).encode()
-    except UnicodeDecodeError as error:
-        raise _unknown_encoding(error, 1) from None
-
-
-def read_chunks(stream: BinaryIO) -> Iterator[str]:
-    data = stream.read(_CHUNK_BYTES)
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"SQLite format")):
-        raise UsageError("it is a workbook, an archive or a database, not text. Save it as CSV or JSON.")
-    decoder = codecs.getincrementaldecoder(_detect(data))()
-    line = 1
-    while True:
-        try:
-            text = decoder.decode(data, final=not data)
-        except UnicodeDecodeError as error:
-            raise _unknown_encoding(error, line) from None
-        if "\0" in text:
-            line += text.count("\n", 0, text.index("\0"))
-            raise LineError(
-                line, "a NUL byte: the encoding is unknown, or this is not text. Save it as UTF-8."
-            )
-        line += text.count("\n")
-        yield text
-        if not data:
-            return
-        data = stream.read(_CHUNK_BYTES)
-
-
-def _detect(data: bytes) -> str:
-    for mark, name in _MARKS:
-        if data.startswith(mark):
-            return name
-    # With no BOM, UTF-16 shows in the NULs beside its ASCII characters, which are all on one side.
-    start = data[:512]
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    is_lopsided = min(even, odd) * 8 < max(even, odd) and len(start) % 2 == 0
-    looks_binary = yson.is_binary(start) and _is_yson(data)
-    return ("utf-16-be" if even > odd else "utf-16-le") if is_lopsided and not looks_binary else "utf-8"
-
-
-def _is_yson(data: bytes) -> bool:
-    return not isinstance(yson.loads_each([data])[0], yson.YsonError)
-
-
-def _unknown_encoding(error: UnicodeDecodeError, first_line: int) -> LineError:
-    line = first_line + error.object[: error.start].decode(error.encoding, "replace").count("\n")
-    return LineError(line, "the encoding is neither UTF-8 nor UTF-16. Save the file as UTF-8.")
+        line = 1
+        while chunk := text.read(_CHUNK_CHARACTERS):
+            for mark, fault in (
+                ("\0", "a NUL byte: the encoding is unknown, or this is not text."),
+                (_BAD_BYTES, "the encoding is neither UTF-8 nor UTF-16."),
+            ):
+                if mark in chunk:
+                    raise LineError(line + chunk.count("\n", 0, chunk.index(mark)), f"{fault} {_ADVICE}")
+            line += chunk.count("\n")
+            yield chunk
+    finally:
+        text.detach().detach()

@@ -26,7 +26,7 @@ _DOCUMENT, _CELLS = "d", "c"
 
 
 class FileRecord(NamedTuple):
-    """`source` is the value, still as text: `read_value` needs the value that it replaces."""
+    """One key of a file. `source` is its value, still as text: `read_value` needs the value that it replaces."""
 
     line: int
     key: StoredKey
@@ -36,9 +36,12 @@ class FileRecord(NamedTuple):
 def read_records(
     path: str, state: StateSpec, codec: Codec | None, reporter: Reporter
 ) -> Iterator[FileRecord]:
-    """With no codec the file is a key file, and values in it are ignored."""
-    with encoding.open_binary(path) as stream, naming_file(path):
-        chunks = encoding.read_chunks(stream)
+    """Each record of a file. With no codec it is a key file, and values in it are ignored."""
+    with (
+        encoding.open_binary(path) as stream,
+        naming_file(path),
+        contextlib.closing(encoding.read_chunks(stream)) as chunks,
+    ):
         start = ""
         for chunk in chunks:
             start += chunk
@@ -56,7 +59,7 @@ def read_records(
                 )
             sheet = tabular.read_sheet(rest, _key_headers(state), needs_header=codec is not None)
             if codec is None and sheet.header is not None:
-                title = ", and the lines above it as a title" * (sheet.header_line > 1)
+                title = ", and the lines above it as a title" if sheet.header_line > 1 else ""
                 reporter.warn(
                     f"{encoding.display_name(path)}: reading line {sheet.header_line} as a header{title}."
                 )

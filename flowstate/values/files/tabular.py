@@ -20,7 +20,7 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n|\n|\r(?!\Z))")
 
 @dataclass(frozen=True)
 class Sheet:
-    """`header` is as it was written; None if there is none. Rows come with their first line's number."""
+    """A CSV file: its header as written, or None, and its rows, each with the number of its first line."""
 
     header: list[str] | None
     header_line: int
@@ -62,18 +62,20 @@ def _find_header(
     for index, (number, line) in enumerate(filled):
         for separator in _SEPARATORS:
             cells = _cells(line, separator)
-            if wanted <= set(map(fold, cells)) and (len(cells) > 1 or _is_title(filled[:index], number)):
+            names = list(filter(None, map(fold, cells)))
+            if wanted <= set(names) and (len(names) > 1 or _is_title(filled[:index], number)):
                 return cells, number, separator
     return None, 0, ""
 
 
 def _is_title(above: list[tuple[int, str]], header_line: int) -> bool:
-    """In a file of one column, the column's name may just be one of the keys."""
+    """Whether the lines above a one-column header are a title. They, and the header, may all be keys."""
+    above = [(number, line) for number, line in above if not line.lower().startswith("sep=")]
     if not above:
         return True
-    is_prose = all(" " in line.strip() or line.lower().startswith("sep=") for _, line in above)
+    is_prose = all(" " in line.strip() for _, line in above)
     is_set_apart = above[-1][0] + 1 < header_line
-    if is_prose and (len(above) == 1 or (is_set_apart and len(above) <= _TITLE_LINES)):
+    if is_prose and is_set_apart and len(above) <= _TITLE_LINES:
         return True
     if is_prose or (is_set_apart and len(above) == 1):
         raise LineError(
@@ -131,7 +133,7 @@ def _rows(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple[
 
 
 def _lines(chunks: Iterable[str]) -> Iterator[str]:
-    """With their endings, so that a quoted cell keeps the ones in it."""
+    """The lines of a text, with their endings, so that a quoted cell keeps the ones in it."""
     pending: list[str] = []
     number, size = 1, 0
     for chunk in chunks:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from google.protobuf import json_format, text_format
@@ -12,16 +15,31 @@ from google.protobuf import message as protobuf
 from flowstate.errors import DecodeError, UsageError
 from flowstate.flow import text, yson
 from flowstate.flow.yson import Value
+from flowstate.reporting import spelled
 from flowstate.values import json_view
 from flowstate.values.codec import Codec
 from flowstate.values.fields import FieldEdit
-from flowstate.values.proto import fields, parsing, source, unknown
+from flowstate.values.proto import (
+    bad_strings,
+    closed_enums,
+    equality,
+    expression,
+    fields,
+    operands,
+    parsing,
+    reflection,
+    source,
+    tree,
+    unknown,
+)
 
 _CELL_DEPTH = 3
 _SAFE_DEPTH_BYTES = 200  # A shorter payload cannot reach the 100 levels at which parsers give up.
 
 
 class ProtoCodec(Codec):
+    """The codec of payloads that are messages of one class."""
+
     name = "protobuf"
 
     def __init__(self, message_class: Any) -> None:
@@ -41,20 +59,32 @@ class ProtoCodec(Codec):
         if not isinstance(value, protobuf.Message) or value.DESCRIPTOR.full_name != self._full_name:
             raise UsageError(f"The value must be a {self._full_name}, not {type(value).__name__}.")
         try:
-            payload = value.SerializeToString(deterministic=True)
+            payload = self._without_overridden_numbers(value, replacing).SerializeToString(deterministic=True)
             return payload if len(payload) < _SAFE_DEPTH_BYTES else self.admit(payload)
         except (protobuf.EncodeError, DecodeError, ValueError) as error:
             raise UsageError(f"The message cannot be encoded: {error}") from None
 
+    def _without_overridden_numbers(self, message: Any, replacing: bytes | None) -> Any:
+        """The message, without the old numbers of proto2 enums that were set. An unchanged one is left alone."""
+        if not closed_enums.may_occur_in(message.DESCRIPTOR) or not unknown.find(message):
+            return message
+        cleaned = reflection.rewrite(reflection.copied(message), closed_enums.drop_overridden)
+        if len(reflection.serialize(cleaned)) == len(reflection.serialize(message)):
+            return message
+        with contextlib.suppress(DecodeError):
+            if replacing is not None and self.same(self.decode(replacing), message):
+                return message
+        return cleaned
+
     def same(self, first: Value, second: Value) -> bool:
-        return unknown.serialize(first) == unknown.serialize(second)
+        return equality.same(first, second)
 
     def empty_payload(self) -> bytes | None:
         return b""
 
     def text(self, value: Value, expand: bool = False) -> str:
         comments = [f"# unknown field {field}" for field in unknown.find(value)]
-        return "\n".join(filter(None, [self._format(value, one_line=False), *comments])) or "{}"
+        return "\n".join([self._format(value, one_line=False) or "{}", *comments])
 
     def line(self, value: Value) -> str:
         comment = f"  # unknown: {', '.join(found)}" if (found := unknown.find(value)) else ""
@@ -62,9 +92,11 @@ class ProtoCodec(Codec):
 
     def _format(self, value: Value, one_line: bool) -> str:
         try:
-            shown = text_format.MessageToString(
-                value, as_utf8=True, as_one_line=one_line, descriptor_pool=self._pool
-            )
+            try:
+                shown = _to_text(value, one_line)
+            except (UnicodeDecodeError, TypeError):  # A proto2 map holds a string that is not UTF-8.
+                tolerant = bad_strings.tolerant_class(value.DESCRIPTOR)
+                shown = _to_text(tolerant.FromString(reflection.serialize(value)), one_line)
         except (protobuf.DecodeError, RecursionError) as error:
             raise DecodeError(f"an Any in it does not decode ({error})") from None
         return text.UNSAFE_CHARACTER.sub(text.escape, shown.rstrip())
@@ -76,17 +108,36 @@ class ProtoCodec(Codec):
             )
         except (json_format.Error, protobuf.DecodeError, TypeError, ValueError, RecursionError) as error:
             raise DecodeError(f"it has no JSON form ({error})") from None
+        # The printer gives a string that is not UTF-8 as Python's b'\xe9'.
+        if "\\x" in repr(node) and (path := bad_strings.find(value)):
+            raise DecodeError(f'it has no JSON form (the string "{path}" is not UTF-8)')
         return json_view.Plain(node) if isinstance(node, dict) else node
+
+    def by_field(self, value: Value) -> Value:
+        return tree.of(value)
+
+    def for_expression(self, value: Value) -> Value:
+        return None if value is None else operands.Message(value)
+
+    def compile_expression(self, tree: ast.Expression) -> Callable[[dict[str, Any]], Any]:
+        return expression.compiled(tree)
 
     def unknown_fields(self, value: Value) -> list[str]:
         return unknown.find(value)
 
     def from_text(self, data: bytes, like: Value) -> Value:
         message = self._class()
-        parsing.merge_text(message, data.decode(errors="surrogateescape"))
-        is_only_comments = all(line.lstrip()[:1] in (b"", b"#") for line in data.splitlines())
-        if is_only_comments and not (like is not None and unknown.find(like)):
+        content = [line for line in map(bytes.strip, data.splitlines()) if line[:1] not in (b"", b"#")]
+        has_unknown = like is not None and bool(unknown.find(like))
+        if not content and (not has_unknown or like.ListFields()):
             raise UsageError("The value holds only comments. An empty message is {}.")
+        if content != [b"{}"]:
+            parsing.merge_text(message, data.decode(errors="surrogateescape"))
+        elif b"# unknown field" in data and like is not None and not has_unknown:
+            exact = spelled("state(name, raw=True)", "--as raw")
+            raise UsageError(
+                f"The value holds only unknown fields, which text cannot set. Copy it with {exact}."
+            )
         return self._replacing(like, message)
 
     def from_json(self, node: Any, like: Value) -> Value:
@@ -108,13 +159,17 @@ class ProtoCodec(Codec):
     def from_cells(self, cells: Mapping[str, str], like: Value) -> Value:
         message = self._class()
         for path, cell in sorted(cells.items()):
-            fields.edit_message(message, FieldEdit((path,), cell), exact_strings=True)
+            fields.edit_message(message, FieldEdit((path,), cell), is_cell=True)
         return self._replacing(like, message)
 
     def edit(self, value: Value, edit: FieldEdit) -> None:
         fields.edit_message(value, edit)
 
     def describe(self) -> yson.Value:
+        return self._description
+
+    @cached_property
+    def _description(self) -> yson.Value:
         return source.describe_class(self._class)
 
     @staticmethod
@@ -124,8 +179,13 @@ class ProtoCodec(Codec):
         return new
 
 
+def _to_text(message: Any, one_line: bool) -> str:
+    pool = message.DESCRIPTOR.file.pool
+    return text_format.MessageToString(message, as_utf8=True, as_one_line=one_line, descriptor_pool=pool)
+
+
 def _field_paths(descriptor: Any, depth: int) -> Iterator[str]:
-    for field in descriptor.fields:
-        yield field.name
-        if depth > 1 and field.message_type is not None and not unknown.is_repeated(field):
-            yield from (f"{field.name}.{path}" for path in _field_paths(field.message_type, depth - 1))
+    for field in reflection.all_fields(descriptor):
+        yield (name := reflection.name_of(field))
+        if depth > 1 and field.message_type is not None and not reflection.is_repeated(field):
+            yield from (f"{name}.{path}" for path in _field_paths(field.message_type, depth - 1))

@@ -1,89 +1,105 @@
-"""`--field` and `--unset` on a message. A path may use dots or slashes."""
+"""Edits to one field of a message. A path may use dots or slashes."""
 
 from __future__ import annotations
 
+import re
 from typing import Any
+
+from google.protobuf.message import EncodeError
 
 from flowstate.errors import UsageError
 from flowstate.flow import yson
-from flowstate.flow.columns import Column
-from flowstate.reporting import did_you_mean
-from flowstate.values import fields, scalars, syntax
-from flowstate.values.proto import parsing, unknown
+from flowstate.reporting import spelled
+from flowstate.values import fields, scalars
+from flowstate.values.proto import closed_enums, givens, reflection, unknown
 
-# By FieldDescriptor.cpp_type.
-_KINDS = {
-    1: "int64",
-    2: "int64",
-    3: "uint64",
-    4: "uint64",
-    5: "double",
-    6: "double",
-    7: "boolean",
-    9: "string",
-}
+# An extension's name holds dots of its own.
+_DOTTED = re.compile(r"(\[[^\]]*\]|(?!\[)[^.]*(?<!\\))\.(.*)", re.DOTALL)
 
 
-def edit_message(message: Any, edit: fields.FieldEdit, exact_strings: bool = False) -> None:
-    known_before = len(unknown.find(message))
+def edit_message(message: Any, edit: fields.FieldEdit, is_cell: bool = False) -> None:
+    """Change a message in place. A CSV cell may not replace what another cell of its row has set."""
+    given: givens.Given | None = None
+    if edit.text is not None:
+        given = givens.GivenText(edit.text, is_cell)
+    elif edit.has_value:
+        given = givens.GivenValue(edit.value)
+    editor, unknown_before = _Editor(given, is_cell), len(unknown.find(message))
     try:
-        _Editor(edit.text, exact_strings).in_message(message, list(edit.steps))
-    except (ValueError, TypeError) as error:
+        editor.in_message(message, list(edit.steps))
+    except (ValueError, TypeError, OverflowError, RecursionError, EncodeError) as error:
         raise edit.error(error) from None
-    if known_before and len(unknown.find(message)) < known_before:
+    if unknown_before and len(unknown.find(message)) < unknown_before - editor.dropped:
         raise unknown.would_lose(edit.path)
 
 
 class _Editor:
-    """Walks a path, and sets its end to `text`, or clears it if `text` is None."""
+    """A walk along a path, which sets its end to `given`, or clears it if that is None."""
 
-    def __init__(self, text: str | None, exact_strings: bool) -> None:
-        self._text = text
-        self._exact_strings = exact_strings
+    def __init__(self, given: givens.Given | None, is_cell: bool) -> None:
+        self._given = given
+        self._is_cell = is_cell
+        self.dropped = 0  # Unknown fields that were the edited field's own old value.
 
     def in_message(self, message: Any, steps: list[str]) -> None:
         name, rest = _first_step(steps)
-        by_name = dict(message.DESCRIPTOR.fields_by_name)  # upb crashes on a name that is not UTF-8.
-        if name not in by_name and message.DESCRIPTOR.name in ("Any", "Struct"):
-            raise UsageError(
-                f"give the whole {message.DESCRIPTOR.name} as JSON, as get --format json prints it."
-            )
-        if name not in by_name:
-            raise UsageError(
-                f'{message.DESCRIPTOR.full_name} has no field "{name}". {did_you_mean(name, list(by_name))}'
-            )
-        field, value = by_name[name], getattr(message, name)
-        if not rest and self._text is None:
-            message.ClearField(name)
-        elif not rest and unknown.is_repeated(field):
+        descriptor, inner = message.DESCRIPTOR, reflection.unpacked(message)
+        is_own = name in reflection.fields_by_name(descriptor)
+        if inner is not None and (not is_own or name in reflection.fields_by_name(inner.DESCRIPTOR)):
+            self._in_any(message, inner, steps)
+            return
+        if not is_own and descriptor.full_name in (reflection.ANY, "google.protobuf.Struct"):
+            whole = spelled("as a dict", "as JSON, as get --format json prints it")
+            raise UsageError(f"give the whole {descriptor.name} {whole}.")
+        field = givens.field_named(descriptor, name)
+        if self._is_cell:
+            _check_is_free(message, field, is_whole=not rest)
+        if not rest:
+            self._drop_old_number(message, field)
+        if not rest and self._given is None:
+            reflection.clear(message, field)
+        elif not rest and reflection.is_repeated(field):
             self._replace_all(message, field)
-        elif unknown.is_map(field):
-            self._in_map(value, field.message_type.fields_by_name, rest)
-        elif unknown.is_repeated(field):
-            self._in_list(value, field, rest)
+        elif reflection.is_map(field):
+            self._in_map(message, field, rest)
+        elif reflection.is_repeated(field):
+            self._in_list(reflection.get(message, field), field, rest)
         elif field.message_type is None:
-            setattr(message, name, self._scalar(field, rest))
-        elif self._text is not None or message.HasField(name):
-            self._in_child(value, rest)
+            reflection.put(message, field, self._scalar(field, rest))
+        elif self._given is not None or reflection.is_set(message, field):
+            self._in_child(reflection.get(message, field), rest)
 
-    def _in_map(self, items: Any, entry: Any, steps: list[str]) -> None:
-        holds_messages = entry["value"].message_type is not None
-        kind = _KINDS[entry["key"].cpp_type]
-        is_whole = not holds_messages or (kind == "string" and fields.step_name(steps[0]) in items)
+    def _in_any(self, packed: Any, inner: Any, steps: list[str]) -> None:
+        before = reflection.serialize(inner)
+        self.in_message(inner, steps)
+        if (after := reflection.serialize(inner)) != before:
+            packed.value = after
+
+    def _in_map(self, message: Any, field: Any, steps: list[str]) -> None:
+        key_field, value_field = reflection.entry_fields(field)
+        holds_messages, kind = value_field.message_type is not None, reflection.kind(key_field)
+        is_whole = not holds_messages or (
+            kind == "string" and fields.step_name(steps[0]) in reflection.get(message, field)
+        )
         step, rest = (steps[0], steps[1:]) if is_whole else _first_step(steps)
-        key = _builtin(fields.step_name(step) if kind == "string" else scalars.parse_as(kind, step))
-        if self._text is None and (not rest or key not in items):
+        key = fields.step_name(step) if kind == "string" else scalars.parse_as(kind, step)
+        if isinstance(key, yson.ByteString):
+            raise UsageError("a map key must be UTF-8.")
+        key = givens.GivenValue(key).scalar(key_field)
+        self._drop_old_number(message, field, key)
+        items = reflection.get(message, field)
+        if self._given is None and (not rest or key not in items):
             if key in items:
                 del items[key]
         elif holds_messages:
             self._in_child(items[key], rest)
         else:
-            items[key] = self._scalar(entry["value"], rest)
+            items[key] = self._scalar(value_field, rest)
 
     def _in_list(self, items: Any, field: Any, steps: list[str]) -> None:
         step, rest = _first_step(steps)
         index = fields.step_index(step, len(items))
-        if self._text is None and (not rest or index is None):
+        if self._given is None and (not rest or index is None):
             if index is not None:
                 del items[index]
         elif index is None and step != "end":
@@ -99,67 +115,45 @@ class _Editor:
         if steps:
             self.in_message(child, steps)
             return
-        assert self._text is not None
-        new, text = type(child)(), self._text.strip()
-        is_well_known = child.DESCRIPTOR.full_name.startswith("google.protobuf.")
-        try:
-            parsing.merge_json(new, syntax.parse_json(scalars.text_bytes(text)))
-        except syntax.BadSyntaxError:
-            if is_well_known and not text.startswith("{"):
-                parsing.merge_json(new, text)  # Such as 2030-01-01T00:00:00Z or 1.5s.
-            else:
-                parsing.merge_text(new, text[1:-1] if text.startswith("{") and text.endswith("}") else text)
-        unknown.carry(child, new)
+        assert self._given is not None
+        new = type(child)()
+        self._given.fill(new)
+        if not unknown.find(new):  # A message that was read from a payload brings its own.
+            unknown.carry(child, new)
         child.CopyFrom(new)
         child.SetInParent()
 
     def _replace_all(self, message: Any, field: Any) -> None:
-        assert self._text is not None
-        old, new = type(message)(), type(message)()
-        getattr(old, field.name).MergeFrom(getattr(message, field.name))
-        try:
-            parsing.merge_json(new, {field.name: syntax.parse_json(scalars.text_bytes(self._text))})
-        except syntax.BadSyntaxError:
-            if not self._text.lstrip().startswith("["):
-                raise UsageError(
-                    f"it is repeated. Give a JSON list, or append with {field.name}/end=…"
-                ) from None
-            parsing.merge_text(new, f"{field.name}: {self._text}")
-        unknown.carry(old, new)
-        message.ClearField(field.name)
-        getattr(message, field.name).MergeFrom(getattr(new, field.name))
+        assert self._given is not None
+        new = type(message)()
+        self._given.fill_repeated(new, field)
+        if not unknown.find(new):
+            unknown.carry_field(message, new, field)
+        reflection.clear(message, field)
+        message.MergeFromString(reflection.serialize(new))
 
     def _scalar(self, field: Any, rest: list[str]) -> Any:
         if rest:
             raise UsageError(f'"{field.name}" is not a message, so it has no field "{rest[0]}".')
-        assert self._text is not None
-        if field.enum_type is not None:
-            return _enum_number(field.enum_type, self._text.strip())
-        kind = _KINDS[field.cpp_type]
-        if field.type == field.TYPE_FLOAT:
-            return Column(field.name, "float").convert(scalars.parse_as(kind, self._text))
-        if kind != "string":
-            return _builtin(scalars.parse_as(kind, self._text))
-        data = scalars.text_bytes(self._text if self._exact_strings else scalars.unquoted(self._text))
-        return data if field.type == field.TYPE_BYTES else data.decode()
+        assert self._given is not None
+        return self._given.scalar(field)
+
+    def _drop_old_number(self, message: Any, field: Any, key: Any = None) -> None:
+        if closed_enums.may_occur_in(message.DESCRIPTOR) and (before := len(unknown.find(message))):
+            closed_enums.drop(message, field, key)
+            self.dropped += before - len(unknown.find(message))
+
+
+def _check_is_free(message: Any, field: Any, is_whole: bool) -> None:
+    oneof = field.containing_oneof
+    if oneof is not None and (other := message.WhichOneof(oneof.name)) not in (None, field.name):
+        raise UsageError(
+            f'the row also gives "{other}", and the oneof "{oneof.name}" holds only one of them.'
+        )
+    if is_whole and reflection.is_set(message, field):
+        raise UsageError("another cell of the row gives it too. Keep one.")
 
 
 def _first_step(steps: list[str]) -> tuple[str, list[str]]:
-    head, dot, tail = steps[0].partition(".")
-    return (head, [tail, *steps[1:]]) if dot and not head.endswith("\\") else (steps[0], steps[1:])
-
-
-def _builtin(value: yson.Value) -> Any:
-    if isinstance(value, yson.ByteString):
-        raise UsageError("a map key must be UTF-8.")
-    return int(value) if isinstance(value, yson.Uint64) else value
-
-
-def _enum_number(enum: Any, text: str) -> int:
-    if text in list(enum.values_by_name):
-        return int(enum.values_by_name[text].number)
-    if not text.lstrip("-").isdecimal():
-        raise UsageError(
-            f'{enum.full_name} has no value "{text}". {did_you_mean(text, list(enum.values_by_name))}'
-        )
-    return int(text)
+    dotted = _DOTTED.fullmatch(steps[0])
+    return (dotted[1], [dotted[2], *steps[1:]]) if dotted else (steps[0], steps[1:])

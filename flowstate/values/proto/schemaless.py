@@ -15,7 +15,7 @@ _DEPTH = 16
 
 
 def fields_by_number(payload: bytes, depth: int = 0) -> dict[str, Value]:
-    """Empty if the bytes are no message."""
+    """The fields of a payload by their numbers; none if the bytes are no message."""
     try:
         return unknown_by_number(empty_pb2.Empty.FromString(payload), depth)
     except DecodeError:

@@ -18,14 +18,18 @@ from google.protobuf.message import DecodeError, Message
 
 from flowstate.errors import UsageError
 from flowstate.flow import yson
-from flowstate.reporting import did_you_mean
+from flowstate.reporting import did_you_mean, spelled
+from flowstate.values.proto import reflection
 
 _FORMS = "package.module:Class, file_pb2.py:Class, file.proto:pkg.Message or descriptors.pb:pkg.Message"
 _WELL_KNOWN = ("any", "descriptor", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers")
 _DESCRIPTOR_SUFFIXES = (".pb", ".desc", ".binpb", ".protoset", ".fds", ".bin")
+# The names of the files that each of our own pools was given. A pool cannot list them.
+_GIVEN_FILES: dict[Any, list[str]] = {}
 
 
 def load_class(source: str, include: Sequence[Path], base: Path) -> type[Message]:
+    """The class that a source names. Its file is looked for under `base`, and then in each included folder."""
     where, _, name = source.rpartition(":")
     if not where or not name:
         raise UsageError(f'"{source}" names no protobuf class. Write one of {_FORMS}.')
@@ -33,8 +37,10 @@ def load_class(source: str, include: Sequence[Path], base: Path) -> type[Message
     is_module = "/" not in where and path.suffix not in (".py", ".proto", *_DESCRIPTOR_SUFFIXES)
     if is_module and not path.is_file():
         return _from_module(_import(where, None, [base, *include]), where, name)
+    places = [path, *(folder / where for folder in include)]
+    path = next(filter(Path.is_file, places), path)
     if not path.is_file():
-        raise UsageError(f"There is no file {path} to read the protobuf class from.")
+        raise UsageError(f"There is no file {' or '.join(map(str, places))} to read the protobuf class from.")
     if path.suffix == ".py":
         return _from_module(_import(path.stem, path, [path.parent, base, *include]), where, name)
     data = _compile(path, include, base) if path.suffix == ".proto" else path.read_bytes()
@@ -43,14 +49,30 @@ def load_class(source: str, include: Sequence[Path], base: Path) -> type[Message
 
 def describe_class(message_class: type[Message]) -> yson.Value:
     """A descriptor set that a run carries, so that its reviewer needs no .proto files."""
+    descriptor = message_class.DESCRIPTOR
+    descriptors = descriptor_pb2.FileDescriptorSet(file=schema_files(descriptor)).SerializeToString()
+    return {"name": "protobuf", "message": descriptor.full_name, "descriptors": descriptors}
+
+
+def schema_files(descriptor: Any) -> list[Any]:
+    """Copies of the files that define a message type, its extensions, and what an Any in it may name."""
+    waiting = [descriptor.file, *(field.file for field in reflection.reachable_fields(descriptor))]
+    if reflection.may_hold_any(descriptor):
+        waiting += _files_in(descriptor.file.pool)
     files: dict[str, Any] = {}
-    waiting: list[Any] = [message_class.DESCRIPTOR.file]
     for file in waiting:
         if file.name not in files:
             files[file.name] = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
             waiting.extend(file.dependencies)
-    descriptors = descriptor_pb2.FileDescriptorSet(file=files.values()).SerializeToString()
-    return {"name": "protobuf", "message": message_class.DESCRIPTOR.full_name, "descriptors": descriptors}
+    return list(files.values())
+
+
+def _files_in(pool: Any) -> list[Any]:
+    if pool in _GIVEN_FILES:
+        return list(map(pool.FindFileByName, _GIVEN_FILES[pool]))
+    generated = (module for name, module in list(sys.modules.items()) if name.endswith("_pb2"))
+    files: list[Any] = [getattr(module, "DESCRIPTOR", None) for module in generated]
+    return [file for file in files if getattr(file, "pool", None) is pool]
 
 
 def restore_class(description: yson.Value) -> type[Message]:
@@ -71,7 +93,7 @@ def _import(name: str, file: Path | None, folders: Iterable[Path]) -> ModuleType
     except Exception as error:
         raise UsageError(
             f"Cannot import {file or name}: {type(error).__name__}: {error}. "
-            "Add its folder with -I, or name its .proto file instead."
+            f"Add its folder with {spelled('include=', '-I')}, or name its .proto file instead."
         ) from None
     return module
 
@@ -100,7 +122,10 @@ def _compile(path: Path, include: Sequence[Path], base: Path) -> bytes:
         if done.returncode == 0:
             return output.read_bytes()
     complaint = "\n".join(done.stderr.decode(errors="replace").splitlines()[:8])
-    hint = "\nName the folders that its imports start from with -I DIR." if "not found" in complaint else ""
+    option = spelled("include=", "-I DIR")
+    hint = (
+        f"\nName the folders that its imports start from with {option}." if "not found" in complaint else ""
+    )
     raise UsageError(f"{path} does not compile:\n{complaint}{hint}")
 
 
@@ -113,14 +138,15 @@ def _from_descriptors(data: bytes, where: str, name: str) -> type[Message]:
     short = [found for found in names if found.endswith(f".{name}")]
     if name.lstrip(".") not in names and len(short) != 1:
         raise UsageError(f'{where} has no message "{name}". {did_you_mean(name, short or names)}')
-    pool = _pool({file.name: file for file in (*_well_known_files(), *given)}, where)
+    pool = new_pool(given, where)
     descriptor = pool.FindMessageTypeByName(name.lstrip(".") if name.lstrip(".") in names else short[0])
     return message_factory.GetMessageClass(descriptor)
 
 
-def _pool(files: dict[str, Any], where: str) -> Any:
+def new_pool(given: Sequence[Any], where: str) -> Any:
     """A pool of its own for each source, so that two versions of one message can be loaded at once."""
     pool = descriptor_pool.DescriptorPool()
+    files = {file.name: file for file in (*_well_known_files(), *given)}
     added: set[str] = set()
 
     def add(name: str) -> None:
@@ -139,6 +165,7 @@ def _pool(files: dict[str, Any], where: str) -> Any:
             add(name)
     except TypeError as error:
         raise UsageError(f"{where} is not a valid descriptor set: {error}") from None
+    _GIVEN_FILES[pool] = [file.name for file in given]
     return pool
 
 

@@ -1,0 +1,121 @@
+"""Compiling an expression over a message, so that its sets, dicts and `in` compare as `==` does.
+
+An enum equals both its name and its number, and no hash can match both. And `in` stops at its first
+match, which would hide a misspelt name behind it.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Callable, Iterable, Iterator, KeysView, Set, ValuesView
+from typing import Any
+
+from flowstate.values.proto.operands import Number
+
+
+def compiled(tree: ast.Expression) -> Callable[[dict[str, Any]], Any]:
+    """A function that evaluates the expression in a scope."""
+    code = compile(ast.fix_missing_locations(_Rewriter().visit(copy.deepcopy(tree))), "<expression>", "eval")
+    return lambda scope: eval(code, _NAMES | scope)
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Wraps each set, each dict and the right side of each `in`."""
+
+    def visit(self, node: ast.AST) -> Any:
+        self.generic_visit(node)
+        if isinstance(node, (ast.Set, ast.SetComp)):
+            return _call("__set", node)
+        if isinstance(node, (ast.Dict, ast.DictComp)):
+            return _call("__dict", node)
+        # In `a in b == c`, b is also the left side of `==`, so only the last operand is wrapped.
+        if isinstance(node, ast.Compare) and isinstance(node.ops[-1], (ast.In, ast.NotIn)):
+            node.comparators[-1] = _call("__searched", node.comparators[-1])
+        return node
+
+
+def _call(name: str, argument: ast.expr) -> ast.expr:
+    return ast.Call(ast.Name(name, ast.Load()), [argument], [])
+
+
+def _holds_number(item: Any) -> bool:
+    return isinstance(item, Number) or (isinstance(item, tuple) and any(map(_holds_number, item)))
+
+
+class _Searched:
+    """Items that `in` compares to the very last."""
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self._items = items
+
+    def __contains__(self, wanted: object) -> bool:
+        if not _holds_number(wanted):
+            return any(item is wanted or item == wanted for item in self._items)
+        return bool([item for item in self._items if item == wanted])
+
+
+def _searched(items: Any) -> Any:
+    is_plain = type(items) in (tuple, list, set, frozenset) or isinstance(items, (dict, KeysView, ValuesView))
+    return _Searched(items) if is_plain else items
+
+
+class _Set(Set[Any]):
+    """A set that finds a field's number by `==`, and anything else by its hash."""
+
+    def __init__(self, items: Iterable[Any] = ()) -> None:
+        self._items = frozenset(items)
+        self._has_numbers = not {type(item) for item in self._items} <= {str, int, float, bytes}
+
+    def __contains__(self, wanted: object) -> bool:
+        if self._has_numbers or _holds_number(wanted):
+            return wanted in _Searched(self._items)
+        return wanted in self._items
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return hash(self._items)
+
+    def __or__(self, other: Set[Any]) -> _Set:
+        return self.union(other)
+
+    def issubset(self, other: Iterable[Any]) -> bool:
+        return self <= _Set(other)
+
+    def issuperset(self, other: Iterable[Any]) -> bool:
+        return self >= _Set(other)
+
+    def union(self, *others: Iterable[Any]) -> _Set:
+        return _Set([*self, *(item for other in others for item in other if item not in self)])
+
+    def intersection(self, *others: Iterable[Any]) -> _Set:
+        sets = list(map(_Set, others))
+        return _Set(item for item in self if all(item in other for other in sets))
+
+    def difference(self, *others: Iterable[Any]) -> _Set:
+        sets = list(map(_Set, others))
+        return _Set(item for item in self if not any(item in other for other in sets))
+
+    def symmetric_difference(self, other: Iterable[Any]) -> Set[Any]:
+        return self ^ _Set(other)
+
+
+class _Dict(dict[Any, Any]):
+    """A dict that finds a key by `==` where its hash finds none."""
+
+    def __missing__(self, wanted: Any) -> Any:
+        found = [value for key, value in self.items() if key == wanted]
+        if not found:
+            raise KeyError(wanted)
+        return found[0]
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in _Searched(self) else default
+
+
+_NAMES = {"__set": _Set, "set": _Set, "frozenset": _Set, "__dict": _Dict, "__searched": _searched}

@@ -1,0 +1,64 @@
+"""A message as maps and lists, under the names that a field's path uses."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from typing import Any
+
+from flowstate.flow import yson
+from flowstate.flow.yson import Value
+from flowstate.values.proto import reflection
+from flowstate.values.proto.schemaless import unknown_by_number
+
+
+def of(message: Any) -> Value:
+    """The fields that a message holds, unknown ones too. A time is its text."""
+    unknown = {f"(unknown field {number})": value for number, value in unknown_by_number(message).items()}
+    if message.DESCRIPTOR.full_name in (reflection.TIMESTAMP, reflection.DURATION) and not unknown:
+        with contextlib.suppress(ValueError, OverflowError):
+            return message.ToJsonString()
+    if (inner := reflection.unpacked(message)) is not None:
+        fields = of(inner)
+        return (
+            {"@type": message.type_url}
+            | (fields if isinstance(fields, dict) else {"value": fields})
+            | unknown
+        )
+    known = {
+        reflection.name_of(field): _field(message, field, value) for field, value in message.ListFields()
+    }
+    return known | unknown
+
+
+def _field(message: Any, field: Any, value: Any) -> Value:
+    if reflection.is_map(field):
+        value_field = reflection.entry_fields(field)[1]
+        items = sorted(reflection.entries(message, field).items(), key=lambda entry: repr(entry[0]))
+        return {_key(key): _single(value_field, item) for key, item in items}
+    return (
+        [_single(field, item) for item in value] if reflection.is_repeated(field) else _single(field, value)
+    )
+
+
+def _key(key: Any) -> Value:
+    if isinstance(key, bytes):
+        return yson.from_bytes(key)
+    return key if isinstance(key, str) else str(key).lower()
+
+
+def _single(field: Any, value: Any) -> Value:
+    if field.message_type is not None:
+        return of(value)
+    if field.enum_type is not None and value in field.enum_type.values_by_number:
+        return field.enum_type.values_by_number[value].name
+    return _shortest(value) if field.type == field.TYPE_FLOAT else value
+
+
+def _shortest(number: float) -> float:
+    """The shortest decimal that is this 32-bit float: 0.1, and not 0.10000000149011612."""
+    for digits in range(6, 10):
+        rounded = float(f"{number:.{digits}g}")
+        if struct.pack("<f", rounded) == struct.pack("<f", number):
+            return rounded
+    return number
