@@ -1,57 +1,103 @@
 """Read, fix and migrate the per-key state of YTsaurus Flow pipelines.
 
-Only the names in `__all__` are public. Start with `flowstate.open`.
+Only the names in `__all__`, and the module `flowstate.testing`, are public. Start with `flowstate.open`.
 """
 
 from flowstate.errors import (
     ConflictError,
     DecodeError,
     FlowStateError,
+    NoValueError,
     ReadOnlyStateError,
     RefusedError,
     StoreError,
     UsageError,
+    UserCodeError,
 )
 
 # Not typing's own: that import alone would double the cost of ours.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from flowstate.accessors.context import Context
-    from flowstate.accessors.external import ExternalStateAccessor, Payload, PayloadBuilder
-    from flowstate.accessors.internal import StateAccessor
-    from flowstate.changes.summary import Summary
     from flowstate.flow.keys import Key
     from flowstate.pipeline import Pipeline, open
+    from flowstate.plan import Plan, Run, find_run, runs
+    from flowstate.planning.context import Context
+    from flowstate.planning.external import ExternalStateAccessor, Payload, PayloadBuilder
+    from flowstate.planning.internal import StateAccessor
+    from flowstate.reading.check import Finding
+    from flowstate.reading.difference import Difference
+    from flowstate.reading.inspect import Inspection, StateValue, Timer
+    from flowstate.reading.listing import StateInfo
+    from flowstate.reading.scan import Item
+    from flowstate.reading.snapshot import SnapshotSummary
+    from flowstate.reading.stats import Stats
+    from flowstate.reading.watch import Observation
+    from flowstate.selection import Selection
+    from flowstate.state import State
+    from flowstate.values.inputs import Text
+    from flowstate.values.proto.source import load_proto
+    from flowstate.writing.summary import Summary
 
 __all__ = [
     "ConflictError",
     "Context",
     "DecodeError",
+    "Difference",
     "ExternalStateAccessor",
+    "Finding",
     "FlowStateError",
+    "Inspection",
+    "Item",
     "Key",
+    "NoValueError",
+    "Observation",
     "Payload",
     "PayloadBuilder",
     "Pipeline",
+    "Plan",
     "ReadOnlyStateError",
     "RefusedError",
+    "Run",
+    "Selection",
+    "SnapshotSummary",
+    "State",
     "StateAccessor",
+    "StateInfo",
+    "StateValue",
+    "Stats",
     "StoreError",
     "Summary",
+    "Text",
+    "Timer",
     "UsageError",
+    "UserCodeError",
+    "find_run",
+    "load_proto",
     "open",
+    "runs",
 ]
 
-_LOADED_ON_FIRST_USE = {
-    "Context": "accessors.context",
-    "ExternalStateAccessor": "accessors.external",
-    "Key": "flow.keys",
-    "Payload": "accessors.external",
-    "PayloadBuilder": "accessors.external",
-    "Pipeline": "pipeline",
-    "StateAccessor": "accessors.internal",
-    "Summary": "changes.summary",
-    "open": "pipeline",
+# Each module is imported when one of its names is first used.
+_NAMES_BY_MODULE = {
+    "flow.keys": ["Key"],
+    "pipeline": ["Pipeline", "open"],
+    "plan": ["Plan", "Run", "find_run", "runs"],
+    "planning.context": ["Context"],
+    "planning.external": ["ExternalStateAccessor", "Payload", "PayloadBuilder"],
+    "planning.internal": ["StateAccessor"],
+    "reading.check": ["Finding"],
+    "reading.difference": ["Difference"],
+    "reading.inspect": ["Inspection", "StateValue", "Timer"],
+    "reading.listing": ["StateInfo"],
+    "reading.scan": ["Item"],
+    "reading.snapshot": ["SnapshotSummary"],
+    "reading.stats": ["Stats"],
+    "reading.watch": ["Observation"],
+    "selection": ["Selection"],
+    "state": ["State"],
+    "values.inputs": ["Text"],
+    "values.proto.source": ["load_proto"],
+    "writing.summary": ["Summary"],
 }
 
 if not TYPE_CHECKING:
@@ -59,9 +105,12 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         import importlib
 
-        if name not in _LOADED_ON_FIRST_USE:
-            raise AttributeError(f"module 'flowstate' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"flowstate.{_LOADED_ON_FIRST_USE[name]}"), name)
+        if name == "testing":
+            return importlib.import_module("flowstate.testing")
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(importlib.import_module(f"flowstate.{module}"), name)
+        raise AttributeError(f"module 'flowstate' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

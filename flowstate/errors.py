@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+# Not typing's own: that import alone would double the cost of `import flowstate`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from flowstate.plan import Run
+    from flowstate.writing.summary import Summary
+
 
 class FlowStateError(Exception):
-    """The base of flowstate's errors. The message names the cause and the next step."""
+    """The base of flowstate's errors. The message names the cause and the next step.
+
+    If it stopped a write, `summary` says how far that came, and `run` is the run to finish or undo.
+    """
 
     exit_code = 70
+    run: Run | None = None
+    summary: Summary | None = None
+    # What many errors like this one have in common, where they are counted.
+    cause = "like that"
 
     def reworded(self, message: str) -> FlowStateError:
         """This same error, once a caller has more to say about it."""
@@ -46,12 +59,20 @@ class DecodeError(FlowStateError):
     """A stored value cannot be decoded."""
 
     exit_code = 5
+    cause = "that the codec cannot read"
+
+
+class CorruptRowError(DecodeError):
+    """A row does not unpack, so no codec can read it."""
+
+    cause = "that did not unpack"
 
 
 class UserCodeError(FlowStateError):
-    """A migration script or a `--where` expression raised."""
+    """A migration or a `where` expression raised."""
 
     exit_code = 5
+    cause = "on which the expression raised"
 
 
 class StoreError(FlowStateError):

@@ -1,47 +1,171 @@
-"""The library's front: open a pipeline, scan a state, write a batch."""
+"""The library's front: open a pipeline, and reach its states."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from flowstate.accessors.batch import Batch
-from flowstate.accessors.context import Context
-from flowstate.changes.options import WriteOptions, allowances, is_read_only
-from flowstate.changes.summary import Summary
-from flowstate.changes.writer import Unattended, Writer
-from flowstate.errors import UsageError
+from flowstate.allowances import Allowances
 from flowstate.flow.keys import Key
-from flowstate.reporting import LogReporter
+from flowstate.reading import listing
+from flowstate.reading.listing import StateInfo
+from flowstate.reporting import Progress
+from flowstate.settings import FilePath, Settings, StateOptions
+from flowstate.state import State
+from flowstate.states import names
 from flowstate.states.catalog import Catalog
+from flowstate.states.internal import ANY_NAME
 from flowstate.storage.opening import open_store
 from flowstate.storage.store import Store
-from flowstate.tasks.scan import scan
-from flowstate.tasks.selection import Selection
-from flowstate.values import codecs
+from flowstate.values import key_text
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from flowstate.plan import Plan
+    from flowstate.planning.context import Context
+    from flowstate.reading.check import Finding
+    from flowstate.reading.difference import Difference
+    from flowstate.reading.inspect import Inspection
+    from flowstate.reading.snapshot import SnapshotSummary
+    from flowstate.reading.stats import Stats
 
 
 def open(
-    path: str | os.PathLike[str], *, proxy: str | None = None, client: Any = None, read_only: bool = False
+    path: FilePath,
+    *,
+    proxy: str | None = None,
+    client: Any = None,
+    read_only: bool = False,
+    config: FilePath | None = None,
+    home: FilePath | None = None,
+    progress: Progress | None = None,
 ) -> Pipeline:
     """Open `//path`, `cluster://path` or a snapshot file.
 
-    The cluster and the token are found as `yt` finds them, unless `proxy` names a cluster or `client`
-    is a YtClient whose config to use. That client is left as it is. With `read_only`, or under
-    FLOWSTATE_READ_ONLY=1, a batch that would write raises ReadOnlyStateError.
+    The cluster and the token are found as `yt` finds them, unless `proxy` names a cluster or `client` is a
+    YtClient whose config to use. With `read_only`, or under FLOWSTATE_READ_ONLY=1, a write raises
+    ReadOnlyStateError. `config` is a flowstate.toml, and `home` the folder that keeps runs. Long work calls
+    `progress(activity, rows, fraction)`.
     """
-    return Pipeline(open_store(os.fspath(path), proxy, client and client.config), read_only)
+    settings = Settings.of(proxy, client, read_only, config, home, progress)
+    return Pipeline(open_store(os.fspath(path), proxy, settings.client_config), settings)
 
 
 class Pipeline:
-    """A pipeline on a cluster or in a snapshot, from `flowstate.open`. Use it in a `with` block."""
+    """A pipeline on a cluster or in a snapshot, from `flowstate.open`. Use it in a `with` block.
 
-    def __init__(self, store: Store, read_only: bool) -> None:
+    Each call reads the spec afresh. Those that name states take `yson=True`, `raw=True` or `proto=` with
+    `include=` to say how payloads are read, and `undeclared=True` to accept names that the spec lacks.
+    """
+
+    def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
-        self._read_only = read_only
+        self._settings = settings
+
+    @property
+    def run_state(self) -> str:
+        """What Flow says that it is doing now, such as `working` or `stopped`."""
+        return self._store.run_state().current
+
+    @property
+    def read_only(self) -> bool:
+        """Whether every write is refused."""
+        return self._settings.read_only
+
+    @property
+    def home(self) -> Path:
+        """The folder that keeps its runs."""
+        return self._settings.home.path
+
+    def describe(self) -> str:
+        """For people: a sentence on where it is, and on its run state."""
+        return listing.describe(self._store)
+
+    def states(self) -> list[StateInfo]:
+        """The states that the spec declares. It reads no state rows."""
+        return listing.states(Catalog(self._store))
+
+    def state(self, name: str, *, partition: str | None = None, **options: Unpack[StateOptions]) -> State:
+        """The state `computation/name` or with a bare name; one `partition`'s; or all of `computation/*`."""
+        catalog = self._catalog(options)
+        if partition is None and names.is_several(name):
+            return State(catalog, names.scope(catalog, [name]), None, self._settings)
+        return State(catalog, names.resolve(catalog, name, partition is not None), partition, self._settings)
+
+    def inspect(self, computation: str, key: object, **options: Unpack[StateOptions]) -> Inspection:
+        """All that a key holds: every internal state, declared or not, external rows and timers."""
+        from flowstate.reading.inspect import inspect
+
+        catalog = self._catalog(options)
+        names.check_computation(catalog, computation)
+        everything = catalog.stored(computation, ANY_NAME)
+        return inspect(catalog, everything, key_text.parse(everything.key, key))
+
+    def stats(self, *states: str, **options: Unpack[StateOptions]) -> list[Stats]:
+        """How many keys and bytes each state holds, and its largest keys. It reads every row."""
+        from flowstate.reading.stats import stats
+        from flowstate.selecting.criteria import Criteria
+
+        return stats(self._catalog(options), states, Criteria())
+
+    def check(self, *states: str, **options: Unpack[StateOptions]) -> Iterator[Finding]:
+        """The rows that Flow will not read as meant. Where a codec is named, payloads are checked too."""
+        from flowstate.reading.check import check
+        from flowstate.selecting.criteria import Criteria
+
+        return check(self._catalog(options), states, Criteria())
+
+    def snapshot(self, path: FilePath, *states: str, **options: Unpack[StateOptions]) -> SnapshotSummary:
+        """Copy the spec and the rows, as stored, to a file that must not exist. `open` takes that file."""
+        from flowstate.reading.snapshot import take_snapshot
+        from flowstate.selecting.criteria import Criteria
+
+        return take_snapshot(self._catalog(options), Path(path), states, Criteria())
+
+    def diff(
+        self, other: Pipeline | FilePath, *states: str, **options: Unpack[StateOptions]
+    ) -> Iterator[Difference]:
+        """The keys whose value here, `before`, differs from that in `other`, `after`, however each is packed."""
+        from flowstate.reading.diff import diff
+        from flowstate.selecting.criteria import Criteria
+
+        with self._opened(other) as store:
+            yield from diff(
+                self._catalog(options), self._settings.catalog(store, options), states, Criteria()
+            )
+
+    def plan_restore(
+        self,
+        snapshot: Pipeline | FilePath,
+        *states: str,
+        allow: Iterable[str] = (),
+        **options: Unpack[StateOptions],
+    ) -> Plan:
+        """The plan that makes these states equal the snapshot's, deleting keys added since."""
+        from flowstate.plan import Plan
+        from flowstate.planning.restore import plan_restore
+        from flowstate.selecting.criteria import Criteria
+
+        catalog = self._catalog(options)
+        with self._opened(snapshot) as store:
+            saved = self._settings.catalog(store, options)
+            return Plan(
+                plan_restore(catalog, saved, states, Criteria(), Allowances(allow)), catalog, self._settings
+            )
+
+    def check_writable(self, *, force: bool = False, allow: Iterable[str] = ()) -> None:
+        """Raise now if no plan could be applied: it is read-only or running, or its home cannot keep a backup."""
+        from flowstate.writing import gate
+        from flowstate.writing.options import WriteOptions
+
+        gate.check_not_read_only(self.read_only)
+        gate.check_run_state(self._store, WriteOptions(force, Allowances(allow)))
+        self._settings.home.folder("runs")
 
     @contextlib.contextmanager
     def batch(
@@ -55,27 +179,29 @@ class Pipeline:
     ) -> Iterator[Context]:
         """Give a Context, and write what was changed through it when the block ends.
 
-        An exception in the block writes nothing. The batch is one run, which `flowstate history` shows
-        and `flowstate undo` reverses, and one transaction if it fits in one. Raises ConflictError if a
-        row changed meanwhile, and RefusedError if the pipeline is not stopped. The options are those of
-        the command line.
+        An exception in the block writes nothing. The batch is one run, and one transaction if it fits in one.
+        It raises ConflictError if a row that it read or wrote has changed meanwhile.
         """
-        catalog = Catalog(self._store, undeclared)
-        catalog.check_computation(computation)
-        options = WriteOptions(
-            dry_run, force=force, allow=allowances(allow), read_only=is_read_only(self._read_only)
-        )
-        writer = Writer(options, Unattended(), LogReporter())
-        with contextlib.closing(Batch(catalog)) as batch:
+        from flowstate.plan import Plan
+        from flowstate.planning.batch import Batch
+        from flowstate.planning.context import Context
+        from flowstate.writing.header import new_header
+
+        catalog, allowed = self._catalog({"undeclared": undeclared}), Allowances(allow).names
+        names.check_computation(catalog, computation)
+        with contextlib.closing(Batch(catalog, counts_rows=True)) as batch:
             yield Context(batch, computation)
-            touched, written = batch.end_group()
-        if not written:
-            batch.summary = Summary(unchanged=len(touched))
+            batch.end_group()
+            batch.flush()
+        plan = Plan(batch.draft.seal(new_header(catalog, "batch")), catalog, self._settings)
+        if dry_run or not plan.summary.changes:
+            batch.summary = plan.summary
             return
         try:
-            writer.write(catalog, "batch", batch.plan_into)
-        finally:
-            batch.summary = writer.summary or Summary()
+            batch.summary = plan.apply(force=force, allow=allowed, check_first=False).summary
+        except BaseException as error:
+            batch.summary = getattr(error, "summary", None) or batch.summary
+            raise
 
     def scan(
         self,
@@ -86,18 +212,8 @@ class Pipeline:
         shard: str | None = None,
         undeclared: bool = False,
     ) -> Iterator[tuple[Key, Any]]:
-        """Each key of `computation/name` with its value, in stored order, a page at a time.
-
-        Values are YSON, or bytes with `raw`, or messages of the class `proto`. They are not live. `shard`
-        is "I/N". A row that does not decode is logged and passed over, and DecodeError comes at the end.
-        """
-        if raw and proto is not None:
-            raise UsageError("Give raw=True or proto=, not both.")
-        catalog = Catalog(self._store, undeclared)
-        found = catalog.resolve(state)
-        wanted = codecs.for_class(proto) if proto is not None else codecs.RAW if raw else codecs.YSON
-        pages = scan(catalog, found, codecs.suited(found.spec, wanted), Selection(shard=shard), LogReporter())
-        return ((Key(found.key, key), value) for page in pages for key, value in page)
+        """Each key of a state with its value: short for iterating `state(…).select(shard=…)`."""
+        return iter(self.state(state, raw=raw, proto=proto, undeclared=undeclared).select(shard=shard))
 
     def close(self) -> None:
         """Release the connection or the file."""
@@ -110,3 +226,13 @@ class Pipeline:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.close()
+
+    def _catalog(self, options: StateOptions) -> Catalog:
+        return self._settings.catalog(self._store, options)
+
+    def _opened(self, other: Pipeline | FilePath) -> contextlib.AbstractContextManager[Store]:
+        if isinstance(other, Pipeline):
+            return contextlib.nullcontext(other._store)
+        return contextlib.closing(
+            open_store(os.fspath(other), self._settings.proxy, self._settings.client_config)
+        )

@@ -1,32 +1,18 @@
-"""How long work tells its caller what it meets, without knowing whether a terminal is there."""
+"""How work tells its caller what it meets, whether that is a program or a person at a terminal."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Protocol
 
 from flowstate.errors import DecodeError, FlowStateError
 
+# Takes an activity, the rows done so far, and their fraction of the whole if that is known.
+Progress = Callable[[str, int, float | None], None]
 
-class Reporter(Protocol):
-    def warn(self, message: str) -> None:
-        """Say something that does not stop the work."""
-
-    def progress(self, activity: str, rows: int, fraction: float | None) -> None:
-        """`rows` are done so far: `fraction` of the whole, if that is known."""
-
-
-class LogReporter:
-    """Reports through the `flowstate` logger."""
-
-    def warn(self, message: str) -> None:
-        logging.getLogger("flowstate").warning("%s", message)
-
-    def progress(self, activity: str, rows: int, fraction: float | None) -> None:
-        logging.getLogger("flowstate").info("%s: %d rows", activity, rows)
-
+_SHOWN_FOR_A_CAUSE = 10
 
 # Set while this process is the command line, which shows warnings itself.
 _command_line: Callable[[str], None] | None = None
@@ -56,21 +42,41 @@ def warn(message: str) -> None:
         logging.getLogger("flowstate").warning("%s", message)
 
 
-class BadRows:
-    """Reports each row that cannot be decoded as it is met, so that one never hides the rest."""
+class Warnings:
+    """Warnings that may come once for every row. It shows the first ten of each cause, and counts the rest."""
 
-    def __init__(self, reporter: Reporter) -> None:
-        self._reporter = reporter
-        self._count = 0
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+
+    def add(self, cause: str, message: str) -> None:
+        """`cause` completes the sentence "… and 90 more rows"."""
+        self.counts[cause] += 1
+        if self.counts[cause] <= _SHOWN_FOR_A_CAUSE:
+            warn(message)
+
+    def count_the_rest(self) -> None:
+        for cause, count in self.counts.items():
+            if count > _SHOWN_FOR_A_CAUSE:
+                warn(f"… and {counted(count - _SHOWN_FOR_A_CAUSE, 'more row')} {cause}.")
+
+
+class BadRows:
+    """The rows that a job needed and could not read. Each is reported as it is met, so one hides no other."""
+
+    def __init__(self) -> None:
+        self._warnings = Warnings()
+
+    def __len__(self) -> int:
+        return self._warnings.counts.total()
 
     def add(self, error: FlowStateError) -> None:
-        self._count += 1
-        self._reporter.warn(str(error))
+        self._warnings.add(error.cause, str(error))
 
     def raise_if_any(self, consequence: str = "") -> None:
-        if self._count:
+        self._warnings.count_the_rest()
+        if self:
             raise DecodeError(
-                f"{counted(self._count, 'row')} could not be read: see above. {consequence}".strip()
+                f"{counted(len(self), 'row')} could not be read: see the warnings. {consequence}".strip()
             )
 
 

@@ -5,8 +5,9 @@ import sys
 import pytest
 from hypothesis import settings
 
-from flowstate.changes import apply
+import flowstate
 from flowstate.storage import paging, retry
+from flowstate.writing import apply
 from tests import shop as sample
 from tests.harness import Cli
 from tests.standin import Cluster, serve
@@ -59,3 +60,9 @@ def small_pages(monkeypatch):
     """Twenty rows are a page, and ten a batch."""
     monkeypatch.setattr(paging, "PAGE_ROWS", 20)
     monkeypatch.setattr(apply, "BATCH_ROWS", 10)
+
+
+@pytest.fixture
+def pipeline(shop):
+    with flowstate.open(sample.PATH) as opened:
+        yield opened

@@ -10,7 +10,6 @@ import io
 import sys
 import tempfile
 from pathlib import Path
-from unittest.mock import patch
 
 if __name__ == "__main__":
     import atheris
@@ -24,13 +23,12 @@ with instrumented:
     from flowstate.flow import compression, order, vcdiff, yson
     from flowstate.flow.columns import Column
     from flowstate.flow.keys import KeySchema
-    from flowstate.flow.spec import StateSpec
-    from flowstate.flow.tables import Table
-    from flowstate.reporting import LogReporter
+    from flowstate.reporting import to_command_line
     from flowstate.values import codecs, differences, guess, json_view, key_text
     from flowstate.values.fields import FieldEdit
     from flowstate.values.files import records
-    from flowstate.values.inputs import Input
+    from flowstate.values.files.user_file import UserFile
+    from flowstate.values.inputs import Text, payload_of
     from flowstate.values.proto import codec as _  # noqa: F401 - imported here to be instrumented.
     from flowstate.values.yson_codec import ColumnsCodec
 
@@ -43,7 +41,6 @@ COLUMNS = ColumnsCodec([Column("n", "uint8"), Column("d", "float"), Column("s", 
 KEY = KeySchema(
     (Column("hash", "uint64", "farm_hash(user)"), Column("user", "string"), Column("day", "int64"))
 )
-STATE = StateSpec("c", "/s", "internal", "envelope", KEY, Table("//t", (), ()))
 
 
 def each(items):
@@ -112,17 +109,13 @@ def fuzz_values(data):
         ]
     ):
         with errors:
-            Input(data, form).payload(codec, b"{n=1u;d=1.;l=[1]}")
+            payload_of(Text(data, form), codec, b"{n=1u;d=1.;l=[1]}")
 
 
 def fuzz_import(data):
     for codec, errors in each([None, COLUMNS, codecs.YSON]):
-        with (
-            errors,
-            patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO(data))),
-            patch.object(LogReporter, "warn"),
-        ):
-            for record in records.read_records("-", STATE, codec, LogReporter()):
+        with errors, to_command_line(lambda warning: None):
+            for record in records.read_records(UserFile(io.BytesIO(data)), "c/s", KEY, codec):
                 order.encode(record.key)
                 if codec:
                     codec.encode(records.read_value(record.source, codec, None))

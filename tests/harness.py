@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from dataclasses import dataclass
 from unittest.mock import patch
@@ -33,12 +34,15 @@ class Done:
 
 
 def run_in_process(arguments, stdin=b""):
-    streams = {name: io.TextIOWrapper(io.BytesIO(), "utf-8") for name in ("stdout", "stderr")}
-    with patch.multiple(sys, stdin=io.TextIOWrapper(io.BytesIO(stdin)), **streams):
-        status = boundary.run(main.flowstate, list(map(str, arguments)))
-    for stream in streams.values():
-        stream.flush()
-    return Done(status, streams["stdout"].buffer.getvalue(), streams["stderr"].buffer.getvalue().decode())
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        given = io.BytesIO(stdin)
+        given.name = "<stdin>"
+        kept_out = os.fdopen(os.dup(out.fileno()), "rb")  # A migration points stdout at stderr.
+        with patch.multiple(sys, stdin=io.TextIOWrapper(given), stdout=out, stderr=err), kept_out:
+            status = boundary.run(main.flowstate, list(map(str, arguments)))
+            kept_out.seek(0)
+            err.seek(0)
+            return Done(status, kept_out.read(), err.read())
 
 
 class Cli:

@@ -10,19 +10,20 @@ from pathlib import Path
 import click
 import pexpect
 
-from flowstate.cli.main import COMMANDS, flowstate
+from flowstate.cli.main import flowstate
+from flowstate.cli.options import OWN_OPTIONS
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "docs/commands.md"
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```console" in page.read_text()
 ]
-BLOCK = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
-NAMED_FILE = re.compile(r"(?:#|//) (\S+\.\w+)\n")
+BLOCK = re.compile(r"(?:In `([\w./-]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
+NAMED_FILE = re.compile(r"^(?:#|//) (\S+\.\w+)\n")
 
 
 def reference():
-    parts = ["# Commands\n\nGenerated from `--help` by `python -m tests.manual`.\n"]
+    """Each command with its own options, and then each shared group of options once."""
     root = click.Context(
         flowstate,
         info_name="flowstate",
@@ -30,10 +31,33 @@ def reference():
         max_content_width=100,
         **flowstate.context_settings,
     )
-    for name in (name for section in COMMANDS.values() for name in section):
-        command = flowstate.get_command(root, name)
-        parts.append(f"## {name}\n\n```text\n{command.get_help(click.Context(command, root, name))}\n```\n")
+    parts, shared = ["# Commands\n\nGenerated from `--help` by `python -m tests.manual`.\n"], {}
+    for context in commands(root):
+        formatter, sections = context.make_formatter(), context.command.sections(context)
+        context.command.format_usage(context, formatter)
+        context.command.format_help_text(context, formatter)
+        if own := sections.pop(OWN_OPTIONS, None):
+            with formatter.section(OWN_OPTIONS):
+                formatter.write_dl(own, col_max=24)
+        for title, records in sections.items():
+            assert shared.setdefault(title, records) == records, f"{title} differs in {context.command_path}"
+        links = ", ".join(f"[{title.lower()}](#{title.lower().replace(' ', '-')})" for title in sections)
+        name = context.command_path.removeprefix("flowstate ")
+        parts.append(f"## {name}\n\n```text\n{formatter.getvalue()}```\n\nIt also takes: {links}.\n")
+    parts.append("## Shared options\n")
+    for title, records in shared.items():
+        rows = "".join(
+            "| `{}` | {} |\n".format(name.replace("|", "\\|"), meaning) for name, meaning in records
+        )
+        parts.append(f"### {title}\n\n| Option | Does |\n|---|---|\n{rows}")
     return "\n".join(parts)
+
+
+def commands(parent):
+    """The context of each command that can be run, in the order of `--help`."""
+    for name in parent.command.list_commands(parent):
+        context = click.Context(parent.command.get_command(parent, name), parent, name)
+        yield from commands(context) if isinstance(context.command, click.Group) else [context]
 
 
 def with_real_output(page, folder):
@@ -45,7 +69,7 @@ def with_real_output(page, folder):
         "LANG": "C.UTF-8",
         "TERM": "dumb",
     }
-    build = "import pathlib, flowstate.tasks.demo as demo; demo.build_demo(pathlib.Path('demo.flowstate'))"
+    build = "import flowstate.testing; flowstate.testing.make_demo('demo.flowstate')"
     subprocess.run([sys.executable, "-c", build], cwd=folder, env=environment, check=True)
     runs = {}
 
@@ -62,9 +86,10 @@ def with_real_output(page, folder):
         return f"$ {command}\n" + re.sub(r"(?<=· )\d{4}-[\d:T-]+", "2026-02-03T02:41:07", output)
 
     def block(match):
-        language, body = match.groups()
-        if named := NAMED_FILE.match(body):
-            (folder / named[1]).write_text(body)
+        introduced, language, body = match.groups()
+        if name := introduced or next(iter(NAMED_FILE.findall(body.partition("\n")[0] + "\n")), None):
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(body)
         if language != "console":
             return match[0]
         return (

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import flowstate
-from flowstate.changes.options import ALLOWANCES
+from flowstate.allowances import ALLOWANCES
 from tests import manual
 
 

@@ -10,12 +10,6 @@ from flowstate import limits
 from tests.harness import WORDS, P, at, put_word, word
 
 
-@pytest.fixture
-def pipeline(shop):
-    with flowstate.open(P) as opened:
-        yield opened
-
-
 def test_a_batch_is_a_run_that_can_be_undone(pipeline, cli, shop):
     with pipeline.batch("counter") as ctx:
         ctx.state("word-state", "hello").get()["count"] += 1

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Sequence
 
 import click
 
-from flowstate.errors import FlowStateError, StoreError
+from flowstate import FlowStateError, StoreError
 
 _BUG, _INTERRUPTED = 70, 130
 
@@ -45,6 +46,6 @@ def run(command: click.Command, arguments: Sequence[str]) -> int:
 def _fail(message: str, status: int) -> int:
     from flowstate.cli.terminal import Stream
 
-    stream = Stream(sys.stderr, "stderr")
-    stream.try_say(f"{stream.paint('Error:', 'red')} ", message)
+    with contextlib.closing(Stream(sys.stderr, "stderr")) as stream:
+        stream.try_say(f"{stream.paint('Error:', 'red')} ", message)
     return status

@@ -7,90 +7,86 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from flowstate import ConflictError, FlowStateError, Plan, RefusedError, Text, UsageError
 from flowstate.cli.terminal import Terminal
-from flowstate.errors import FlowStateError, RefusedError, UsageError
-from flowstate.storage.database import disk_errors
-from flowstate.values import inputs
-from flowstate.values.codec import Codec
-from flowstate.values.files import encoding
-from flowstate.values.inputs import Input
+from flowstate.values.files.user_file import UserFile
 
 _SUFFIXES = {"protobuf": "txtpb", "raw": "bin"}
 
 
-@contextlib.contextmanager
-def edited(
-    terminal: Terminal, folder: Path, codec: Codec, start: bytes, form: str | None, keep: bool
-) -> Iterator[bytes]:
-    """Gives the new payload. The buffer's file stays if the block fails, or with `keep`."""
-    original = inputs.render(codec, start, form, expand=True)
-    with disk_errors(folder):
-        descriptor, name = tempfile.mkstemp(
-            f".{_SUFFIXES.get(form or codec.name, form or codec.name)}", "edit-", folder
-        )
-        with os.fdopen(descriptor, "wb") as stream:
-            stream.write(original)
-    path = Path(name)
-    try:
-        yield _edit_until_it_parses(terminal, path, codec, start, form, original)
-    except BaseException as error:
-        if not _holds_work(path, original):
-            path.unlink(missing_ok=True)
-        elif isinstance(error, FlowStateError):
-            raise error.reworded(f"{error}\n{_kept_in(path)}") from None
-        else:
-            terminal.note(_kept_in(path))
-        raise
-    if keep and _holds_work(path, original):
-        terminal.note(_kept_in(path))
-    else:
-        path.unlink(missing_ok=True)
+class Buffer:
+    """A file in the home that holds a value while it is edited. `language` gives the file's suffix."""
 
+    def __init__(self, terminal: Terminal, home: Path, language: str, input_format: str | None) -> None:
+        self._terminal = terminal
+        self._home = home
+        self._suffix = f".{_SUFFIXES.get(language, language)}"
+        self._format = input_format
+        self._path: Path | None = None
+        self._original = b""
+        self._saved: list[bytes] = []
 
-def _edit_until_it_parses(
-    terminal: Terminal, path: Path, codec: Codec, start: bytes, form: str | None, original: bytes
-) -> bytes:
-    rejected = None
-    while True:
-        _run_editor(terminal, path)
-        data = encoding.read_bytes(str(path))
-        if data == original:
-            return start
+    def edit(self, value: Text) -> Text:
+        """Open the editor on a value, or again on what was typed, and give what is saved."""
+        if self._path is None:
+            self._home.mkdir(0o700, parents=True, exist_ok=True)
+            (folder := self._home / "edits").mkdir(0o700, exist_ok=True)
+            with tempfile.NamedTemporaryFile(
+                "wb", suffix=self._suffix, prefix="edit-", dir=folder, delete=False
+            ) as file:
+                self._path, self._original = Path(file.name), value.data
+                file.write(value.data)
+        elif value.data != self._original:
+            raise ConflictError("The value changed while you were editing it, so nothing was written.")
+        self._run_editor(self._path)
+        self._saved.append(data := UserFile(self._path).read_bytes())
+        if data == self._original:
+            return value
         if not data.strip():
             raise RefusedError("The buffer is blank, so nothing was written. To remove the value, use clear.")
+        return Text(data, self._format)
+
+    def until_it_parses(self, plan_edit: Callable[[], Plan]) -> Plan:
+        """Offer the editor again while the text is wrong and the user keeps changing it."""
+        while True:
+            try:
+                return plan_edit()
+            except UsageError as error:
+                is_stuck = not self._saved or self._saved[-1] in self._saved[-2:-1]
+                if is_stuck or not self._terminal.can_ask:
+                    raise
+                self._terminal.note(str(error))
+                if not self._terminal.ask("Edit it again?", default=True):
+                    raise
+
+    @contextlib.contextmanager
+    def kept_unless_written(self, is_dry_run: bool) -> Iterator[None]:
         try:
-            return Input(data, form).payload(codec, start or None)
-        except UsageError as error:
-            if data == rejected or not _wants_to_retry(terminal, error):
-                raise
-            rejected = data
+            yield
+        except BaseException as error:
+            if (kept := self._close(keep=True)) and isinstance(error, FlowStateError):
+                raise error.reworded(f"{error}\n{kept}") from None
+            if kept:
+                self._terminal.note(kept)
+            raise
+        if kept := self._close(keep=is_dry_run):
+            self._terminal.note(kept)
 
+    def _close(self, keep: bool) -> str | None:
+        """Delete the file, or say where it is if it holds work to keep."""
+        if self._path is None or not self._path.is_file():
+            return None
+        if keep and self._path.read_bytes().strip() not in (b"", self._original.strip()):
+            return f"Your text is kept in {self._path}\nTo write it, give that file to set --file."
+        self._path.unlink()
+        return None
 
-def _run_editor(terminal: Terminal, path: Path) -> None:
-    """The setting is a shell command, as it is for git. The file's name goes as an argument."""
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-    screen = None if terminal.out.is_terminal else sys.stderr
-    status = subprocess.run(
-        ["/bin/sh", "-c", f'{editor} "$@"', "sh", str(path)], stdout=screen, check=False
-    ).returncode
-    if status:
-        raise RefusedError(f"The editor ({editor}) failed with status {status}, so nothing was written.")
-
-
-def _wants_to_retry(terminal: Terminal, error: UsageError) -> bool:
-    if not (sys.stdin and sys.stdin.isatty() and terminal.err.is_terminal):
-        return False
-    terminal.note(str(error))
-    terminal.err.write(b"Edit it again? [Y/n] ")
-    return sys.stdin.buffer.readline().lower().strip(b" \r") in (b"\n", b"y\n", b"yes\n")
-
-
-def _holds_work(path: Path, original: bytes) -> bool:
-    return path.is_file() and path.read_bytes().strip() not in (b"", original.strip())
-
-
-def _kept_in(path: Path) -> str:
-    return f"Your text is kept in {path}\nTo write it, give that file to set --file."
+    def _run_editor(self, path: Path) -> None:
+        """The setting is a shell command, as it is for git. The file's name goes as an argument."""
+        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+        screen = None if self._terminal.out.is_terminal else sys.stderr
+        if status := subprocess.call(["/bin/sh", "-c", f'{editor} "$@"', "sh", str(path)], stdout=screen):
+            raise RefusedError(f"The editor ({editor}) failed with status {status}, so nothing was written.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib
+import os
 import signal
 import sys
 
@@ -90,7 +91,22 @@ def flowstate(**_: object) -> None:
     """
 
 
+def _reserve_closed_streams() -> None:
+    """Fill the place of a closed stdin, stdout or stderr, or the next file that we open would take it.
+
+    Reading or printing data still fails, since those two are opened the wrong way round.
+    """
+    for name, access, mode in (
+        ("stdin", os.O_WRONLY, "r"),
+        ("stdout", os.O_RDONLY, "w"),
+        ("stderr", os.O_WRONLY, "w"),
+    ):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode))
+
+
 def main() -> None:
+    _reserve_closed_streams()
     # A page is tens of thousands of objects with no cycles. Looking for some would take a third of a scan.
     gc.set_threshold(200_000, 10, 10)
     # The thread that fetches the next page waits this long for the interpreter after each system call.

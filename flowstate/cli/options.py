@@ -10,9 +10,12 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from flowstate.cli.session import Session
+from flowstate.allowances import ALLOWANCES
+from flowstate.cli.arguments import Arguments
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+OWN_OPTIONS = "Options"
 
 _NEGATIVE_NUMBER = re.compile(r"-(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|-inf")
 # Hides a negative number from the option parser. Unicode keeps this code point for such use.
@@ -20,6 +23,8 @@ _MARK = "\ufdd0"
 
 
 class _Command(click.Command):
+    """A command that takes a negative number as an argument, with no `--` before it."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [param for param in self.params if isinstance(param, click.Option) and not param.is_flag]
         taking_values = {name for option in options for name in option.opts}
@@ -33,6 +38,19 @@ class _Command(click.Command):
         ctx.params.update((name, _unmarked(value)) for name, value in list(ctx.params.items()))
         return rest
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, records in self.sections(ctx).items():
+            with formatter.section(title):
+                formatter.write_dl(records, col_max=24)
+
+    def sections(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
+        """The help of each option: the command's own first, then each shared group."""
+        found: dict[str, list[tuple[str, str]]] = {OWN_OPTIONS: []}
+        for param in self.params:
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                found.setdefault(getattr(param, "section", OWN_OPTIONS), []).append(record)
+        return {title: records for title, records in found.items() if records}
+
 
 def _unmarked(value: Any) -> Any:
     if isinstance(value, tuple):
@@ -41,14 +59,14 @@ def _unmarked(value: Any) -> Any:
 
 
 def command(name: str, *decorators: Decorator) -> Callable[[Callable[..., int | None]], click.Command]:
-    """The function gets a Session made of the shared options, and its own options by name."""
+    """Make a command of a function, which gets the shared options as Arguments, and its own by name."""
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
         def callback(**options: Any) -> int | None:
             context = click.get_current_context()
-            with Session.take(options, context.find_root().params) as session:
-                return function(session, **options)
+            with Arguments.take(options, context.find_root().params) as given:
+                return function(given, **options)
 
         return click.command(name, cls=_Command)(_all(*decorators, _CONNECTION)(callback))
 
@@ -61,6 +79,18 @@ def _all(*decorators: Decorator) -> Decorator:
     )
 
 
+def _section(title: str, *decorators: Decorator) -> Decorator:
+    """Options that several commands share, under one title in their help."""
+
+    def decorate(function: Any) -> Any:
+        _all(*decorators)(function)
+        for option in function.__click_params__[-len(decorators) :]:
+            option.section = title
+        return function
+
+    return decorate
+
+
 def _complete_states(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
     from flowstate.cli.completion import complete_states
 
@@ -68,8 +98,6 @@ def _complete_states(ctx: click.Context, param: click.Parameter, incomplete: str
 
 
 def _complete_allowances(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
-    from flowstate.changes.options import ALLOWANCES
-
     return [name for name in ALLOWANCES if name.startswith(incomplete)]
 
 
@@ -109,17 +137,21 @@ def flag(*names: str, help: str) -> Decorator:
     return click.option(*names, is_flag=True, help=help)
 
 
-_CONNECTION = _all(
+_CONNECTION = _section(
+    "General",
     click.option("--proxy", metavar="CLUSTER", help="The cluster of a //path, in place of YT_PROXY."),
     click.option(
         "--config", type=click.Path(), metavar="FILE", help="Codecs by state, in place of flowstate.toml."
     ),
     flag("--read-only", help="Refuse every write, as FLOWSTATE_READ_ONLY=1 does."),
     flag("-v", "--verbose", help="Show each request on stderr."),
+    click.help_option("-h", "--help"),
 )
-PIPELINE = file_argument("pipeline")
-FORMAT = output_format()
-UNDECLARED = flag("--undeclared", help="Reach a state or computation that the spec does not declare.")
+PIPELINE = file_argument("address", metavar="PIPELINE")
+FORMAT = _section("Output", output_format())
+UNDECLARED = _section(
+    "Names", flag("--undeclared", help="Reach a state or computation that the spec does not declare.")
+)
 STATE_NAME = click.argument("state_name", metavar="STATE", shell_complete=_complete_states)
 STATE = _all(
     PIPELINE,
@@ -132,7 +164,8 @@ KEY = _all(
     click.argument("key_arguments", metavar="[KEY]...", nargs=-1),
     single("--key", "key_text", metavar="KEY", help="The key as a YSON or JSON list, or a map by column."),
 )
-CODEC = _all(
+CODEC = _section(
+    "Codec",
     click.option(
         "--as", "codec_name", type=click.Choice(["yson", "raw"]), help="Read payloads as YSON or as bytes."
     ),
@@ -143,7 +176,8 @@ CODEC = _all(
         "-I", "--include", type=click.Path(), multiple=True, metavar="DIR", help="Where its imports are."
     ),
 )
-SELECTION = _all(
+SELECTION = _section(
+    "Selection",
     flag("--all", "everything", help="Every key."),
     single(
         "--keys",
@@ -164,14 +198,19 @@ INPUT_FORMAT = click.option(
     type=click.Choice(["yson", "json", "raw", "hex"]),
     help="How the value is written. By default: JSON if it is valid, else the codec's text.",
 )
-CONFIRMATION = _all(
+CONFIRMATION = _section(
+    "Confirming",
     flag("--commit", "--yes", "-y", "commit", help="Write without asking."),
     flag("--dry-run", help="Show what would change, and keep nothing."),
 )
-WRITE = _all(
-    CONFIRMATION,
+_WRITING = _section(
+    "Writing",
     click.option(
-        "--plan", type=click.Path(), metavar="FILE", help="Save the run for apply, and write nothing."
+        "--plan",
+        "plan_file",
+        type=click.Path(),
+        metavar="FILE",
+        help="Save the run for apply, and write nothing.",
     ),
     click.option(
         "--max-changes", type=click.IntRange(0), metavar="N", help="Refuse a run with more changes."
@@ -186,4 +225,5 @@ WRITE = _all(
         help="Lift the refusal that names it.",
     ),
 )
+WRITE = _all(CONFIRMATION, _WRITING)
 AGAIN = flag("--again", help="Run a migration that has run before.")

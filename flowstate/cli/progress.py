@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import datetime
-import time
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 
 class ProgressLine:
+    """One line with an activity, its rows, their rate and the time left."""
+
     def __init__(self, has_colour: bool) -> None:
         self._display = Progress(
             TextColumn("{task.description}", markup=False),
@@ -21,24 +22,24 @@ class ProgressLine:
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        self._task = self._display.add_task("", total=1, figures="")
-        self._activity = ""
-        self._start = (0.0, 0, 0.0)
+        self._display.add_task("", total=1, figures="")
+        self._display.add_task("", total=None, visible=False)
+        self._bar, self._rows = self._display.tasks  # The second is there for its rate.
 
     def update(self, activity: str, rows: int, fraction: float | None, is_visible: bool) -> None:
-        if activity != self._activity:
-            self._activity, self._start = activity, (time.monotonic(), rows, fraction or 0.0)
-        started_at, first_rows, first_fraction = self._start
-        elapsed = time.monotonic() - started_at
+        if activity != self._bar.description:
+            self._display.reset(self._bar.id, description=activity)
+            self._display.reset(self._rows.id)
+        self._display.update(self._rows.id, completed=rows)
+        self._display.update(self._bar.id, completed=fraction or 0)
         figures = [f"{rows:,} rows"]
-        if rows > first_rows:
-            figures.append(f"{(rows - first_rows) / elapsed:,.0f}/s")
-        if fraction is not None and fraction > first_fraction:
-            left = datetime.timedelta(seconds=round(elapsed * (1 - fraction) / (fraction - first_fraction)))
-            figures.append(f"{fraction:.0%}, {left} left")
-        self._display.update(
-            self._task, description=activity, completed=fraction or 0, figures=", ".join(figures)
-        )
+        if self._rows.speed:
+            figures.append(f"{self._rows.speed:,.0f}/s")
+        if self._bar.time_remaining is not None:
+            figures.append(
+                f"{self._bar.completed:.0%}, {datetime.timedelta(seconds=self._bar.time_remaining)} left"
+            )
+        self._display.update(self._bar.id, figures=", ".join(figures))
         if is_visible:
             self._display.start()
             self._display.console.show_cursor()  # It stays visible even if we are killed.

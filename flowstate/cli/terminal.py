@@ -1,4 +1,4 @@
-"""Standard output and standard error: colour, safe text, progress, and pipes that close."""
+"""The standard streams: colour, safe text, progress, questions, and pipes that close."""
 
 from __future__ import annotations
 
@@ -7,59 +7,74 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from flowstate.errors import StoreError
-from flowstate.flow import text, yson
-from flowstate.flow.yson import Value
-from flowstate.values import json_view
+from flowstate import StoreError
+from flowstate.values import printing
+from flowstate.values.printing import safe
 
 if TYPE_CHECKING:
     from flowstate.cli.progress import ProgressLine
 
 # Work that ends sooner shows no progress.
 _QUIET_SECONDS = 0.5
-
-
-def safe(message: str) -> str:
-    """Stored text must never act as a terminal escape."""
-    return text.UNSAFE_CHARACTER.sub(text.escape, message)
+_SIGN_STYLES = {"-": "red", "+": "green", "!": "yellow"}
 
 
 class Stream:
+    """Standard output or standard error, through a descriptor of our own.
+
+    So it is always buffered, which completes a short write, and nothing that a user's script does to
+    `sys.stdout` can close it.
+    """
+
     def __init__(self, file: TextIO, name: str) -> None:
-        self._file = file
+        self._file = os.fdopen(os.dup(file.fileno()), "wb")
         self._name = name
-        self.is_terminal = file.isatty()
+        self.is_terminal = self._file.isatty()
         self.can_redraw = self.is_terminal and os.environ.get("TERM") != "dumb"
         self.has_colour = self.can_redraw and not os.environ.get("NO_COLOR")
         self.is_closed = False
 
     @property
     def width(self) -> int:
-        """Text is cut to fit only a terminal."""
+        """The columns to cut text to, which only a terminal has."""
         return max(shutil.get_terminal_size().columns, 40) if self.is_terminal else sys.maxsize
 
+    @property
+    def diff_width(self) -> int:
+        return min(self.width, 160)
+
     def paint(self, message: str, style: str) -> str:
-        """`style` is a colour, bold or dim. The result is safe."""
+        """Safe text in a `style`: a colour, bold or dim."""
         if not self.has_colour or not style:
             return safe(message)
         if style in ("bold", "dim"):
             return click.style(safe(message), bold=style == "bold" or None, dim=style == "dim" or None)
         return click.style(safe(message), fg=style)
 
+    def paint_diff(self, text: str) -> Iterator[str]:
+        """The lines of a preview or a difference, coloured by their signs."""
+        for line in text.split("\n"):
+            if line.startswith("    "):
+                yield self.paint(line, _SIGN_STYLES.get(line[4:5], "dim"))
+            else:
+                yield self.paint(
+                    line, {"!": "yellow", "…": "dim"}.get(line[:1], "bold" if line[1:2] == " " else "")
+                )
+
     def write(self, data: bytes) -> None:
-        """A reader that has gone away is no error: the command sees `is_closed`, and decides."""
+        """Write all of `data`. A reader that has gone away is no error: the command sees `is_closed`."""
+        if self.is_closed:
+            return
         try:
+            self._file.write(data)
             self._file.flush()
-            self._file.buffer.write(data)
-            self._file.buffer.flush()
         except OSError as error:
-            self.is_closed = True
-            os.dup2(os.open(os.devnull, os.O_WRONLY), self._file.fileno())
+            self.close()
             if not isinstance(error, BrokenPipeError):
                 raise StoreError(f"Cannot write to {self._name}: {error.strerror}.") from None
 
@@ -67,13 +82,18 @@ class Stream:
         self.write("".join(f"{line}\n" for line in painted).encode(errors="backslashreplace"))
 
     def try_say(self, painted_prefix: str, message: str) -> None:
-        """A message that cannot be shown must not stop the work, or hide its outcome."""
+        """Write a message. One that cannot be shown must not stop the work, or hide its outcome."""
         with contextlib.suppress(StoreError):
             self.lines([painted_prefix + safe(message)])
 
+    def close(self) -> None:
+        self.is_closed = True
+        with contextlib.suppress(OSError):  # Every write was flushed, or its failure reported.
+            self._file.close()
+
 
 class Terminal:
-    """Data goes to stdout in `form`, and all else to stderr. It is the Reporter of every command."""
+    """Where a command's output goes: data to stdout in `form`, and all else to stderr."""
 
     def __init__(self, form: str) -> None:
         self.form = form
@@ -81,6 +101,11 @@ class Terminal:
         self.err = Stream(sys.stderr, "stderr")
         self._progress: ProgressLine | None = None
         self._quiet_since = time.monotonic()
+
+    def close(self) -> None:
+        self.pause_progress()
+        self.out.close()
+        self.err.close()
 
     def warn(self, message: str) -> None:
         self.pause_progress()
@@ -90,18 +115,45 @@ class Terminal:
         self.pause_progress()
         self.err.try_say("", message)
 
+    @property
+    def can_ask(self) -> bool:
+        return sys.stdin.isatty() and self.err.is_terminal
+
+    def ask(self, question: str, default: bool) -> bool:
+        """Ask for yes or no. The end of input is a no, and Ctrl-C is an interruption."""
+        self.pause_progress()
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                return click.confirm(safe(question), default, prompt_suffix=" ")
+        except click.Abort as abort:
+            if isinstance(abort.__context__, EOFError):
+                return False
+            raise
+
+    @contextlib.contextmanager
+    def running_users_code(self) -> Iterator[None]:
+        """Send whatever is printed to stderr, through streams that the code may replace or close."""
+        saved = sys.stdout, sys.stderr
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        sys.stdout, sys.stderr = lent = [
+            os.fdopen(os.dup(stream.fileno()), "w", 1, errors="backslashreplace") for stream in saved
+        ]
+        try:
+            yield
+        finally:
+            for stream in (sys.stdout, sys.stderr, *lent):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            sys.stdout, sys.stderr = saved
+
     def progress(self, activity: str, rows: int, fraction: float | None) -> None:
-        if not self.err.can_redraw:
-            return
-        if self._progress is None:
-            if time.monotonic() - self._quiet_since < _QUIET_SECONDS:
-                return
+        is_due = time.monotonic() - self._quiet_since >= _QUIET_SECONDS
+        if self._progress is None and is_due and self.err.can_redraw:
             from flowstate.cli.progress import ProgressLine
 
             self._progress = ProgressLine(self.err.has_colour)
-        self._progress.update(
-            safe(activity), rows, fraction, time.monotonic() - self._quiet_since >= _QUIET_SECONDS
-        )
+        if self._progress:
+            self._progress.update(safe(activity), rows, fraction, is_due)
 
     def pause_progress(self) -> None:
         self._quiet_since = time.monotonic()
@@ -116,19 +168,12 @@ class Terminal:
         self._before_output(self.out)
         self.out.write(data)
 
-    def records(self, records: list[Value], many: bool = True) -> None:
-        """As lines of YSON if that is the form, and of JSON otherwise."""
-        if self.form == "yson":
-            self.data(b"".join(yson.dumps(record) + (b";\n" if many else b"\n") for record in records))
-        else:
-            self.json(json_view.dumps_lines(records))
+    def records(self, records: list[Any], many: bool = True) -> None:
+        """Print objects as lines of YSON if that is the form, and of JSON otherwise."""
+        self.record_lines(printing.lines(records, self.form, many))
 
-    def json(self, lines: bytes) -> None:
-        if self.out.is_terminal:  # JSON lets some control characters stand unescaped.
-            lines = text.UNSAFE_CHARACTER.sub(
-                lambda found: f"\\u{ord(found[0]):04x}", lines.decode()
-            ).encode()
-        self.data(lines)
+    def record_lines(self, lines: bytes) -> None:
+        self.data(printing.safe_json(lines) if self.out.is_terminal and self.form != "yson" else lines)
 
     def _before_output(self, stream: Stream) -> None:
         if stream.is_terminal:

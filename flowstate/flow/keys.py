@@ -22,7 +22,10 @@ _FULL_RANGE_TYPES = ("string", "utf8", "int64", "uint64", "double", "boolean")
 
 
 class KeySchema:
-    """With no columns, a key is any list: a source's keys are its connector's own business."""
+    """The columns of a state's keys. With none, a key is any list: a source's keys are its connector's own."""
+
+    # What a key is called in JSON and YSON output.
+    field = "key"
 
     def __init__(self, columns: tuple[Column, ...] = ()) -> None:
         self.columns = columns
@@ -35,6 +38,7 @@ class KeySchema:
         self.given_positions = [index for index in range(len(columns)) if index not in self.hashes]
         self.given = [columns[index] for index in self.given_positions]
         self.names = [column.name for column in self.given]
+        self.uncomputed = [column for column in self.given if column.expression]
         self.has_untyped_values = not columns or any(column.kind == "any" for column in columns)
 
     def __eq__(self, other: object) -> bool:
@@ -133,6 +137,17 @@ class KeySchema:
         return [key[index] for index in self.given_positions] if len(key) == len(self.columns) > 0 else key
 
 
+class PartitionKey(KeySchema):
+    """The key of a partition state: a partition's id, behind that id's hash."""
+
+    field = "partition"
+
+    def __init__(self) -> None:
+        super().__init__(
+            (Column("hash", "uint64", "farm_hash(partition_id)"), Column("partition_id", "string"))
+        )
+
+
 def _holds(column: Column, cells: Sequence[Value]) -> bool:
     """Where a type has no narrower range, one cell of each Python type stands for the rest."""
     samples = (
@@ -197,6 +212,11 @@ class Key:
 
     def __repr__(self) -> str:
         return f"Key({text.one_line(list(self))})"
+
+
+def unwrap(key: Key) -> tuple[KeySchema, StoredKey]:
+    """What a Key hides from its user."""
+    return key._schema, key._stored
 
 
 def stored_key(schema: KeySchema, key: object) -> StoredKey:

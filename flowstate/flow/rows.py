@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from flowstate.errors import DecodeError
@@ -14,6 +15,26 @@ CELLS = ("state", "compressed", "compressed_patch", "format")
 _FORMAT_DEFAULTS = {"compression": compression.DEFAULT, "patch_compression": "none", "delta": "x_delta"}
 _Decompress = Callable[[bytes], bytes]
 _Patch = Callable[[bytes, bytes], bytes]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A row's value cells exactly as they are stored, in binary YSON.
+
+    They stand in for the payload of a row that could not be written back from one: it does not unpack,
+    for the given `reason`, or it would not fit in a cell once repacked.
+    """
+
+    data: bytes
+    reason: str = field(default="its row does not unpack", compare=False)
+
+    @classmethod
+    def of(cls, row: Mapping[str, Value], reason: str = "") -> Cells:
+        cells = {name: row[name] for name in CELLS if row.get(name) is not None}
+        return cls(yson.dumps(cells, binary=True), reason)
+
+    def __len__(self) -> int:
+        return len(self.data)
 
 
 def pack(state: bytes) -> dict[str, Value]:
@@ -60,7 +81,7 @@ def _format(cell: Value) -> list[str]:
         return list(_FORMAT_DEFAULTS.values())
     if not isinstance(cell, dict):
         raise DecodeError("its format is not a map")
-    names = [cell.get(field, default) for field, default in _FORMAT_DEFAULTS.items()]
+    names = [cell.get(name, default) for name, default in _FORMAT_DEFAULTS.items()]
     if not all(isinstance(name, str) for name in names):
         raise DecodeError("its format holds a codec that is not a name")
     return ["".join(name) for name in names]  # Plain strings: one with attributes has no hash.

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from flowstate.flow.spec import StateSpec
 from flowstate.flow.yson import Value
 
 
 @dataclass(frozen=True)
 class Scope:
-    """Many names show only in rows, so a scope takes whole computations, or the `whole` pipeline.
+    """A set of states: some by their `labels`, and all those of some `computations` or of the `whole` pipeline.
 
-    Those mean internal and partition states, and Flow's own only with `system`. External tables are
-    always in `labels`.
+    The last two reach names that show only in rows, and Flow's own states only with `system`. An external
+    state is in a scope only by its label.
     """
 
     labels: frozenset[str] = frozenset()
@@ -29,14 +28,6 @@ class Scope:
         """What `parse` reads back."""
         names = {"states": sorted(self.labels), "computations": sorted(self.computations)}
         return names | {"whole": self.whole, "system": self.system}
-
-    def includes(self, state: StateSpec) -> bool:
-        label = state.joins or state.label
-        if label in self.labels:
-            return True
-        if state.layout == "columns" or (state.is_system and not self.system):
-            return False
-        return self.includes_all_of(label.partition("/")[0])
 
     def includes_all_of(self, computation: str) -> bool:
         return self.whole or computation in self.computations

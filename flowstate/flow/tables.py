@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from flowstate.flow.columns import Column, parse_columns
+from flowstate.flow.keys import PartitionKey
 from flowstate.flow.yson import Value
 
 FORMAT_VERSION = 1
@@ -41,7 +42,6 @@ _STATE_CELLS = (
     Column("compressed_patch", "string"),
     Column("format", "any"),
 )
-PARTITION_KEY = (Column("hash", "uint64", "farm_hash(partition_id)"), Column("partition_id", "string"))
 
 
 def states(pipeline: str) -> Table:
@@ -49,7 +49,7 @@ def states(pipeline: str) -> Table:
 
 
 def partition_states(pipeline: str) -> Table:
-    return Table(f"{pipeline}/partition_states", (*PARTITION_KEY, _NAME), _STATE_CELLS)
+    return Table(f"{pipeline}/partition_states", (*PartitionKey().columns, _NAME), _STATE_CELLS)
 
 
 def timers(pipeline: str) -> Table:

@@ -25,6 +25,13 @@ def escape(match: re.Match[str]) -> str:
     )
 
 
+def printable_name(name: Value) -> str:
+    """A name from a row, with escapes for any bytes that are not UTF-8."""
+    if name is None or isinstance(name, str):
+        return name or ""
+    return yson.to_bytes(name).decode(errors="backslashreplace")
+
+
 def one_line(value: Value) -> str:
     attached = yson.attributes(value)
     prefix = f"<{'; '.join(map(_pair, attached.items()))}>" if attached else ""

@@ -1,1 +1,1 @@
-"""Resolved states: a key goes in, and the stored value comes out."""
+"""The kinds of state, each with its own keys and rows, and the catalog that finds one by name."""

@@ -1,65 +1,81 @@
-"""States in a user's own table. The payload is the row's other columns, as a binary YSON map."""
+"""The kind of state that lies in a user's own table."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 from flowstate.errors import UsageError
 from flowstate.flow import text, yson
-from flowstate.flow.keys import StoredKey
+from flowstate.flow.keys import KeySchema, StoredKey
+from flowstate.flow.rows import Cells
+from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
-from flowstate.states.content import Corrupt, Entry
-from flowstate.states.state import KeyRange, State, Writes
+from flowstate.states.state import Entry, StateSpec
 from flowstate.storage.store import Row, RowKey, Span
+from flowstate.values import codecs
+from flowstate.values.codec import Codec
 
 
-class ExternalState(State):
-    def row_key(self, key: StoredKey) -> RowKey:
-        """The table computes its own hash, so a wrong one here would reach another key's row."""
-        columns = self.spec.table.keys
+class ExternalState(StateSpec):
+    """A state whose key is a table's key. Its payload is the row's other columns, as a binary YSON map."""
+
+    layout = "columns"
+    updates_rows = owns_table = True
+
+    @cached_property
+    def address(self) -> str:
+        return f"{self.table.cluster}:{self.table.path}"
+
+    def in_table(self, actual: Table) -> ExternalState:
+        """This state with the columns that its table really has, which the spec does not say."""
+        if actual.key_names == list(self.key.positions):
+            return replace(self, table=actual)
+        key = KeySchema(actual.keys)
+        custom = self.custom_class or ("" if key.names == self.key.names else f"a table keyed by {key}")
+        return replace(self, table=actual, key=key, custom_class=custom)
+
+    def can_hold(self, key: StoredKey) -> bool:
+        """A table that computes its own hash has no stray keys: a wrong hash would reach another key's row."""
+        columns = self.table.keys
         is_whole = type(key) is list and len(key) == len(columns)
         computes_hash = any(columns[index].expression for index in self.key.hashes)
-        if not is_whole or (computes_hash and not self.key.fits(key)):
+        return is_whole and (not computes_hash or self.key.fits(key))
+
+    def row_key(self, key: StoredKey) -> RowKey:
+        if not self.can_hold(key):
             raise UsageError(
-                f"{self.spec.table.path} cannot hold the key {text.one_line(key)}: its key is {self.key}."
+                f"{self.table.path} cannot hold the key {text.one_line(key)}: its key is {self.key}."
             )
         return list(key)
 
     def key_of(self, row: Row) -> StoredKey:
-        return [row.get(column.name) for column in self.spec.table.keys]
+        return [row.get(column.name) for column in self.table.keys]
 
-    def span(self, keys: KeyRange) -> Span:
-        return Span(keys.prefix, keys.lower, keys.upper)
+    def span(self, prefix: Sequence[Value] = (), lower: Value = None, upper: Value = None) -> Span:
+        return Span(tuple(prefix), lower, upper)
 
     def entries(self, keys: Sequence[StoredKey], rows: Sequence[Row | None]) -> Iterator[list[Entry]]:
         payloads = yson.dumps_each([self._columns(row or {}) for row in rows])
         if rows:
             yield [
-                Entry(key, None if payload == b"{}" else payload, None)
-                for key, payload in zip(keys, payloads, strict=True)
+                Entry(self, key, None if payload == b"{}" else payload, row)
+                for key, payload, row in zip(keys, payloads, rows, strict=True)
             ]
 
     def _columns(self, row: Row) -> dict[str, Value]:
         return {
-            column.name: cell
-            for column in self.spec.table.values
-            if (cell := row.get(column.name)) is not None
+            column.name: cell for column in self.table.values if (cell := row.get(column.name)) is not None
         }
 
-    def stored_sizes(self, rows: Sequence[Row]) -> list[int]:
-        return [sum(map(_cell_size, self._columns(row).values())) for row in rows]
-
-    def largest_cell(self, payload: bytes, packed: bool | None) -> int:
-        return max(map(_cell_size, yson.loads(payload).values()))
-
-    def stage(self, writes: Writes, changes: Sequence[tuple[Entry, bytes | Corrupt]]) -> None:
-        """Sends the changed columns, and the required ones, which a table always wants."""
-        columns, key_names = self.spec.table.values, self.spec.table.key_names
-        olds = yson.loads_each(
-            [entry.content if isinstance(entry.content, bytes) else b"{}" for entry, _ in changes]
-        )
-        news = yson.loads_each([content for _, content in changes if isinstance(content, bytes)])
-        for (entry, _), old, new in zip(changes, olds, news, strict=True):
+    def rows(self, replaced: Sequence[tuple[Entry, bytes | Cells, bool]]) -> list[Row]:
+        """Only the changed columns are sent, and the required ones, which a table always wants."""
+        columns, key_names = self.table.values, self.table.key_names
+        news = yson.loads_each([payload for _, payload, _ in replaced if isinstance(payload, bytes)])
+        rows = []
+        for (entry, _, _), new in zip(replaced, news, strict=True):
+            old = entry.row or {}
             differing = {
                 column.name for column in columns if not yson.same(old.get(column.name), new.get(column.name))
             }
@@ -68,9 +84,22 @@ class ExternalState(State):
                 for column in columns
                 if column.name in differing or column.required or not differing
             ]
-            writes.rows.append(
-                dict(zip(key_names, entry.key, strict=True)) | {name: new.get(name) for name in sent}
-            )
+            key = dict(zip(key_names, self.row_key(entry.key), strict=True))
+            rows.append(key | {name: new.get(name) for name in sent})
+        return rows
+
+    def stored_sizes(self, rows: Sequence[Row]) -> list[int]:
+        return [sum(map(_cell_size, self._columns(row).values())) for row in rows]
+
+    def largest_cell(self, payload: bytes, packed: bool) -> int:
+        return max(map(_cell_size, yson.loads(payload).values()))
+
+    def packing(self, row: Row) -> str:
+        return "columns"
+
+    @property
+    def own_codec(self) -> Codec:
+        return codecs.for_columns(self.table.values)
 
 
 def _cell_size(cell: Value) -> int:

@@ -1,40 +1,88 @@
-"""States in Flow's own tables: `states`, and `partition_states`."""
+"""The kinds of state that lie in Flow's own tables, `states` and `partition_states`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+import itertools
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 from flowstate.errors import DecodeError, UsageError
+from flowstate.flow import order, text, yson
 from flowstate.flow import rows as layouts
-from flowstate.flow import text, yson
 from flowstate.flow.keys import StoredKey
-from flowstate.flow.spec import StateSpec, packs_new_rows
+from flowstate.flow.rows import Cells
+from flowstate.flow.scope import Scope
+from flowstate.flow.spec import is_system_name, split_label
 from flowstate.flow.yson import Value
-from flowstate.states.content import Content, Corrupt, Entry
-from flowstate.states.state import KeyRange, State, Writes, span_of_key_column
+from flowstate.reporting import spelled
+from flowstate.states.state import Entry, StateSpec, StoredPayload
 from flowstate.storage import paging
-from flowstate.storage.store import Row, RowKey, Span, Store
+from flowstate.storage.store import Row, RowKey, Span
+from flowstate.values import codecs
+from flowstate.values.codec import Codec
+from flowstate.values.codecs import Codecs
+
+# The name that stands for every state of a computation, since many names show only in rows.
+ANY_NAME = "/*"
 
 _new_entry = partial(tuple.__new__, Entry)
 
 
-class InternalState(State):
-    def __init__(self, spec: StateSpec, store: Store, dynamic_spec: Callable[[], Value]) -> None:
-        super().__init__(spec, store)
-        self._dynamic_spec = dynamic_spec
-        computation, _, name = (spec.joins or spec.label).partition("/")
-        self._computation, self._name = computation, f"/{name}" if spec.joins else spec.name
-        self._has_envelope = spec.layout == "envelope"
+@dataclass(frozen=True, eq=False)
+class BareState(StateSpec):
+    """A state whose row holds the value itself: a C++ computation's, or Flow's own. Its payload is binary YSON.
+
+    `row_names` is the computation and the name as rows spell them, which may not be UTF-8.
+    """
+
+    row_names: tuple[Value, Value] = ("", "")
+    is_orphan: bool = False  # Its computation has left the spec.
+
+    layout = "bare"
+
+    @cached_property
+    def address(self) -> str:
+        return text.one_line(list(self.row_names))
+
+    @property
+    def is_system(self) -> bool:
+        return is_system_name(self.name)
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.name == ANY_NAME
+
+    @property
+    def is_leftover(self) -> bool:
+        return self.is_orphan
+
+    def is_in(self, scope: Scope) -> bool:
+        label = self.joins or self.label
+        return label in scope.labels or (
+            scope.includes_all_of(split_label(label)[0]) and (scope.system or not self.is_system)
+        )
+
+    def describe(self) -> Value:
+        names = {} if self.joins else dict(zip(("computation", "name"), self.row_names, strict=True))
+        return super().describe() | names
 
     def row_key(self, key: StoredKey) -> RowKey:
-        return [self._computation, key, self._name]
+        return [self.row_names[0], key, self.row_names[1]]
 
     def key_of(self, row: Row) -> StoredKey:
         return row.get("key")
 
-    def span(self, keys: KeyRange) -> Span:
-        return span_of_key_column(self._computation, keys, self._name)
+    def span(self, prefix: Sequence[Value] = (), lower: Value = None, upper: Value = None) -> Span:
+        return Span(self.row_names[:1], *key_cell_bounds(prefix, lower, upper), name=self._only_name)
+
+    def span_of_key(self, key: StoredKey) -> Span:
+        return Span((self.row_names[0], key), name=self._only_name)
+
+    @property
+    def _only_name(self) -> Value:
+        return None if self.is_wildcard else self.row_names[1]
 
     def entries(self, keys: Sequence[StoredKey], rows: Sequence[Row | None]) -> Iterator[list[Entry]]:
         states = [None if row is None else row.get("state") for row in rows]
@@ -45,15 +93,16 @@ class InternalState(State):
                 continue
             try:
                 if unpacked := layouts.unpack(row):
-                    packed[index] = unpacked
+                    packed[index - start] = unpacked
                     size += len(unpacked)
             except DecodeError as error:
                 states[index] = error
             if size >= paging.PAGE_BYTES:
-                yield self._page(keys, rows, states, packed, slice(start, index + 1))
-                start, size, packed = index + 1, 0, {}
+                end = index + 1
+                yield self._page(keys[start:end], rows[start:end], states[start:end], packed)
+                start, size, packed = end, 0, {}
         if start < len(rows):
-            yield self._page(keys, rows, states, packed, slice(start, None))
+            yield self._page(keys[start:], rows[start:], states[start:], packed)
 
     def _page(
         self,
@@ -61,28 +110,43 @@ class InternalState(State):
         rows: Sequence[Row | None],
         states: list[Value],
         packed: dict[int, bytes],
-        part: slice,
     ) -> list[Entry]:
-        keys, rows, states = keys[part], rows[part], states[part]
         for index, state in zip(packed, yson.loads_each(list(packed.values())), strict=True):
             is_bad = type(state) is yson.YsonError
-            states[index - part.start] = (
-                DecodeError(f"its unpacked bytes are not YSON ({state})") if is_bad else state
-            )
-        contents = list(map(_payload, states)) if self._has_envelope else _bare_payloads(states)
-        if set(map(type, contents)) == {bytes}:  # As it nearly always is. This saves a tenth of a scan.
-            is_packed = [row is not None and row.get("state") is None for row in rows]
-            return list(map(_new_entry, zip(keys, contents, is_packed, strict=True)))
-        return [
-            Entry(
-                key,
-                _corrupt(row, content) if isinstance(content, DecodeError) else content,
-                row.get("state") is None,
-            )
-            if row is not None and content is not None
-            else Entry(key, None, None)
-            for key, row, content in zip(keys, rows, contents, strict=True)
-        ]
+            states[index] = DecodeError(f"its unpacked bytes are not YSON ({state})") if is_bad else state
+        payloads: list[Value] = self._payloads(states)
+        if DecodeError in set(map(type, payloads)):
+            payloads = [
+                Cells.of(row, str(payload)) if row and type(payload) is DecodeError else payload
+                for row, payload in zip(rows, payloads, strict=True)
+            ]
+        return list(map(_new_entry, zip(itertools.repeat(self), keys, payloads, rows, strict=False)))
+
+    def _payloads(self, states: list[Value]) -> list[bytes | DecodeError | None]:
+        """From what each row's `state` cell holds, or would hold unpacked."""
+        is_value = [state is not None and type(state) is not DecodeError for state in states]
+        payloads = iter(yson.dumps_each(list(itertools.compress(states, is_value))))
+        return [next(payloads) if wanted else state for state, wanted in zip(states, is_value, strict=True)]
+
+    def _state_cell(self, payload: bytes) -> Value:
+        return yson.loads(payload)
+
+    def _state_yson(self, payload: bytes) -> bytes:
+        return payload
+
+    def rows(self, replaced: Sequence[tuple[Entry, bytes | Cells, bool]]) -> list[Row]:
+        first, second, third = self.table.key_names
+        rows = []
+        for entry, payload, packed in replaced:
+            if isinstance(payload, Cells):
+                row = yson.loads(payload.data)
+            elif packed:
+                row = layouts.pack(self._state_yson(payload))
+            else:
+                row = {"state": self._state_cell(payload)}
+            row[first], row[second], row[third] = self.row_key(entry.key)
+            rows.append(row)
+        return rows
 
     def stored_sizes(self, rows: Sequence[Row]) -> list[int]:
         plain = iter(yson.dumps_each([row["state"] for row in rows if row.get("state") is not None]))
@@ -90,45 +154,89 @@ class InternalState(State):
             len(next(plain)) if row.get("state") is not None else layouts.packed_size(row) for row in rows
         ]
 
-    def largest_cell(self, payload: bytes, packed: bool | None) -> int:
+    def largest_cell(self, payload: bytes, packed: bool) -> int:
         state = self._state_yson(payload)
-        return len(layouts.pack(state)["compressed"] if self._packs(packed) else state)
+        return len(layouts.pack(state)["compressed"] if packed else state)
 
-    def stage(self, writes: Writes, changes: Sequence[tuple[Entry, bytes | Corrupt]]) -> None:
-        first, second, third = self.spec.table.key_names
-        for entry, content in changes:
-            if isinstance(content, Corrupt):
-                cells = yson.loads(content.cells)
-            elif self._packs(entry.packed):
-                cells = layouts.pack(self._state_yson(content))
-            else:
-                cells = {"state": {"payload": content} if self._has_envelope else yson.loads(content)}
-            cells[first], cells[second], cells[third] = self.row_key(entry.key)
-            writes.rows.append(cells)
+    def packing(self, row: Row) -> str:
+        return layouts.packing(row)
 
-    def _packs(self, packed: bool | None) -> bool:
-        return packs_new_rows(self._dynamic_spec(), self.spec) if packed is None else packed
+    def is_packed(self, row: Row) -> bool | None:
+        return row.get("state") is None
+
+    def unpacked(self, payload: StoredPayload) -> StoredPayload:
+        return self.entry(None, yson.loads(payload.data)).payload if isinstance(payload, Cells) else payload
+
+    @property
+    def own_codec(self) -> Codec:
+        return codecs.BARE
+
+
+class CompanionState(BareState):
+    """A state of a Python, Java or Go computation: its accessor's bytes, in an envelope `{payload = …}`."""
+
+    layout = "envelope"
+
+    @property
+    def is_leftover(self) -> bool:
+        return not self.declared
+
+    def _payloads(self, states: list[Value]) -> list[bytes | DecodeError | None]:
+        return list(map(_out_of_envelope, states))
+
+    def _state_cell(self, payload: bytes) -> Value:
+        return {"payload": payload}
 
     def _state_yson(self, payload: bytes) -> bytes:
-        return yson.dumps({"payload": payload}, binary=True) if self._has_envelope else payload
+        return yson.dumps({"payload": payload}, binary=True)
+
+    def holds(self, found: StoredPayload, expected: StoredPayload) -> bool:
+        return found == self.unpacked(expected)
+
+    @property
+    def own_codec(self) -> Codec:
+        return codecs.YSON
+
+    def named_codec(self, choices: Codecs) -> Codec | None:
+        return choices.named(self.label, self.name[1:], self.joins)
+
+    def suited(self, codec: Codec) -> Codec:
+        return codec
 
 
-class PartitionState(InternalState):
-    """Its key is a partition's id, behind that id's hash."""
+class PartitionState(BareState):
+    """A state that a job keeps for its whole partition. Its key is the partition's id."""
+
+    def can_hold(self, key: StoredKey) -> bool:
+        return self.key.fits(key)
 
     def row_key(self, key: StoredKey) -> RowKey:
-        if not self.key.fits(key):
-            raise UsageError(f"{text.one_line(key)} is not a partition's key. Name one with --partition ID.")
-        return [*key, self._name]
+        if not self.can_hold(key):
+            option = spelled("partition=", "--partition ID")
+            raise UsageError(f"{text.one_line(key)} is not a partition's key. Name one with {option}.")
+        return [*key, self.row_names[1]]
 
     def key_of(self, row: Row) -> StoredKey:
         return [row.get("hash"), row.get("partition_id")]
 
-    def span(self, keys: KeyRange) -> Span:
-        return Span(keys.prefix, keys.lower, keys.upper, name=self._name)
+    def span(self, prefix: Sequence[Value] = (), lower: Value = None, upper: Value = None) -> Span:
+        return Span(tuple(prefix), lower, upper, name=self._only_name)
+
+    def span_of_key(self, key: StoredKey) -> Span:
+        return self.span(key)
+
+    def name_key(self, key: StoredKey) -> str:
+        return f"{self.label} of partition {shlex.quote(text.printable_name(key[1]))}"
 
 
-def _payload(state: Value) -> bytes | DecodeError | None:
+def key_cell_bounds(prefix: Sequence[Value], lower: Value, upper: Value) -> tuple[Value, Value]:
+    """The bounds of `StateSpec.span`, for a table where a whole key is one cell."""
+    if prefix:
+        return list(prefix), order.after_prefix(list(prefix))
+    return None if lower is None else [lower], None if upper is None else [upper]
+
+
+def _out_of_envelope(state: Value) -> bytes | DecodeError | None:
     if type(state) is dict and len(state) == 1 and type(payload := state.get("payload")) is str:
         return payload.encode() or None
     if state is None or isinstance(state, DecodeError):
@@ -138,16 +246,3 @@ def _payload(state: Value) -> bytes | DecodeError | None:
     if state in ({}, {"payload": None}):
         return None
     return DecodeError("it is not a companion's {payload = …} envelope")
-
-
-def _bare_payloads(states: list[Value]) -> list[bytes | DecodeError | None]:
-    is_value = [state is not None and type(state) is not DecodeError for state in states]
-    payloads = iter(
-        yson.dumps_each([state for state, wanted in zip(states, is_value, strict=True) if wanted])
-    )
-    return [next(payloads) if wanted else state for state, wanted in zip(states, is_value, strict=True)]
-
-
-def _corrupt(row: Row, error: DecodeError) -> Content:
-    cells = {name: row[name] for name in layouts.CELLS if row.get(name) is not None}
-    return Corrupt(yson.dumps(cells, binary=True), str(error))

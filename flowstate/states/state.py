@@ -1,54 +1,128 @@
-"""One state in one store. Subclasses say how its keys and values lie in rows."""
+"""What every kind of state offers: how its keys and payloads lie in the rows of a table."""
 
 from __future__ import annotations
 
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple
 
 from flowstate import limits
-from flowstate.errors import DecodeError, UsageError
-from flowstate.flow import order
-from flowstate.flow.keys import StoredKey
-from flowstate.flow.spec import StateSpec
+from flowstate.errors import CorruptRowError, DecodeError, ReadOnlyStateError, UsageError
+from flowstate.flow.keys import Key, KeySchema, StoredKey
+from flowstate.flow.rows import Cells
+from flowstate.flow.scope import Scope
 from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
-from flowstate.reporting import shortened
-from flowstate.states.content import Content, Corrupt, Entry
-from flowstate.storage import paging
-from flowstate.storage.store import Row, RowKey, Span, Store, Transaction
+from flowstate.reporting import shortened, spelled
+from flowstate.storage.store import Row, RowKey, Span
 from flowstate.values import codecs, key_text
 from flowstate.values.codec import Codec, same_payload
+from flowstate.values.codecs import Codecs
+
+# What a key holds: a payload, which is never empty; the cells of a row that gives none; or nothing.
+StoredPayload = bytes | Cells | None
+
+# A payload below this size fits in a cell however it is stored.
+_SURE_TO_FIT = limits.CELL_BYTES // 2
 
 
-@dataclass(frozen=True)
-class KeyRange:
-    """Stored keys that start with `prefix`; or whose leading hash is from `lower` to before `upper`."""
+class Entry(NamedTuple):
+    """One key of one state as it was read: its payload, and the row that held it."""
 
-    prefix: tuple[Value, ...] = ()
-    lower: Value = None
-    upper: Value = None
+    state: StateSpec
+    key: StoredKey
+    payload: StoredPayload
+    row: Row | None
+
+    @property
+    def packed(self) -> bool | None:
+        """Whether the row is compressed. None if there is no value to tell."""
+        return None if self.row is None or self.payload is None else self.state.is_packed(self.row)
+
+    def backup(self) -> StoredPayload:
+        """What to keep so that this row can be written back. A patched row can outgrow one cell."""
+        payload = self.payload
+        if type(payload) is bytes and self.row and not self.state.fits(payload, self.packed):
+            return Cells.of(self.row)
+        return payload
 
 
-@dataclass
-class Writes:
-    """What one transaction sends to one table."""
+@dataclass(frozen=True, eq=False)
+class StateSpec(ABC):
+    """One state as the spec describes it. It does no I/O, so a run can record it.
 
+    `name` has its leading slash, and a partition state has no computation. `joins` is the label of the
+    state that a state joiner reads.
+    """
+
+    computation: str
+    name: str
+    kind: str
+    key: KeySchema
     table: Table
-    update: bool
-    rows: list[Row] = field(default_factory=list)
-    deletions: list[RowKey] = field(default_factory=list)
+    declared: bool = True
+    custom_class: str = ""
+    joins: str = ""
 
+    # What a run file calls this class.
+    layout: ClassVar[str]
+    # Whether a write sends only some columns, and the others keep their values.
+    updates_rows: ClassVar[bool] = False
+    # Whether the state has a table to itself. If so, it has no packed rows.
+    owns_table: ClassVar[bool] = False
 
-class State(ABC):
-    def __init__(self, spec: StateSpec, store: Store) -> None:
-        self.spec = spec
-        self.store = store
-        self.label = spec.label
-        self.key = spec.key
-        self._lookup_size = paging.PageSize()
+    @cached_property
+    def label(self) -> str:
+        return self.computation + self.name
+
+    @property
+    @abstractmethod
+    def address(self) -> str:
+        """A name that is equal for two states that are the same rows."""
+
+    @property
+    def source_name(self) -> str:
+        """A name for the rows that a scan reads together, which is the same in another pipeline."""
+        return self.label if self.owns_table else self.computation
+
+    @property
+    def is_system(self) -> bool:
+        """Whether this is one of Flow's own states."""
+        return False
+
+    @property
+    def is_wildcard(self) -> bool:
+        """Whether this stands for every state that its computation keeps in its table."""
+        return False
+
+    @property
+    def is_joined(self) -> bool:
+        return self.kind == "joined"
+
+    @property
+    def is_leftover(self) -> bool:
+        """Whether Flow will never read this state, because it has left the spec."""
+        return False
+
+    def is_in(self, scope: Scope) -> bool:
+        return self.label in scope.labels
+
+    def check_not_joined(self) -> None:
+        if self.is_joined:
+            owner = (
+                f"Write {self.joins} instead." if self.joins else f"Whoever owns {self.table.path} writes it."
+            )
+            raise ReadOnlyStateError(f"{self.label} is a joined state, which is read-only. {owner}")
+
+    def describe(self) -> Value:
+        """The state as a run file records it. `kinds.parse` reads it back."""
+        names = ("computation", "name", "kind", "layout", "declared", "custom_class", "joins")
+        key = [column.describe() for column in self.key.columns]
+        return {name: getattr(self, name) for name in names} | {"key": key, "table": self.table.describe()}
+
+    # Keys
 
     @abstractmethod
     def row_key(self, key: StoredKey) -> RowKey: ...
@@ -57,45 +131,83 @@ class State(ABC):
     def key_of(self, row: Row) -> StoredKey: ...
 
     @abstractmethod
-    def span(self, keys: KeyRange) -> Span:
-        """At least the rows of these keys."""
+    def span(self, prefix: Sequence[Value] = (), lower: Value = None, upper: Value = None) -> Span:
+        """At least the rows whose keys start with `prefix`; or whose hash is from `lower` to before `upper`."""
+
+    def can_hold(self, key: StoredKey) -> bool:
+        """Whether the table could have a row with this key."""
+        return True
+
+    def span_of_key(self, key: StoredKey) -> Span:
+        return self.span(key)
+
+    def name_key(self, key: StoredKey) -> str:
+        """The state and a key, for a message."""
+        return f"{self.label} {shortened(key_text.line(self.key, key), 200)}"
+
+    def public_key(self, key: StoredKey) -> Key:
+        return Key(self.key, key)
+
+    # Rows
 
     @abstractmethod
     def entries(self, keys: Sequence[StoredKey], rows: Sequence[Row | None]) -> Iterator[list[Entry]]:
         """An entry for each row. They come in several pages if they unpack to more than one."""
+
+    def entry(self, key: StoredKey, row: Row | None) -> Entry:
+        return next(self.entries([key], [row]))[0]
+
+    @abstractmethod
+    def rows(self, replaced: Sequence[tuple[Entry, bytes | Cells, bool]]) -> list[Row]:
+        """The row to send for each entry, given its new payload and whether to pack that."""
 
     @abstractmethod
     def stored_sizes(self, rows: Sequence[Row]) -> list[int]:
         """The bytes in each row's value cells."""
 
     @abstractmethod
-    def largest_cell(self, payload: bytes, packed: bool | None) -> int: ...
+    def largest_cell(self, payload: bytes, packed: bool) -> int: ...
 
     @abstractmethod
-    def stage(self, writes: Writes, changes: Sequence[tuple[Entry, bytes | Corrupt]]) -> None:
-        """Add the rows that put each content in place of an entry."""
+    def packing(self, row: Row) -> str:
+        """How a row is laid out, in a few words."""
 
-    def lookup(
-        self, keys: Sequence[StoredKey], transaction: Transaction | None = None
-    ) -> Iterator[list[Entry]]:
-        """An entry for each key, in order, whether it has a value or not."""
-        fetch = partial((transaction or self.store).lookup, self.spec.table)
-        size = paging.PageSize(len(keys)) if transaction else self._lookup_size
-        at = 0
-        for rows in paging.look_up(fetch, list(map(self.row_key, keys)), size):
-            yield from self.entries(keys[at : at + len(rows)], rows)
-            at += len(rows)
+    def is_packed(self, row: Row) -> bool | None:
+        return None
 
-    def get(self, key: StoredKey) -> Entry:
-        return next(self.lookup([key]))[0]
+    def unpacked(self, payload: StoredPayload) -> StoredPayload:
+        """The payload in a backup, if it has one."""
+        return payload
 
-    def scan(self, keys: KeyRange) -> Iterator[list[Entry]]:
-        """Entries that have a value, in key order, for at least these keys. A page may be empty."""
-        for rows in paging.scan(self.store, self.spec.table, self.span(keys)):
-            if not rows:
-                yield []
-            for page in self.entries(list(map(self.key_of, rows)), rows):
-                yield [entry for entry in page if entry.content is not None]
+    def fits(self, payload: bytes, packed: bool | None) -> bool:
+        return len(payload) < _SURE_TO_FIT or (
+            len(payload) <= limits.UNPACKED_BYTES - 64
+            and self.largest_cell(payload, bool(packed)) <= limits.CELL_BYTES
+        )
+
+    def holds(self, found: StoredPayload, expected: StoredPayload) -> bool:
+        """Whether a row still has a payload. A table may give YSON cells back in another spelling."""
+        return same_payload(codecs.YSON, found, self.unpacked(expected))
+
+    # Values
+
+    @property
+    @abstractmethod
+    def own_codec(self) -> Codec:
+        """The codec that reads this state as YSON."""
+
+    def named_codec(self, choices: Codecs) -> Codec | None:
+        """The codec that is known to be right. None for a companion's bytes that nobody described."""
+        return self.own_codec
+
+    def suited(self, codec: Codec) -> Codec:
+        """The codec to use when the user asks for `codec`."""
+        if codec is not codecs.YSON:
+            raise UsageError(
+                f"{self.label} holds {'columns' if self.owns_table else 'bare YSON'}, so it cannot be read as "
+                f"{codec.name}. Only a companion's internal state holds bytes."
+            )
+        return self.own_codec
 
     def decode(self, codec: Codec, entry: Entry) -> Value:
         value = self.decode_each(codec, [entry])[0]
@@ -105,62 +217,31 @@ class State(ABC):
 
     def decode_each(self, codec: Codec, entries: Sequence[Entry]) -> list[Value]:
         """A value for each entry, or a DecodeError that names its key. None where there is no value."""
-        payloads = [entry.content for entry in entries if type(entry.content) is bytes]
+        payloads = [entry.payload for entry in entries if type(entry.payload) is bytes]
         values = codec.decode_each(payloads)
         if len(payloads) == len(entries) and DecodeError not in set(map(type, values)):
             return values
         remaining = iter(values)
-        values = [next(remaining) if type(entry.content) is bytes else entry.content for entry in entries]
+        values = [next(remaining) if type(entry.payload) is bytes else entry.payload for entry in entries]
         return [
-            self.undecodable(entry.key, value, codec) if isinstance(value, (DecodeError, Corrupt)) else value
+            self.undecodable(entry.key, value, codec) if isinstance(value, (DecodeError, Cells)) else value
             for entry, value in zip(entries, values, strict=True)
         ]
 
     def undecodable(
-        self, key: StoredKey, cause: DecodeError | Corrupt, codec: Codec | None = None
+        self, key: StoredKey, cause: DecodeError | Cells, codec: Codec | None = None
     ) -> DecodeError:
-        if isinstance(cause, Corrupt):
-            reason, hint = cause.reason, "The row is corrupt: set --value replaces it, and clear removes it."
-        elif codec is codecs.YSON:
-            reason, hint = str(cause), "Try --as raw, or --proto SOURCE."
-        else:
-            reason, hint = str(cause), "Check the --proto class, or try --as raw or --as yson."
-        return DecodeError(f"Cannot decode {self.name_key(key)}: {reason}. {hint}")
-
-    def name_key(self, key: StoredKey) -> str:
-        return name_key(self.spec, key)
-
-    def holds(self, found: Content, expected: Content) -> bool:
-        """Payloads are compared as bytes. A table may give YSON cells back in another spelling."""
-        if found == expected:
-            return True
-        if self.spec.layout == "envelope" or type(found) is not bytes or type(expected) is not bytes:
-            return False
-        return same_payload(codecs.YSON, found, expected)
-
-    def check_size(self, key: StoredKey, payload: bytes, packed: bool | None) -> None:
-        if len(payload) < limits.CELL_BYTES // 2:
-            return
-        if (
-            len(payload) > limits.UNPACKED_BYTES - 64
-            or self.largest_cell(payload, packed) > limits.CELL_BYTES
-        ):
-            raise UsageError(
-                f"The value for {self.name_key(key)} is too large: it has {len(payload):,} bytes, and a cell "
-                f"holds at most {limits.CELL_BYTES // limits.MIB} MiB. Split it over several keys."
+        start = f"Cannot decode {self.name_key(key)}"
+        if isinstance(cause, Cells):
+            replacing, removing = spelled("plan_set(value)", "set --value"), spelled("plan_clear()", "clear")
+            return CorruptRowError(
+                f"{start}: {cause.reason}. The row is corrupt: {replacing} replaces it, and {removing} removes it."
             )
-
-
-def name_key(state: StateSpec, key: StoredKey) -> str:
-    """A state and a key, for a message."""
-    if state.kind == "partition":
-        return f"{state.label} of partition {shlex.quote(f'{key[1]}')}"
-    return f"{state.label} {shortened(key_text.line(state.key, key), 200)}"
-
-
-def span_of_key_column(leading: Value, keys: KeyRange, name: str | None) -> Span:
-    """For the `states` table, where a whole key is one cell."""
-    if keys.prefix:
-        return Span((leading,), list(keys.prefix), order.after_prefix(list(keys.prefix)), name=name)
-    lower, upper = ([bound] if bound is not None else None for bound in (keys.lower, keys.upper))
-    return Span((leading,), lower, upper, name=name)
+        if codec is codecs.YSON:
+            hint = spelled("Try raw=True, or proto=.", "Try --as raw, or --proto SOURCE.")
+        else:
+            hint = spelled(
+                "Check the proto class, or try raw=True.",
+                "Check the --proto class, or try --as raw or --as yson.",
+            )
+        return DecodeError(f"{start}: {cause}. {hint}")

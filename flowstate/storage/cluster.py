@@ -38,7 +38,7 @@ _TRANSACTION_TIMEOUT_MS = 60_000
 class ClusterStore:
     """The store of a pipeline on a cluster. Reads outside a transaction are retried."""
 
-    coverage: Scope | None = None
+    scope: Scope | None = None
 
     def __init__(self, connection: Connection, path: str) -> None:
         self._connection = connection

@@ -8,6 +8,7 @@ import os
 import sqlite3
 import struct
 import tempfile
+import weakref
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,8 @@ _BUSY_SECONDS = 15
 
 @dataclass(frozen=True)
 class FileFormat:
+    """One kind of file, in its newest version."""
+
     noun: str
     application_id: int
     version: int
@@ -36,7 +39,10 @@ class Database:
     def __init__(self, address: str, name: str) -> None:
         self._name = name
         with self._translating():
-            self._connection = sqlite3.connect(address, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
+            self._connection = sqlite3.connect(
+                address, timeout=_BUSY_SECONDS, isolation_level=None, uri=True, check_same_thread=False
+            )
+        weakref.finalize(self, self._connection.close)  # A plan's file lives as long as the plan does.
 
     @classmethod
     def open(cls, path: Path, file_format: FileFormat) -> Database:
@@ -49,13 +55,13 @@ class Database:
 
     @classmethod
     def scratch(cls, schema: str) -> Database:
-        """On disk in the temporary folder, and gone when it is closed or the process dies."""
+        """A database in the temporary folder, which is gone when it is closed or the process dies."""
         database = cls("", "a temporary file (TMPDIR chooses its folder)")
         database.start_filling(schema)
         return database
 
     def start_filling(self, schema: str) -> None:
-        """Nobody sees the file until it is complete, so it needs no journal."""
+        """Create the tables. Nobody sees the file until it is complete, so it needs no journal."""
         with self._translating():
             self._connection.executescript(
                 "pragma journal_mode = off; pragma synchronous = off; begin;"
@@ -175,7 +181,7 @@ def check_absent(path: Path) -> None:
 
 
 def remove_abandoned(folder: Path) -> None:
-    """A killed process leaves its partial file, which holds users' data. A live one holds its lock."""
+    """Delete the partial files of killed processes, which hold users' data. A live one holds its lock."""
     for path in folder.glob(f"{_PARTIAL}*"):
         with contextlib.suppress(OSError), path.open("rb") as stream:
             if stream.read(1):
@@ -194,7 +200,7 @@ def disk_errors(path: Path) -> Iterator[None]:
 
 
 def _link(source: Path, path: Path) -> bool:
-    """Unlike a rename, a link never replaces a file. Some file systems have none."""
+    """Give a file a second name, which unlike a rename never replaces a file. False where there are no links."""
     try:
         os.link(source, path)
     except OSError:
@@ -204,7 +210,7 @@ def _link(source: Path, path: Path) -> bool:
 
 
 def _check_header(path: Path, file_format: FileFormat) -> None:
-    """SQLite may write to a file that it opens, so one that is not ours never gets that far."""
+    """Refuse a file that is not ours, before SQLite opens it and may write to it."""
     noun = file_format.noun
     try:
         with path.open("rb") as stream:

@@ -8,13 +8,14 @@ from typing import Any
 
 from flowstate.errors import RefusedError, UsageError
 from flowstate.flow import text
+from flowstate.reporting import spelled
 from flowstate.storage.store import Location, Store
 
 _ON_A_CLUSTER = re.compile(r"(?:((?:https?://)?[^/]+):)?(//.*?)/*", re.DOTALL)
 
 
 def open_store(address: str, proxy: str | None = None, config: Any = None) -> Store:
-    """`config` is a yt client's config. A cluster in the address wins over `proxy`."""
+    """The store at an address. `config` is a yt client's config. A cluster in the address wins over `proxy`."""
     if text.UNSAFE_CHARACTER.search(address):
         raise UsageError(f"The path {address} holds a control character, or is not UTF-8.")
     if match := _ON_A_CLUSTER.fullmatch(address):
@@ -26,15 +27,16 @@ def open_store(address: str, proxy: str | None = None, config: Any = None) -> St
     return _open_snapshot(address)
 
 
-def reopen_store(location: Location) -> Store:
+def reopen_store(location: Location, config: Any = None) -> Store:
+    """The very store that a run was made for."""
     if not location.snapshot_id:
-        return _open_cluster(location.path, location.cluster, None)
+        return _open_cluster(location.path, location.cluster, config)
     store = _open_snapshot(location.path)
     if store.location.snapshot_id != location.snapshot_id:
         store.close()
         raise RefusedError(
             f"{location.path} is not the snapshot that this run was made for: it has been replaced. "
-            "To make the same changes in it, use apply --to."
+            f"To make the same changes in it, use {spelled('plan_for', 'apply --to')}."
         )
     return store
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -62,7 +63,7 @@ def walk_keys(store: Store, table: Table, span: Span) -> Iterator[list[Row]]:
     """Only the key columns of each row."""
     size, after = PageSize(_FIRST_KEYS), span.after
     while True:
-        page, after = _read(store, table, replace(span, after=after), size, keys_only=True)
+        page, after = read_page(store, table, replace(span, after=after), size, keys_only=True)
         yield page.rows
         if after is None:
             return
@@ -79,7 +80,7 @@ def _scan(store: Store, table: Table, span: Span, stamped: bool) -> Iterator[lis
         if share >= _RARE:
             size.rows = min(size.rows, int(_ROWS_READ * share))
             try:
-                page, after = _read(store, table, span, size, stamped=stamped)
+                page, after = read_page(store, table, span, size, stamped=stamped)
             except ReadLimitError:
                 if span.name is None:
                     raise
@@ -87,8 +88,8 @@ def _scan(store: Store, table: Table, span: Span, stamped: bool) -> Iterator[lis
                 continue
             yield page.rows
         else:
-            page, after = _read(store, table, replace(span, name=None), key_size, keys_only=True)
-            keys = [key for row in page.rows if (key := _key(table, row))[-1] == span.name]
+            page, after = read_page(store, table, replace(span, name=None), key_size, keys_only=True)
+            keys = [key for row in page.rows if (key := row_key(table, row))[-1] == span.name]
             share = len(keys) / max(len(page.rows), 1)
             if not keys:
                 yield []  # The caller's progress goes on.
@@ -99,7 +100,7 @@ def _scan(store: Store, table: Table, span: Span, stamped: bool) -> Iterator[lis
         span = replace(span, after=after)
 
 
-def _read(
+def read_page(
     store: Store, table: Table, span: Span, size: PageSize, **options: bool
 ) -> tuple[Page, RowKey | None]:
     """A page, and the key to go on from unless it was the last."""
@@ -115,10 +116,10 @@ def _read(
         else:
             has_more = page.is_cut or len(page.rows) == size.rows
             size.learn(page)
-            return page, _key(table, page.rows[-1]) if has_more else None
+            return page, row_key(table, page.rows[-1]) if has_more else None
 
 
-def _key(table: Table, row: Row) -> RowKey:
+def row_key(table: Table, row: Row) -> RowKey:
     return [row.get(column.name) for column in table.keys]
 
 
@@ -157,3 +158,17 @@ def in_pages(items: Iterable[Item], weigh: Callable[[Item], int]) -> Iterator[li
             page, weight = [], 0
     if page:
         yield page
+
+
+def aligned(
+    streams: Sequence[Iterator[list[Item]]], order: Callable[[Item], bytes]
+) -> Iterator[list[list[Item]]]:
+    """Step through sorted streams of pages together: a piece of each, all cut at the same point."""
+    pages: list[list[Item]] = [[] for _ in streams]
+    while any(
+        pages := [page or next(filter(None, stream), []) for page, stream in zip(pages, streams, strict=True)]
+    ):
+        horizon = min(order(page[-1]) for page in pages if page)
+        cuts = [bisect.bisect_right(page, horizon, key=order) for page in pages]
+        yield [page[:cut] for page, cut in zip(pages, cuts, strict=True)]
+        pages = [page[cut:] for page, cut in zip(pages, cuts, strict=True)]

@@ -71,7 +71,7 @@ class SnapshotStore:
         self.manifest = Manifest.parse(self._database.meta("manifest"))
         self.location = Location(str(path.resolve()), snapshot_id=self.manifest.id)
         self.origin = self.manifest.origin
-        self.coverage: Scope | None = self.manifest.coverage
+        self.scope: Scope | None = self.manifest.coverage
 
     def spec(self) -> Value:
         return self._database.meta("spec")

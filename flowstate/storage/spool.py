@@ -21,6 +21,9 @@ class Spool:
     def __iter__(self) -> Iterator[tuple[bytes, int, str]]:
         return self._database.stream("select key, line, text from records order by key, line")
 
+    def __contains__(self, key: bytes) -> bool:
+        return bool(self._database.execute("select 1 from records where key = ? limit 1", key))
+
     def keys(self) -> Iterator[bytes]:
         """Each once."""
         return (key for (key,) in self._database.stream("select distinct key from records order by key"))

@@ -111,7 +111,7 @@ class Store(Protocol):
     # The pipeline on a cluster that these rows are from.
     origin: Location
     # The states that a snapshot holds. A cluster holds them all.
-    coverage: Scope | None
+    scope: Scope | None
 
     def spec(self) -> Value: ...
 

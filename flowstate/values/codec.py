@@ -20,6 +20,8 @@ class Codec(Protocol):
     """
 
     name: str
+    # Whether values are protobuf messages.
+    has_schema: bool = False
 
     def decode(self, payload: bytes) -> Value: ...
 
@@ -103,9 +105,11 @@ def blank_cell() -> UsageError:
     )
 
 
-def same_payload(codec: Codec, first: bytes, second: bytes) -> bool:
-    """Whether two payloads decode to the same value, types included."""
+def same_payload(codec: Codec, first: object, second: object) -> bool:
+    """Whether two payloads decode to the same value, types included. What is not a payload must be equal."""
+    if first == second or type(first) is not bytes or type(second) is not bytes:
+        return first == second
     try:
-        return first == second or codec.same(codec.decode(first), codec.decode(second))
+        return codec.same(codec.decode(first), codec.decode(second))
     except DecodeError:
         return False

@@ -7,26 +7,25 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from flowstate.errors import UsageError
 from flowstate.flow.columns import Column
-from flowstate.flow.spec import StateSpec
 from flowstate.flow.yson import Value
 from flowstate.values.codec import Codec
 from flowstate.values.raw_codec import RawCodec
-from flowstate.values.yson_codec import BareCodec, ColumnsCodec, YsonCodec
+from flowstate.values.yson_codec import BareCodec, ColumnsCodec, UnnamedCodec, YsonCodec
 
 YSON = YsonCodec()
 RAW = RawCodec()
-_BARE = BareCodec()
+BARE = BareCodec()
+UNNAMED = UnnamedCodec()
 _BY_CLASS: dict[type, Codec] = {}
 
 
 @dataclass(frozen=True)
 class CodecChoice:
-    """A codec as a user names it: yson, raw, or proto with a source whose path is relative to `base`."""
+    """A codec as a user names it: yson, raw, or proto with a class, or a source whose path starts at `base`."""
 
     name: str
-    source: str = ""
+    source: str | type = ""
     include: tuple[Path, ...] = ()
     base: Path = Path()
 
@@ -37,6 +36,8 @@ class CodecChoice:
     def codec(self) -> Codec:
         if self.name != "proto":
             return RAW if self.name == "raw" else YSON
+        if not isinstance(self.source, str):
+            return for_class(self.source)
         from flowstate.values.proto.source import load_class
 
         return for_class(load_class(self.source, self.include, self.base))
@@ -49,25 +50,16 @@ class Codecs:
     option: CodecChoice | None = None
     configured: Mapping[str, CodecChoice] = field(default_factory=dict)
 
-    def named(self, state: StateSpec) -> Codec | None:
-        """The codec that we know to be right; None for a companion's payload that nobody described."""
-        if state.layout != "envelope":
-            return own_codec(state)
-        names = (state.label, state.name[1:], state.joins)
+    def named(self, *names: str) -> Codec | None:
+        """The codec for a state that goes by these names, if the user has named one."""
         choice = self.option or next(
             (self.configured[name] for name in names if name in self.configured), None
         )
         return choice.codec if choice else None
 
-    def of(self, state: StateSpec) -> Codec:
-        """The codec for a command on this one state."""
-        return suited(state, self.option.codec) if self.option else self.named(state) or YSON
 
-
-def own_codec(state: StateSpec) -> Codec:
-    if state.layout == "columns":
-        return _for_columns(state.table.values, tuple(column.type_v3 for column in state.table.values))
-    return _BARE if state.layout == "bare" else YSON
+def for_columns(columns: tuple[Column, ...]) -> Codec:
+    return _for_columns(columns, tuple(column.type_v3 for column in columns))
 
 
 @cache
@@ -76,15 +68,11 @@ def _for_columns(columns: tuple[Column, ...], types: tuple[bytes, ...]) -> Codec
     return ColumnsCodec(columns)
 
 
-def suited(state: StateSpec, codec: Codec) -> Codec:
-    if codec is YSON:
-        return own_codec(state)
-    if state.layout != "envelope":
-        raise UsageError(
-            f"{state.label} holds {'columns' if state.layout == 'columns' else 'bare YSON'}, so it cannot be "
-            f"read as {codec.name}. Only a companion's internal state holds bytes."
-        )
-    return codec
+def for_value(value: Value) -> Codec:
+    """The codec that decoded a value."""
+    if hasattr(value, "DESCRIPTOR"):
+        return for_class(type(value))
+    return RAW if type(value) is bytes else YSON
 
 
 def for_class(message_class: type) -> Codec:

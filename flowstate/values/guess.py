@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from flowstate.errors import DecodeError
+from flowstate.flow import yson
 from flowstate.flow.yson import Value
 from flowstate.values import codecs
 from flowstate.values.codec import Codec
@@ -20,11 +21,14 @@ class Reading:
     name: str
     is_guess: bool
 
-    def lossless_view(self) -> Value:
-        """The value for programs: the bytes, where fields read without a schema could not be written back."""
+    def lossless_value(self) -> Value:
+        """The value for programs: the bytes, where fields read without a schema could not be written back.
+
+        A stored `#` is a YsonEntity, since None means no value.
+        """
         if self.is_guess and self.name != "yson":
-            return codecs.RAW.view(self.payload)
-        return self.codec.view(self.value)
+            return self.payload
+        return yson.Entity() if self.value is None else self.value
 
 
 def read(payload: bytes, named: Codec | None) -> Reading:

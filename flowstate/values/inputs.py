@@ -2,24 +2,83 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from flowstate.errors import DecodeError, UsageError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
 from flowstate.reporting import first_few, spelled
-from flowstate.values import codecs, json_view, syntax
+from flowstate.values import codecs, json_view, scalars, syntax
 from flowstate.values.codec import Codec
 from flowstate.values.files import encoding
 
 
-@dataclass(frozen=True)
-class Input:
-    """A whole value as a user wrote it. `form` is yson, json, raw or hex; None is the codec's text or JSON."""
+class _Missing(enum.Enum):
+    MISSING = enum.auto()
+
+
+# Stands for an argument that was not given, since None is YSON's `#`.
+MISSING: Any = _Missing.MISSING
+
+_FORMATS = ("text", "yson", "json", "raw", "hex")
+
+
+@dataclass(frozen=True, init=False)
+class Text:
+    """A value or a key as text, which is read as the command line reads it, and typed by what it replaces.
+
+    `format` is `yson`, `json`, or `raw` or `hex` for the payload itself. With none, text that is valid JSON
+    is JSON, and any other is the codec's own text.
+    """
 
     data: bytes
-    form: str | None = None
+    format: str | None
+
+    def __init__(self, data: str | bytes, format: str | None = None) -> None:
+        if not isinstance(data, (str, bytes)):
+            raise UsageError(f"Text takes a str or bytes, not {type(data).__name__}.")
+        object.__setattr__(self, "data", scalars.text_bytes(data) if isinstance(data, str) else data)
+        object.__setattr__(self, "format", _checked_format(format))
+
+    def __str__(self) -> str:
+        return self.data.decode(errors="surrogateescape")
+
+    @cached_property
+    def _reader(self) -> _Reader:
+        return _Reader(self.data, self.format)
+
+
+def _checked_format(form: str | None) -> str | None:
+    if form is not None and form not in _FORMATS:
+        raise UsageError(f"The format is one of {', '.join(_FORMATS)}, not {form!r}.")
+    return None if form == "text" else form
+
+
+def payload_of(value: Value, codec: Codec, replacing: bytes | None = None) -> bytes:
+    """The payload for Text, or for a Python value as the accessor stores it: to YSON, bytes are already encoded."""
+    if isinstance(value, Text):
+        return value._reader.payload(codec, replacing)
+    if isinstance(value, bytes) and codec.name == "yson":
+        try:
+            return codec.admit(bytes(value)) if value else b""
+        except DecodeError as error:
+            raise UsageError(f"A YSON state takes bytes as already encoded, and {error}.") from None
+    return codec.encode(value, replacing)
+
+
+def is_blank(value: Value, codec: Codec) -> bool:
+    return isinstance(value, Text) and value._reader.is_blank(codec)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Reads one Text for any number of keys, and parses it only once."""
+
+    data: bytes
+    form: str | None
 
     def is_blank(self, codec: Codec) -> bool:
         return not (self.data if self._is_exact(codec) else self._text.strip())
@@ -82,16 +141,18 @@ def decode_or_none(codec: Codec, payload: bytes | None) -> Value:
         return None
 
 
-def render(codec: Codec, payload: bytes, form: str | None, expand: bool = False) -> bytes:
-    """A payload as text, which `Input(…, form)` reads back as the same value."""
+def render(codec: Codec, payload: bytes, form: str | None, expand: bool = False) -> Text:
+    """A payload as Text, which reads back as the same value."""
+    form = _checked_format(form)
     if form == "raw" or (form is None and codec is codecs.RAW):
-        return payload
+        return Text(payload, "raw")
     if form == "hex":
-        return payload.hex().encode() + b"\n"
+        return Text(payload.hex() + "\n", form)
     value = codec.decode(payload)
     if form == "json":
-        return json_view.dumps_lines([codec.view(value)])
-    return (yson.dumps(codec.view(value)) if form == "yson" else codec.text(value, expand).encode()) + b"\n"
+        return Text(json_view.dumps_lines([codec.view(value)]), form)
+    shown = yson.dumps(codec.view(value)) if form == "yson" else codec.text(value, expand).encode()
+    return Text(shown + b"\n", form)
 
 
 def unknown_fields_warning(subject: str, fields: list[str]) -> str:

@@ -5,24 +5,49 @@ from __future__ import annotations
 import contextlib
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from flowstate.errors import UsageError
 from flowstate.flow import text, yson
 from flowstate.flow.columns import Column
-from flowstate.flow.keys import KeySchema, StoredKey, check_stored
-from flowstate.flow.tables import PARTITION_KEY
+from flowstate.flow.keys import Key, KeySchema, StoredKey, check_stored, stored_key, unwrap
 from flowstate.flow.yson import Value
 from flowstate.reporting import shortened, spelled, warn
 from flowstate.values import json_view, scalars, syntax
+from flowstate.values.inputs import Text
 
 _STORED = "$stored"
+_NEEDS_NO_QUOTES = re.compile(r"\w[\w./@:+-]*")
 _BARE_CELL = re.compile(r"[\w./@:+%-]+")
 _TABLE_CELL = re.compile(r'"(?:[^"\\]|\\.)*"|\S+')
 
 
+def parse(schema: KeySchema, key: object) -> StoredKey:
+    """The one key parser: for a Python key, for Text, and for a list or a mapping with Text for some columns."""
+    if isinstance(key, Text):
+        return from_text(schema, str(key))
+    if isinstance(key, (list, tuple)) and all(isinstance(value, Text) for value in key):
+        return from_arguments(schema, list(map(str, key)))
+    if isinstance(key, (list, tuple)) and len(key) == len(schema.given):
+        key = list(map(column_value, schema.given, key))
+    elif isinstance(key, Mapping):
+        known = {column.name: column for column in schema.columns}
+        key = {
+            name: column_value(known[name], value) if name in known else value for name, value in key.items()
+        }
+    return stored_key(schema, key)
+
+
+def column_value(column: Column, value: object) -> Value:
+    """A Python value or Text, as one key column holds it."""
+    return scalars.parse_cell(column, str(value)) if isinstance(value, Text) else column.convert(value)
+
+
 def from_arguments(schema: KeySchema, arguments: Sequence[str]) -> StoredKey:
     """A key from one text for each of its columns."""
+    if schema.field == "partition":
+        option = spelled("partition=", "--partition ID")
+        raise UsageError(f"This is a partition state. Name the partition with {option}.")
     if not schema.columns:
         example = _as_whole_key('["a"; 0]')
         raise UsageError(f"This state has no key schema. Give the whole key, such as {example}.")
@@ -52,9 +77,9 @@ def from_text(schema: KeySchema, given: str) -> StoredKey:
         document = syntax.parse(scalars.text_bytes(given.strip().removesuffix(";")))
         return from_document(schema, _key_of_record(schema, document))
     except UsageError as error:
-        cells = _TABLE_CELL.findall(given)
-        if cells and len(cells) == len(schema.given) and not cells[0].startswith(("[", "{", "<")):
-            return schema.build(list(map(_from_table_cell, schema.given, cells)))
+        typed = _TABLE_CELL.findall(given)
+        if typed and len(typed) == len(schema.given) and not typed[0].startswith(("[", "{", "<")):
+            return schema.build(list(map(_from_table_cell, schema.given, typed)))
         if isinstance(error, syntax.BadSyntaxError):
             raise UsageError(f"The key does not parse. {error}") from None
         raise
@@ -66,7 +91,7 @@ def _key_of_record(schema: KeySchema, document: syntax.Document) -> syntax.Docum
     match document.node:
         case {"key": list() | dict() as key, **rest} if rest.keys() <= {"value"} and "key" not in untyped:
             return syntax.Document(key, document.is_json)
-        case {"partition": key, **rest} if rest.keys() <= {"value"} and schema.columns == PARTITION_KEY:
+        case {"partition": key, **rest} if rest.keys() <= {"value"} and schema.field == "partition":
             return syntax.Document(key, document.is_json)
     return document
 
@@ -93,21 +118,24 @@ def from_document(schema: KeySchema, document: syntax.Document) -> StoredKey:
     return schema.build(node if isinstance(node, list) else [node])
 
 
-def prefix_from_arguments(schema: KeySchema, arguments: Sequence[str]) -> list[Value]:
+def parse_prefix(schema: KeySchema, values: Sequence[object]) -> list[Value]:
+    """The values of a key's first columns, from Python values or Text."""
     if not schema.columns:
-        return [_source_value(argument) for argument in arguments]
-    if len(arguments) > len(schema.given):
+        return [source_value(value) for value in values]
+    if len(values) > len(schema.given):
         option = spelled("prefix=", "--prefix")
         raise UsageError(f"There are more {option} values than key columns ({', '.join(schema.names)}).")
-    return list(map(scalars.parse_cell, schema.given, arguments))
+    return list(map(column_value, schema.given, values))
 
 
-def _source_value(argument: str) -> Value:
-    """One value of a key that has no schema: what the text reads as, or else a string."""
+def source_value(value: object) -> Value:
+    """One value of a key that has no schema: Text is what it reads as, or else a string."""
+    if not isinstance(value, Text):
+        return check_stored(value)
     try:
-        return check_stored(scalars.parse_as("any", argument))
+        return check_stored(scalars.parse_as("any", str(value)))
     except UsageError:
-        return scalars.parse_as("string", argument)
+        return scalars.parse_as("string", str(value))
 
 
 def view(schema: KeySchema, key: StoredKey) -> Value:
@@ -119,7 +147,10 @@ def view(schema: KeySchema, key: StoredKey) -> Value:
     return json_view.Plain({_STORED: yson.dumps(key).decode()})
 
 
-def views(schema: KeySchema, keys: Sequence[StoredKey]) -> list[Value]:
+def outputs(schema: KeySchema, keys: Sequence[StoredKey]) -> list[Value]:
+    """What stands under `schema.field` in JSON and YSON output, for each key."""
+    if schema.field == "partition":
+        return [key[1] for key in keys]
     if schema.has_untyped_values or not schema.all_fit(keys):
         return [view(schema, key) for key in keys]
     return list(
@@ -136,3 +167,39 @@ def _survives_json(schema: KeySchema, values: list[Value]) -> bool:
 def line(schema: KeySchema, key: StoredKey) -> str:
     """A key on one line, for people and for `from_text`."""
     return text.one_line(view(schema, key))
+
+
+def fields(schema: KeySchema, key: StoredKey) -> dict[str, Value]:
+    """A key as the field of a JSON or YSON object: `key`, or `partition`."""
+    return {schema.field: outputs(schema, [key])[0]}
+
+
+def fields_of(key: Key) -> dict[str, Value]:
+    return fields(*unwrap(key))
+
+
+def option(key: Key) -> tuple[str, str]:
+    """The option that names a key on the command line, and its value."""
+    schema, stored = unwrap(key)
+    return f"--{schema.field}", text.printable_name(stored[1]) if schema.field == "partition" else line(
+        schema, stored
+    )
+
+
+def headings(key: Key) -> list[str]:
+    """The names of a key's cells in a table."""
+    return unwrap(key)[0].names or ["key"]
+
+
+def cells(key: Key) -> list[str]:
+    """A key in a table: each value as it would be typed as an argument, where that needs no quotes."""
+    schema, stored = unwrap(key)
+    shown = view(schema, stored)
+    if not (schema.columns and isinstance(shown, list)):
+        return [text.one_line(shown), *("" for _ in schema.names[1:])]
+    return [
+        value
+        if isinstance(value, str) and _NEEDS_NO_QUOTES.fullmatch(value)
+        else text.one_line(value).removesuffix("u")
+        for value in shown
+    ]

@@ -34,3 +34,15 @@ def parse_nanoseconds(text: str, default_zone: tzinfo | None = None) -> int:
     except ValueError as error:
         raise UsageError(f'"{shortened(text)}" is not a time: {error}.') from None
     return elapsed // timedelta(seconds=1) * 10**9 + int((match["fraction"] or "").ljust(9, "0"))
+
+
+def from_seconds(seconds: int | None) -> datetime | None:
+    """A Unix time. None for one that is missing, or that no calendar holds."""
+    try:
+        return None if seconds is None else _EPOCH + timedelta(seconds=int(seconds))
+    except OverflowError:
+        return None
+
+
+def iso(time: datetime | None, precision: str = "seconds") -> str | None:
+    return time.isoformat(timespec=precision) if time else None

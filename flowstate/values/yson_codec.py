@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -69,6 +70,27 @@ class YsonCodec(Codec):
 
     def edit(self, value: Value, edit: FieldEdit) -> None:
         fields.edit_yson(value, edit)
+
+
+class UnnamedCodec(YsonCodec):
+    """What compares payloads whose codec nobody named, and records that nobody did.
+
+    A map or a list is YSON beyond doubt. Anything else stays bytes: 007 and 7 may be different raw values.
+    """
+
+    def decode(self, payload: bytes) -> Value:
+        return self.decode_each([payload])[0]
+
+    def decode_each(self, payloads: Sequence[bytes]) -> list[Value]:
+        is_container = [payload.lstrip().startswith((b"{", b"[")) for payload in payloads]
+        parsed = iter(yson.loads_each(list(itertools.compress(payloads, is_container))))
+        return [
+            value if wanted and type(value := next(parsed)) is not yson.YsonError else payload
+            for payload, wanted in zip(payloads, is_container, strict=True)
+        ]
+
+    def describe(self) -> Value:
+        return None
 
 
 class BareCodec(YsonCodec):

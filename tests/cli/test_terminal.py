@@ -44,13 +44,13 @@ def test_a_terminal_gets_a_diff_and_a_question(cli, shop, answer, status, count)
 )
 def test_stored_text_never_acts_on_a_terminal(cli, shop, command):
     put_word(shop, "\x1b[2J", '"[red]да\x1b[2J\x9b\u202e"')
-    assert not re.search("[\x1b\x9b\u202e]", cli.screen(*command, NO_COLOR="1"))
+    assert not re.search("[\x1b\x9b\u202e]", cli.screen(*command, TERM="dumb"))
 
 
 def test_a_scan_fits_the_terminal_and_has_colour_only_there(cli, shop):
     put_word(shop, "東京", f'"{"東" * 100}"')
     shown = cli.screen("scan", P, WORDS, columns=80).splitlines()
-    assert shown[0].startswith("\x1b[1mWORD")
+    assert any("\x1b[1mWORD" in line for line in shown)
     assert f'東京   "{"東" * 35} …' in shown
     assert "\x1b" not in cli("scan", P, WORDS, "--format", "text").out
 

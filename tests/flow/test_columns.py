@@ -9,7 +9,7 @@ from flowstate.errors import UsageError
 from flowstate.flow import text, yson
 from flowstate.flow.columns import Column
 from flowstate.values.fields import FieldEdit
-from flowstate.values.inputs import Input
+from flowstate.values.inputs import Text, payload_of
 from flowstate.values.yson_codec import ColumnsCodec
 from tests import strategies
 
@@ -120,7 +120,7 @@ def test_a_field_edit_takes_the_declared_type(name, edit, stored):
 
 def test_json_may_choose_another_alternative():
     codec = ColumnsCodec([column("variant")])
-    assert codec.decode(Input(b'{"c": [1, -1]}').payload(codec, b"{c=[0;1u]}")) == {"c": [1, -1]}
+    assert codec.decode(payload_of(Text(b'{"c": [1, -1]}'), codec, b"{c=[0;1u]}")) == {"c": [1, -1]}
 
 
 @pytest.mark.parametrize("type_name", ["any", "list", "decimal"])

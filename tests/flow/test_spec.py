@@ -1,9 +1,12 @@
+from dataclasses import astuple
+
 import pytest
 
 from flowstate.flow import yson
 from flowstate.flow.columns import Column
 from flowstate.flow.run_state import RunState
-from flowstate.flow.spec import PipelineSpec, StateSpec, packs_new_rows
+from flowstate.flow.spec import PipelineSpec, packs_new_rows, split_label
+from flowstate.states import kinds
 
 SPEC = PipelineSpec(
     "//p",
@@ -16,13 +19,13 @@ SPEC = PipelineSpec(
            external_state_joiners={j={parameters={path="<cluster=far>//j"}};
                                    k={parameters={path=<cluster=near>"//k"}}}}}}"""),
 )
-STATES = {state.label: state for state in SPEC.listed()}
+STATES = {state.label: state for state in [*kinds.declared(SPEC), kinds.stored(SPEC, "b", "/*")]}
 
 
 def test_every_kind_of_state_is_listed():
-    kinds = {label: state.kind for label, state in STATES.items()}
+    found = {label: state.kind for label, state in STATES.items()}
     joined = dict.fromkeys(["b/j", "b/k", "b/peek"], "joined")
-    assert kinds == {"a/s": "internal", "a/x/y": "internal", "b/m": "external", "b/*": "native"} | joined
+    assert found == {"a/s": "internal", "a/x/y": "internal", "b/m": "external", "b/*": "native"} | joined
 
 
 def test_a_joiner_honours_the_cluster_of_its_path_and_a_manager_does_not():
@@ -37,20 +40,23 @@ def test_a_state_joiner_is_the_rows_of_its_source():
 
 def test_only_a_companions_own_states_have_an_envelope():
     layouts = [
-        SPEC.internal(*name).layout for name in [("a", "/s"), ("a", "/$offsets"), ("b", "/s"), ("gone", "/s")]
+        kinds.stored(SPEC, *name).layout
+        for name in [("a", "/s"), ("a", "/$offsets"), ("b", "/s"), ("gone", "/s")]
     ]
     assert layouts == ["envelope", "bare", "bare", "bare"]
 
 
 @pytest.mark.parametrize("label", STATES)
 def test_a_state_survives_being_recorded(label):
-    assert StateSpec.parse(yson.loads(yson.dumps(STATES[label].describe()))) == STATES[label]
+    state = STATES[label]
+    parsed = kinds.parse(yson.loads(yson.dumps(state.describe())))
+    assert (type(parsed), astuple(parsed)) == (type(state), astuple(state))
 
 
 def test_an_override_decides_whether_new_rows_are_packed():
     manager = {"format": {"compress": "true"}, "format_overrides": {"/s": {"compress": "false"}}}
     dynamic = {"computations": {"a": {"state_manager": manager}}}
-    assert [packs_new_rows(dynamic, STATES[label]) for label in ("a/s", "a/x/y", "b/*")] == [
+    assert [packs_new_rows(dynamic, *split_label(label)) for label in ("a/s", "a/x/y", "b/*")] == [
         False,
         True,
         False,

@@ -1,8 +1,7 @@
 import pytest
 
 from flowstate.flow.columns import Column
-from flowstate.flow.keys import KeySchema
-from flowstate.flow.tables import PARTITION_KEY
+from flowstate.flow.keys import KeySchema, PartitionKey
 from flowstate.values import key_text
 from tests.harness import WORDS, P
 
@@ -31,4 +30,4 @@ def test_a_row_of_a_scans_table_is_a_key(line, key):
 def test_a_column_may_be_called_as_a_records_field_is():
     schema = KeySchema((Column("key", "string"),))
     assert key_text.from_text(schema, '{"key": "a"}') == key_text.from_text(schema, '{"key": ["a"]}') == ["a"]
-    assert key_text.from_text(KeySchema(PARTITION_KEY), '{"partition": "p"}')[1] == "p"
+    assert key_text.from_text(PartitionKey(), '{"partition": "p"}')[1] == "p"

@@ -11,7 +11,7 @@ from flowstate.values import codecs, guess, inputs
 from flowstate.values.codec import same_payload
 from flowstate.values.codecs import CodecChoice
 from flowstate.values.fields import FieldEdit
-from flowstate.values.inputs import Input
+from flowstate.values.inputs import Text, payload_of
 from tests.shop import DATA
 
 ORDER = CodecChoice("proto", "order.proto:shop.Order", base=DATA).codec
@@ -48,9 +48,7 @@ def edited(payload, *arguments):
 )
 def test_what_is_printed_reads_back_unchanged(name, blob, counts, form):
     payload = ORDER.encode(type(ORDER.decode(b""))(gift={"name": name}, blob=blob, counts=counts))
-    assert same_payload(
-        ORDER, Input(inputs.render(ORDER, payload, form), form).payload(ORDER, payload), payload
-    )
+    assert same_payload(ORDER, payload_of(inputs.render(ORDER, payload, form), ORDER, payload), payload)
 
 
 @pytest.mark.parametrize("form", [None, "json"])
@@ -58,14 +56,14 @@ def test_what_is_printed_reads_back_unchanged(name, blob, counts, form):
 def test_unknown_fields_survive_a_whole_value(place, form):
     payload = WITH_UNKNOWN[place]
     shown = inputs.render(ORDER, b"\x08\x01" + payload, form)
-    assert Input(shown, form).payload(ORDER, payload) == b"\x08\x01" + payload
+    assert payload_of(shown, ORDER, payload) == b"\x08\x01" + payload
     assert "99 = 7" in ORDER.text(ORDER.decode(payload))
 
 
 @pytest.mark.parametrize("place", ["child", "repeated", "map", "any"])
 def test_an_edit_that_leaves_no_place_for_unknown_fields_is_refused(place):
     with pytest.raises(RefusedError, match='format="hex"'):
-        Input(b'items { name: "b" }').payload(ORDER, WITH_UNKNOWN[place])
+        payload_of(Text(b'items { name: "b" }'), ORDER, WITH_UNKNOWN[place])
 
 
 def test_a_field_edit_inside_a_list_keeps_unknown_fields():
@@ -101,9 +99,9 @@ def test_a_wrong_field_edit_names_its_cause(argument, cause):
 
 @pytest.mark.parametrize("data", [b"", b"[]", b'""', b"null", b"# just a comment"])
 def test_only_an_empty_object_is_an_empty_message(data):
-    assert Input(b"{}").payload(ORDER) == b""
+    assert payload_of(Text(b"{}"), ORDER) == b""
     with pytest.raises(UsageError):
-        Input(data).payload(ORDER)
+        payload_of(Text(data), ORDER)
 
 
 def test_every_way_to_name_a_class(cli):

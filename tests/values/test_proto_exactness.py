@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from flowstate.errors import DecodeError, UsageError
 from flowstate.values import inputs
 from flowstate.values.codec import same_payload
-from flowstate.values.inputs import Input
+from flowstate.values.inputs import Text, payload_of
 from tests.harness import P, tally
 from tests.values.tickets import OPTION, PLACES, TICKET, Ticket, edited, nested
 
@@ -28,13 +28,11 @@ BAD_STRINGS = [
 
 
 def goes_back_unchanged(payload, form):
-    return same_payload(
-        TICKET, Input(inputs.render(TICKET, payload, form), form).payload(TICKET, payload), payload
-    )
+    return same_payload(TICKET, payload_of(inputs.render(TICKET, payload, form), TICKET, payload), payload)
 
 
 def from_json(node, replacing=None):
-    return Input(json.dumps(node).encode()).payload(TICKET, replacing)
+    return payload_of(Text(json.dumps(node).encode()), TICKET, replacing)
 
 
 @everywhere
@@ -46,7 +44,7 @@ def test_a_string_that_is_not_utf8_goes_back_as_text_and_has_no_json(path, wrap,
 
 
 def test_a_string_that_is_not_utf8_survives_an_edit_beside_it():
-    assert Input(b'serial_number: 1 body: "caf\\351"').payload(TICKET) == b"\x08\x01" + BAD_STRINGS[0]
+    assert payload_of(Text(b'serial_number: 1 body: "caf\\351"'), TICKET) == b"\x08\x01" + BAD_STRINGS[0]
     assert edited(BAD_STRINGS[0], "serial_number=1") == b"\x08\x01" + BAD_STRINGS[0]
     assert TICKET.view(Ticket(body="b'\\xe9'")) == {"body": "b'\\xe9'"}
 
@@ -128,7 +126,7 @@ def test_unknown_fields_alone_go_back_unchanged_and_never_delete(cli, shop):
     assert tally(cli.commit("set", *AT, *OPTION, "--file", "-", stdin=printed)) == {"unchanged": 1}
     for text, stored in ((printed, b"\x08\x01"), (b"# note", b"\x08\x01\x98\x06\x07")):
         with pytest.raises(UsageError, match="holds only"):
-            Input(text).payload(TICKET, stored)
+            payload_of(Text(text), TICKET, stored)
 
 
 @pytest.mark.parametrize(

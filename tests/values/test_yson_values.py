@@ -12,7 +12,7 @@ from flowstate.values import inputs, json_view, key_text
 from flowstate.values.codec import same_payload
 from flowstate.values.codecs import RAW, YSON
 from flowstate.values.fields import FieldEdit
-from flowstate.values.inputs import Input
+from flowstate.values.inputs import Text, payload_of
 from flowstate.values.yson_codec import ColumnsCodec
 from tests import strategies
 
@@ -25,12 +25,12 @@ COLUMNS = ColumnsCodec(
 @given(strategies.values, FORMS, st.booleans())
 def test_what_is_printed_reads_back_unchanged(value, form, binary):
     payload = yson.dumps(value, binary)
-    assert same_payload(YSON, Input(inputs.render(YSON, payload, form), form).payload(YSON, payload), payload)
+    assert same_payload(YSON, payload_of(inputs.render(YSON, payload, form), YSON, payload), payload)
 
 
 @given(st.binary(min_size=1), FORMS)
 def test_raw_bytes_read_back_exactly(payload, form):
-    assert Input(inputs.render(RAW, payload, form), form).payload(RAW) == payload
+    assert payload_of(inputs.render(RAW, payload, form), RAW) == payload
 
 
 @given(st.lists(strategies.values, max_size=4))
@@ -49,7 +49,7 @@ def test_json_has_a_form_for_all_that_it_lacks():
 
 def test_a_json_number_keeps_the_type_of_the_one_it_replaces():
     assert (
-        Input(b'{"u": 2, "d": 2, "l": [2, 2]}').payload(YSON, b"{u=1u;d=1.;l=[1u]}")
+        payload_of(Text(b'{"u": 2, "d": 2, "l": [2, 2]}'), YSON, b"{u=1u;d=1.;l=[1u]}")
         == b'{"u"=2u;"d"=2.;"l"=[2u;2;];}'
     )
 
@@ -77,17 +77,17 @@ def test_a_json_number_keeps_the_type_of_the_one_it_replaces():
 )
 def test_bad_input_names_its_cause(data, cause):
     with pytest.raises(UsageError, match=cause):
-        Input(data).payload(YSON, b"{n=1u}")
+        payload_of(Text(data), YSON, b"{n=1u}")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_a_value_may_be_saved_in_any_unicode_encoding(encoding):
-    assert yson.loads(Input('{a = "да"}\r\n'.encode(encoding)).payload(YSON)) == {"a": "да"}
+    assert yson.loads(payload_of(Text('{a = "да"}\r\n'.encode(encoding)), YSON)) == {"a": "да"}
 
 
 @pytest.mark.parametrize("value", [0, "", 0.0, {"a": [0, "\0"]}])
 def test_binary_yson_is_not_taken_for_utf16(value):
-    assert yson.same(yson.loads(Input(yson.dumps(value, binary=True)).payload(YSON)), value)
+    assert yson.same(yson.loads(payload_of(Text(yson.dumps(value, binary=True)), YSON)), value)
 
 
 def edited(start, *arguments):

@@ -1,1 +1,1 @@
-"""The commands. Each parses its options, calls one task and renders the result."""
+"""The commands. Each parses its options, calls the library and renders the result."""

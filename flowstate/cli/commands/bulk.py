@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from flowstate.cli import options
+from flowstate.cli.arguments import Arguments, file_or_stdin
+from flowstate.cli.confirming import carry_out, refuse_early
 from flowstate.cli.options import command
-from flowstate.cli.session import Session
-from flowstate.cli.terminal import safe
-from flowstate.cli.views import layout
-from flowstate.cli.views.changes import Difference
-from flowstate.cli.views.runs import show_differences
 from flowstate.reporting import counted
-from flowstate.tasks.diff import diff
-from flowstate.tasks.load import import_file
-from flowstate.tasks.migrate import migrate
-from flowstate.tasks.restore import restore
-from flowstate.tasks.script import Script
-from flowstate.tasks.snapshot import take_snapshot
+from flowstate.values import printing
 
 
 @command(
@@ -31,7 +21,7 @@ from flowstate.tasks.snapshot import take_snapshot
     options.FORMAT,
     options.UNDECLARED,
 )
-def migrate_command(session: Session, script: str) -> None:
+def migrate_command(given: Arguments, script: str) -> None:
     """Call migrate(ctx, key) in SCRIPT for each key that STATE holds, and write all that it changed.
 
     Everything is planned and shown before anything is written. If the script raises, nothing is.
@@ -41,10 +31,11 @@ def migrate_command(session: Session, script: str) -> None:
       flowstate migrate //home/shop/pipeline counter/word-state rename.py --dry-run
       flowstate migrate //home/shop/pipeline counter/word-state rename.py --plan rename.plan
     """
-    source = Script.read(script)
-    with session.writing() as writer:
-        state = session.state
-        migrate(writer, session.catalog, state, session.codecs.of(state.spec), session.selection(), source)
+    keys = given.state.select(**given.selection())
+    refuse_early(given, takes_long=True)
+    with given.terminal.running_users_code():
+        plan = keys.plan_migrate(script, again=given.again, fail_fast=not given.dry_run)
+    carry_out(given, plan)
 
 
 @command(
@@ -57,7 +48,7 @@ def migrate_command(session: Session, script: str) -> None:
     options.FORMAT,
     options.UNDECLARED,
 )
-def import_command(session: Session, file: str) -> None:
+def import_command(given: Arguments, file: str) -> None:
     """Set many keys from what scan prints, a JSON array of the same, or CSV with a header.
 
     FILE may be - (stdin). Keys that it does not name stay as they are.
@@ -66,14 +57,15 @@ def import_command(session: Session, file: str) -> None:
     Example:
       flowstate import //home/shop/pipeline visits/totals totals.csv
     """
-    with session.writing() as writer:
-        import_file(writer, session.catalog, session.state, session.codecs.of(session.state.spec), file)
+    state = given.state
+    refuse_early(given)
+    carry_out(given, state.plan_import(file_or_stdin(file)))
 
 
 @command(
     "snapshot", options.PIPELINE, options.file_argument(), options.STATES, options.FORMAT, options.UNDECLARED
 )
-def snapshot_command(session: Session, file: str, state_names: tuple[str, ...]) -> None:
+def snapshot_command(given: Arguments, file: str, state_names: tuple[str, ...]) -> None:
     """Copy the spec and the rows, as stored, to a FILE that must not exist.
 
     Every command takes that file in place of a pipeline. By default it holds all but joined tables.
@@ -82,12 +74,10 @@ def snapshot_command(session: Session, file: str, state_names: tuple[str, ...]) 
     Example:
       flowstate snapshot //home/shop/pipeline before.flowstate
     """
-    states, rows = take_snapshot(session.catalog, Path(file), state_names, session.terminal)
-    if session.terminal.form == "text":
-        size = layout.size(Path(file).stat().st_size)
-        session.terminal.show(
-            [safe(f"Saved {counted(rows, 'row')} of {counted(states, 'state')} in {file} ({size}).")]
-        )
+    taken = given.pipeline.snapshot(file, *state_names, **given.state_options)
+    if given.terminal.form == "text":
+        counts = f"{counted(taken.rows, 'row')} of {counted(taken.states, 'state')}"
+        given.terminal.show([printing.safe(f"Saved {counts} in {file} ({printing.size(taken.bytes)}).")])
 
 
 @command(
@@ -100,7 +90,7 @@ def snapshot_command(session: Session, file: str, state_names: tuple[str, ...]) 
     options.FORMAT,
     options.UNDECLARED,
 )
-def restore_command(session: Session, file: str, state_names: tuple[str, ...]) -> None:
+def restore_command(given: Arguments, file: str, state_names: tuple[str, ...]) -> None:
     """Make a pipeline's states equal those in a snapshot FILE, deleting keys added since.
 
     Source offsets and timers stay as they are.
@@ -109,9 +99,10 @@ def restore_command(session: Session, file: str, state_names: tuple[str, ...]) -
     Example:
       flowstate restore //home/shop/pipeline before.flowstate counter/word-state
     """
-    with session.writing() as writer:
-        snapshot = session.open(file)
-        restore(writer, session.catalog, snapshot, state_names, session.codecs)
+    refuse_early(given)
+    carry_out(
+        given, given.pipeline.plan_restore(file, *state_names, allow=given.allow, **given.state_options)
+    )
 
 
 @command(
@@ -123,7 +114,7 @@ def restore_command(session: Session, file: str, state_names: tuple[str, ...]) -
     options.FORMAT,
     options.UNDECLARED,
 )
-def diff_command(session: Session, other: str, state_names: tuple[str, ...]) -> int:
+def diff_command(given: Arguments, other: str, state_names: tuple[str, ...]) -> int:
     """Show how the values in OTHER differ from those in PIPELINE. Either may be a snapshot.
 
     Packing is not a difference. Exits 1 if there are any.
@@ -132,18 +123,10 @@ def diff_command(session: Session, other: str, state_names: tuple[str, ...]) -> 
     Example:
       flowstate diff before.flowstate //home/shop/pipeline
     """
-    terminal, choices = session.terminal, session.codecs
-    found = (
-        Difference(
-            spec := pair.first_state.spec,
-            pair.first.key,
-            pair.first.content,
-            pair.second.content,
-            choices.named(spec),
-        )
-        for pair in diff(session.catalog, session.open(other), state_names, choices, terminal)
-    )
-    count = show_differences(terminal, found)
+    from flowstate.cli.views.runs import show_differences
+
+    terminal = given.terminal
+    count = show_differences(terminal, given.pipeline.diff(other, *state_names, **given.state_options))
     if terminal.form == "text" and not terminal.out.is_closed:
         terminal.note(f"{counted(count, 'difference')}." if count else "No differences.")
     return int(count > 0)

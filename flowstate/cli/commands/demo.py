@@ -10,12 +10,11 @@ from pathlib import Path
 
 import click
 
-from flowstate.changes.home import Home
+import flowstate.testing
 from flowstate.cli import options
+from flowstate.cli.arguments import Arguments
 from flowstate.cli.boundary import run
 from flowstate.cli.options import command
-from flowstate.cli.session import Session
-from flowstate.tasks.demo import build_demo
 
 _TIMESTAMP = "--proto google.protobuf.timestamp_pb2:Timestamp"
 # What each step shows, and its command.
@@ -44,7 +43,7 @@ _SETTINGS = {"FLOWSTATE_CONFIG": os.devnull, "FLOWSTATE_READ_ONLY": "0"}
 
 
 @command("demo", options.file_argument(default="demo.flowstate"))
-def demo_command(session: Session, file: str) -> int:
+def demo_command(given: Arguments, file: str) -> int:
     """Make a snapshot of a small word-count pipeline, and run real commands on it.
 
     FILE is demo.flowstate by default. An earlier demo is replaced, and any other file is left alone.
@@ -53,12 +52,12 @@ def demo_command(session: Session, file: str) -> int:
     Example:
       flowstate demo
     """
-    terminal, root = session.terminal, click.get_current_context().find_root().command
-    build_demo(Path(file))
+    terminal, root = given.terminal, click.get_current_context().find_root().command
+    flowstate.testing.make_demo(file)
     quoted = shlex.quote(f"./{file}" if file.startswith("-") else file)
     with _tour_settings():
         for comment, template in _TOUR:
-            line = template.format(file=quoted, run=_last_run(session, file) if "{run}" in template else "")
+            line = template.format(file=quoted, run=_last_run(file) if "{run}" in template else "")
             terminal.show(
                 [terminal.out.paint(f"# {comment}", "dim"), terminal.out.paint(f"$ flowstate {line}", "bold")]
             )
@@ -69,11 +68,8 @@ def demo_command(session: Session, file: str) -> int:
     return 0
 
 
-def _last_run(session: Session, file: str) -> str:
-    runs = Home(session.terminal).history().runs
-    return next(
-        run_id for run_id, known in runs.items() if known.header.location.path == str(Path(file).resolve())
-    )
+def _last_run(file: str) -> str | None:
+    return next(found.id for found in flowstate.runs() if found.pipeline == str(Path(file).resolve()))
 
 
 @contextlib.contextmanager

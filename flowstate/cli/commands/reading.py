@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+from flowstate import Text
 from flowstate.cli import options
+from flowstate.cli.arguments import Arguments
 from flowstate.cli.options import command
-from flowstate.cli.session import Session
-from flowstate.cli.terminal import safe
-from flowstate.tasks.get import get
-from flowstate.values import codecs, scalars
-from flowstate.values.inputs import Input
+from flowstate.values import printing
 
 
 @command("states", options.PIPELINE, options.FORMAT)
-def states_command(session: Session) -> None:
+def states_command(given: Arguments) -> None:
     """List the states that a pipeline's spec declares, and its run state. Reads no state rows.
 
     The spec does not name the states of a native C++ computation, or partition states: stats finds those.
@@ -23,7 +21,7 @@ def states_command(session: Session) -> None:
     """
     from flowstate.cli.views.listing import show_states
 
-    show_states(session.terminal, session.catalog, session.catalog.store.run_state())
+    show_states(given.terminal, given.pipeline)
 
 
 @command(
@@ -35,7 +33,7 @@ def states_command(session: Session) -> None:
     options.output_format("raw", "hex"),
     options.UNDECLARED,
 )
-def get_command(session: Session, default: str | None) -> None:
+def get_command(given: Arguments, default: str | None) -> None:
     """Print a key's value. Exits 1 if it has none.
 
     KEY is one argument for each key column. The hash is computed for you.
@@ -46,18 +44,16 @@ def get_command(session: Session, default: str | None) -> None:
       flowstate get //home/shop/pipeline visits/totals ann 7 --format json
       flowstate get //home/shop/pipeline counter/profile hello --proto profile.proto:shop.Profile
     """
-    terminal, state = session.terminal, session.state
-    codec, form = session.codecs.of(state.spec), None if session.form == "text" else session.form
-    fallback = None if default is None else Input(scalars.text_bytes(default))
-    data = get(session.catalog, state, session.state_key(), codec, form, fallback, terminal)
-    if form == "json":
-        terminal.json(data)
-    elif terminal.out.is_terminal and _needs_hex_dump(data, form, codec is codecs.RAW):
-        terminal.show([safe(codecs.RAW.text(data))])
+    terminal, fallback = given.terminal, {} if default is None else {"default": Text(default)}
+    value = given.state.get_text(given.key, **fallback, format=terminal.form)
+    if terminal.form == "json":
+        terminal.record_lines(value.data)
+    elif terminal.out.is_terminal and value.format == "raw" and _needs_hex_dump(value.data, terminal.form):
+        terminal.show([printing.safe(printing.text(value.data))])
     else:
-        terminal.data(data)
+        terminal.data(value.data)
 
 
-def _needs_hex_dump(data: bytes, form: str | None, is_raw_codec: bool) -> bool:
+def _needs_hex_dump(data: bytes, form: str) -> bool:
     shown = data.decode(errors="surrogateescape")
-    return (form is None and is_raw_codec) or (form == "raw" and safe(shown) != shown)
+    return form == "text" or printing.safe(shown) != shown

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-
 import click
 
-from flowstate.changes.home import Home
-from flowstate.changes.run import PLANNED
+import flowstate
+from flowstate import UsageError
 from flowstate.cli import options
+from flowstate.cli.arguments import Arguments
+from flowstate.cli.confirming import carry_out, confirm
 from flowstate.cli.options import command
-from flowstate.cli.session import Session
 from flowstate.cli.views import runs
-from flowstate.errors import UsageError
-from flowstate.tasks.forget import forget
-from flowstate.tasks.replay import apply, apply_to, undo
 
 
 @command(
@@ -26,7 +22,7 @@ from flowstate.tasks.replay import apply, apply_to, undo
     options.CODEC,
     options.FORMAT,
 )
-def history_command(session: Session, run: str | None, is_forgetting: bool) -> None:
+def history_command(given: Arguments, run: str | None, is_forgetting: bool) -> None:
     """List the runs of this home, newest first, or show every change of one RUN: an id or a plan file.
 
     \b
@@ -34,33 +30,22 @@ def history_command(session: Session, run: str | None, is_forgetting: bool) -> N
       flowstate history
       flowstate history rename.plan
     """
-    if is_forgetting:
-        _forget(session, run)
-    elif run is None:
-        runs.show_history(session.terminal, Home(session.terminal).history())
-    else:
-        _show_run(session, run)
-
-
-def _forget(session: Session, reference: str | None) -> None:
-    if reference is None:
+    if run is None and is_forgetting:
         raise UsageError("Name the run to forget. flowstate history lists them.")
-    with session.writing() as writer:
-        run_id = forget(writer, reference)
-    session.terminal.note(f"Dry run: {run_id} is kept." if session.dry_run else f"Forgot run {run_id}.")
+    if run is None:
+        runs.show_history(given.terminal, flowstate.runs())
+    elif is_forgetting:
+        _forget(given, given.find_run(run))
+    else:
+        runs.show_run(given.terminal, given.find_run(run))
 
 
-def _show_run(session: Session, reference: str) -> None:
-    terminal, home = session.terminal, Home(session.terminal)
-    with contextlib.closing(home.open(reference)) as run:
-        if run.is_forgotten:
-            raise UsageError(f"Run {run.id} was forgotten, so its values are gone.")
-        if terminal.form == "text":
-            status = home.history().status(run.id) if home.holds(run.id) else run.status
-            written = f", with {runs.counts(run.confirmed(), are_written=True)}" * (run.status != PLANNED)
-            heading = terminal.out.paint(f"Run {run.id} is {status}{written}", "bold")
-            terminal.show([heading, *runs.outline(run, terminal.out)])
-        runs.show_differences(terminal, runs.differences(run, run.effective(), session.codecs))
+def _forget(given: Arguments, run: flowstate.Run) -> None:
+    run.forget(force=given.force, dry_run=True)
+    if not given.dry_run and not run.forgotten:
+        confirm(given, f"Delete run {run.id} and its data? It can then never be undone.")
+        run.forget(force=given.force)
+    given.terminal.note(f"Dry run: {run.id} is kept." if given.dry_run else f"Forgot run {run.id}.")
 
 
 @command(
@@ -78,7 +63,7 @@ def _show_run(session: Session, reference: str) -> None:
     options.FORMAT,
     options.UNDECLARED,
 )
-def apply_command(session: Session, run: str, to: str | None) -> None:
+def apply_command(given: Arguments, run: str, to: str | None) -> None:
     """Apply a saved plan, or finish an interrupted RUN, on the pipeline that it was made for.
 
     Every key is checked first, so a stale plan writes nothing. A run is never applied twice.
@@ -87,16 +72,20 @@ def apply_command(session: Session, run: str, to: str | None) -> None:
     Example:
       flowstate apply rename.plan
     """
-    with session.writing() as writer:
-        if to is None:
-            _warn_if_proxy_is_named(session)
-            apply(writer, run)
-        else:
-            apply_to(writer, run, session.open(to))
+    if to is not None:
+        found, target = given.find_run(run), given.open(to)
+        plan = found.plan_for(target, allow=given.allow, again=given.again, fail_fast=not given.dry_run)
+        carry_out(given, plan, is_fresh=False)
+    elif given.plan_file is not None:
+        raise UsageError(
+            "This run is already a plan. --plan goes with --to, to plan it for another pipeline."
+        )
+    else:
+        carry_out(given, _on_its_own_cluster(given, run), is_fresh=False)
 
 
 @command("undo", options.run_argument(), options.CODEC, options.WRITE, options.FORMAT)
-def undo_command(session: Session, run: str) -> None:
+def undo_command(given: Arguments, run: str) -> None:
     """Put back what RUN wrote over. It never overwrites later work, and is itself a run.
 
     RUN is an id from history, or the plan file that was applied.
@@ -105,13 +94,12 @@ def undo_command(session: Session, run: str) -> None:
     Example:
       flowstate undo rename.plan
     """
-    with session.writing() as writer:
-        _warn_if_proxy_is_named(session)
-        undo(writer, run)
+    carry_out(given, _on_its_own_cluster(given, run).plan_undo(), is_fresh=False)
 
 
-def _warn_if_proxy_is_named(session: Session) -> None:
-    if session.proxy:
-        session.terminal.warn(
+def _on_its_own_cluster(given: Arguments, run: str) -> flowstate.Run:
+    if given.proxy:
+        given.terminal.warn(
             "--proxy is ignored: a run goes to the cluster that it was made for. See apply --to."
         )
+    return given.find_run(run)

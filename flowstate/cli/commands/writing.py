@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
-from flowstate.changes import gate
+from flowstate import Text, UsageError
 from flowstate.cli import options
+from flowstate.cli.arguments import Arguments, file_or_stdin
+from flowstate.cli.confirming import carry_out, refuse_early
 from flowstate.cli.options import command
-from flowstate.cli.session import Session
-from flowstate.errors import UsageError
-from flowstate.tasks.clear import clear, clear_computation
-from flowstate.tasks.set import Assignment, replace_value, set_values, starting_payload
-from flowstate.values import scalars
-from flowstate.values.fields import FieldEdit
-from flowstate.values.files import encoding
-from flowstate.values.inputs import Input
+from flowstate.values.fields import split_assignment
+from flowstate.values.files.user_file import UserFile
 
 
 @command(
@@ -43,7 +41,7 @@ from flowstate.values.inputs import Input
     options.UNDECLARED,
 )
 def set_command(
-    session: Session,
+    given: Arguments,
     value: str | None,
     file: str | None,
     field: tuple[str, ...],
@@ -64,21 +62,15 @@ def set_command(
     """
     if (value is not None) + (file is not None) + bool(field or unset) != 1:
         raise UsageError("Give the new value in one way: --value, --file, or --field and --unset.")
-    if file == session.key_file == "-":
+    if file == given.key_file == "-":
         raise UsageError("--file and --keys cannot both read stdin. Put one of them in a file.")
-    edits = [*map(FieldEdit.unset, unset), *map(FieldEdit.assign, field)]
-    data = (
-        encoding.read_bytes(file)
-        if file is not None
-        else None
-        if value is None
-        else scalars.text_bytes(value)
+    fields = [(path, Text(text)) for path, text in map(split_assignment, field)]
+    whole = value if file is None else UserFile(file_or_stdin(file)).read_bytes()
+    keys = given.state.select(**given.selection(required=True))
+    refuse_early(given)
+    carry_out(
+        given, keys.plan_set(**_texts(input_format, value=whole, default=default), fields=fields, unset=unset)
     )
-    whole = None if data is None else Input(data, input_format)
-    assignment = Assignment(whole, edits, _default(default, input_format))
-    with session.writing() as writer:
-        state, selection = session.state, session.selection(required=True)
-        set_values(writer, session.catalog, state, session.codecs.of(state.spec), selection, assignment)
 
 
 @command(
@@ -91,7 +83,7 @@ def set_command(
     options.FORMAT,
     options.UNDECLARED,
 )
-def clear_command(session: Session) -> None:
+def clear_command(given: Arguments) -> None:
     """Remove the value of a key, or of a selection of keys.
 
     With computation/* as STATE, it removes them from every state of that computation. Timers stay.
@@ -101,14 +93,14 @@ def clear_command(session: Session) -> None:
       flowstate clear //home/shop/pipeline counter/word-state hello
       flowstate clear //home/shop/pipeline 'visits/*' --prefix ann
     """
-    computation, _, name = session.state_name.removeprefix("/").partition("/")
-    with session.writing() as writer:
-        catalog = session.catalog
-        if name == "*" and session.partition is None:
-            selection = session.selection(catalog.key_of_computation(computation), required=True)
-            clear_computation(writer, catalog, computation, session.codecs, selection)
-        else:
-            clear(writer, catalog, session.state, session.codecs, session.selection(required=True))
+    keys = given.state.select(**given.selection(required=True))
+    refuse_early(given)
+    summary = carry_out(given, keys.plan_clear())
+    if given.state_name.endswith("/*") and summary.deleted:
+        given.terminal.warn(
+            "The timers of these keys stay, and so does the run's own copy of their values. "
+            f"To delete that: flowstate history {summary.run or 'RUN'} --forget"
+        )
 
 
 @command(
@@ -122,7 +114,7 @@ def clear_command(session: Session) -> None:
     options.FORMAT,
     options.UNDECLARED,
 )
-def edit_command(session: Session, default: str | None, input_format: str | None) -> None:
+def edit_command(given: Arguments, default: str | None, input_format: str | None) -> None:
     """Open a key's value in $VISUAL or $EDITOR, and write what you save.
 
     A blank buffer aborts. If the text does not parse or is not written, it is kept in a file. For raw
@@ -132,20 +124,18 @@ def edit_command(session: Session, default: str | None, input_format: str | None
     Example:
       flowstate edit //home/shop/pipeline counter/word-state hello
     """
-    from flowstate.cli.editor import edited
+    from flowstate.cli.editor import Buffer
 
-    with session.writing() as writer:
-        state, given = session.state, _default(default, input_format)
-        gate.check_not_joined(state.spec)
-        if writer.options.writes_now:
-            gate.check_not_read_only(writer.options)
-        codec, entry = session.codecs.of(state.spec), state.get(session.state_key())
-        start = starting_payload(state, entry, codec, given.payload(codec) if given else None)
-        with edited(
-            session.terminal, writer.home.folder("edits"), codec, start, input_format, session.dry_run
-        ) as payload:
-            replace_value(writer, session.catalog, state, codec, entry, start, payload)
+    state, key, start = given.state, given.key, _texts(input_format, default=default)
+    refuse_early(given)
+    buffer = Buffer(given.terminal, given.pipeline.home, input_format or state.codec, input_format)
+    with buffer.kept_unless_written(given.dry_run):
+        plan = buffer.until_it_parses(
+            lambda: state.plan_edit(key, buffer.edit, **start, format=input_format or "text")
+        )
+        carry_out(given, plan)
 
 
-def _default(text: str | None, form: str | None) -> Input | None:
-    return None if text is None else Input(scalars.text_bytes(text), form)
+def _texts(form: str | None, **values: str | bytes | None) -> dict[str, Any]:
+    """The values that were given, as keyword arguments."""
+    return {name: Text(value, form) for name, value in values.items() if value is not None}

@@ -3,84 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
+from flowstate import DecodeError, Inspection, NoValueError, StateValue
 from flowstate.cli.terminal import Stream, Terminal
 from flowstate.cli.views import layout
-from flowstate.errors import DecodeError
-from flowstate.flow.keys import KeySchema, StoredKey
-from flowstate.flow.yson import Value
-from flowstate.reporting import BadRows, counted
-from flowstate.states.content import Corrupt
-from flowstate.tasks.inspect import Holding, Inspection
-from flowstate.values import guess, key_text
-from flowstate.values.codecs import Codecs
+from flowstate.reporting import counted
+from flowstate.values import key_text, printing, times
 
 _MOST_LINES = 12
 _MOST_TIMERS = 10
 _GUESSES = {"yson": "YSON", "protobuf": "protobuf fields by number", "raw": "bytes"}
 
 
-def show_inspection(
-    terminal: Terminal,
-    computation: str,
-    schema: KeySchema,
-    key: StoredKey,
-    found: Inspection,
-    choices: Codecs,
-) -> None:
+def show_inspection(terminal: Terminal, computation: str, found: Inspection) -> None:
+    """Print it, and then raise if a row is corrupt or the key holds nothing."""
     if terminal.form == "text":
-        heading = terminal.out.paint(f"{computation} {key_text.line(schema, key)}", "bold")
-        terminal.show([heading, *_lines(terminal.out, found, choices)])
+        heading = terminal.out.paint(f"{computation} {key_text.option(found.key)[1]}", "bold")
+        terminal.show([heading, *_lines(terminal.out, found)])
     else:
-        timers = [
-            {
-                "stream": timer.stream,
-                "message_id": timer.message_id,
-                "trigger_at": layout.moment(timer.trigger_at),
-            }
-            for timer in found.timers
-        ]
-        states = [_record(holding, choices) for holding in found.holdings]
-        report = {"key": key_text.view(schema, key), "states": states, "timers": timers}
-        terminal.records([report | {"timers_complete": found.shows_all_timers}], many=False)
-    for gap in found.gaps:
-        terminal.warn(gap)
-    bad_rows = BadRows(terminal)
-    for holding in found.holdings:
-        if isinstance(holding.content, Corrupt):
-            bad_rows.add(DecodeError(f"{holding.state.label} is corrupt: {holding.content.reason}."))
-    bad_rows.raise_if_any()
+        terminal.records([printing.record(found) | {"states": list(map(_record, found.states))}], many=False)
+    if corrupt := [f"{held.state} is corrupt: {held.error}." for held in found.states if held.error]:
+        raise DecodeError("\n".join(corrupt))
+    if not found.timers and not any(held.bytes for held in found.states):
+        raise NoValueError(f"Found no value and no timer for this key in {computation}.")
 
 
-def _record(holding: Holding, choices: Codecs) -> dict[str, Value]:
-    record: dict[str, Value] = {"state": holding.state.label, "kind": holding.state.kind}
-    if isinstance(holding.content, Corrupt):
-        record["error"] = holding.content.reason
-    elif holding.content is not None:
-        reading = guess.read(holding.content, choices.named(holding.state))
-        record |= {"codec": reading.name, "guess": reading.is_guess}
-        try:
-            record["value"] = reading.codec.view(reading.value)
-        except DecodeError as error:
-            record["error"] = str(error)
-    written_at = layout.moment(holding.written_at)
-    return record | {"bytes": holding.size, "packing": holding.packing or None, "written_at": written_at}
+def _record(held: StateValue) -> dict[str, Any]:
+    """The JSON of one state, without the fields that say nothing."""
+    record = printing.record(held)
+    try:
+        record["value"] = printing.view(held.value)
+    except DecodeError as error:
+        record["error"] = str(error)
+    if record["error"] or not held.codec:
+        del record["value"]
+    optional = ("codec", "guess", "error", "remark")
+    return {name: value for name, value in record.items() if value is not None or name not in optional}
 
 
-def _lines(stream: Stream, found: Inspection, choices: Codecs) -> Iterator[str]:
-    for holding in found.holdings:
-        if holding.content is not None:
+def _lines(stream: Stream, found: Inspection) -> Iterator[str]:
+    for held in found.states:
+        if held.bytes:
             yield ""
-            yield from _holding_lines(stream, holding, choices)
+            yield from _value_lines(stream, held)
     yield ""
-    if empty := [holding.state.name[1:] for holding in found.holdings if holding.content is None]:
+    if empty := [_name(held) for held in found.states if not held.bytes]:
         yield stream.paint(f"No value: {', '.join(empty)}", "dim")
     if found.timers:
         yield stream.paint(counted(len(found.timers), "timer"), "cyan")
-    elif found.shows_all_timers:
+    elif found.timers_complete:
         yield stream.paint("No timers", "dim")
     for timer in found.timers[:_MOST_TIMERS]:
-        when = layout.moment(timer.trigger_at) or timer.trigger_at
+        when = times.iso(timer.trigger_at) or timer.trigger_timestamp
         yield stream.paint(f"  {when}  {timer.stream}  {timer.message_id}", "")
     if len(found.timers) > _MOST_TIMERS:
         yield stream.paint(
@@ -88,32 +63,24 @@ def _lines(stream: Stream, found: Inspection, choices: Codecs) -> Iterator[str]:
         )
 
 
-def _holding_lines(stream: Stream, holding: Holding, choices: Codecs) -> Iterator[str]:
-    state, content = holding.state, holding.content
-    is_leftover = state.layout == "envelope" and not state.declared
-    kind = "system" if state.is_system else "undeclared" if is_leftover else state.kind
-    facts = [
-        kind,
-        layout.size(holding.size),
-        holding.packing * (state.layout != "columns"),
-        layout.moment(holding.written_at),
-    ]
-    yield f"{stream.paint(state.name[1:], 'cyan')}  {stream.paint(' · '.join(filter(None, facts)), 'dim')}"
-    if not isinstance(content, bytes):
-        assert content is not None
-        yield stream.paint(f"  corrupt: {content.reason}", "red")
+def _name(held: StateValue) -> str:
+    return held.state.partition("/")[2]
+
+
+def _value_lines(stream: Stream, held: StateValue) -> Iterator[str]:
+    packing = None if held.packing == "columns" else held.packing
+    facts = [held.kind, held.remark, printing.size(held.bytes), packing, times.iso(held.written_at)]
+    yield f"{stream.paint(_name(held), 'cyan')}  {stream.paint(' · '.join(filter(None, facts)), 'dim')}"
+    if held.codec is None:
+        yield stream.paint(f"  corrupt: {held.error}", "red")
         return
-    named = choices.named(state)
-    reading = guess.read(content, named)
     try:
-        lines = reading.codec.text(reading.value).split("\n")
+        lines = printing.text(held.value).split("\n")
     except DecodeError as error:
         lines = [f"({error})"]
-    yield from (
-        stream.paint(f"  {layout.fit(line, min(stream.width, 200) - 2)}", "") for line in lines[:_MOST_LINES]
-    )
+    for line in lines[:_MOST_LINES]:
+        yield stream.paint(f"  {layout.fit(line, min(stream.width, 200) - 2)}", "")
     if len(lines) > _MOST_LINES:
         yield stream.paint(f"  … {len(lines) - _MOST_LINES:,} more lines: get shows them all", "dim")
-    if reading.is_guess:
-        failed = f"not valid {named.name}; " if named else ""
-        yield stream.paint(f"  ({failed}a guess: {_GUESSES[reading.name]})", "yellow" if named else "dim")
+    if held.guess:
+        yield stream.paint(f"  (a guess: {_GUESSES[held.codec]})", "dim")

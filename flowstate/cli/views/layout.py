@@ -1,20 +1,14 @@
-"""Small pieces that every view uses: columns, sizes, times and keys."""
+"""Text in columns, cut to fit a terminal."""
 
 from __future__ import annotations
 
-import datetime
 import sys
 from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 
-from flowstate.cli.terminal import Stream, safe
-from flowstate.flow.keys import StoredKey
-from flowstate.flow.spec import StateSpec
-from flowstate.flow.yson import Value
-from flowstate.values import key_text
-
-_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+from flowstate.cli.terminal import Stream
+from flowstate.values.printing import safe
 
 
 def fit(text: str, width: int) -> str:
@@ -43,21 +37,3 @@ def row_line(cells: Sequence[str], widths: Sequence[int], room: int = sys.maxsiz
 def table(stream: Stream, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     widths = column_widths([headings, *rows])
     return [stream.paint(row_line(headings, widths), "bold"), *(row_line(row, widths) for row in rows)]
-
-
-def size(count: float) -> str:
-    power = min((max(int(count), 1).bit_length() - 1) // 10, len(_UNITS) - 1)
-    return f"{f'{count / 1024**power:.1f}'.removesuffix('.0')} {_UNITS[power]}"
-
-
-def moment(seconds: float | None, precision: str = "seconds") -> str | None:
-    """ISO 8601, in UTC. None for a time that is missing or that no calendar holds."""
-    try:
-        found = seconds is not None and datetime.datetime.fromtimestamp(seconds, datetime.timezone.utc)
-    except (OverflowError, ValueError, OSError):
-        return None
-    return found.isoformat(timespec=precision) if found else None
-
-
-def key_fields(state: StateSpec, key: StoredKey) -> dict[str, Value]:
-    return {"partition": key[1]} if state.kind == "partition" else {"key": key_text.view(state.key, key)}

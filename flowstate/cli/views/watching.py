@@ -4,37 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from flowstate.cli.terminal import Terminal, safe
-from flowstate.cli.views import layout
-from flowstate.cli.views.changes import Difference
-from flowstate.flow.keys import StoredKey
-from flowstate.states.state import State
-from flowstate.values.codec import Codec
+from flowstate import Observation
+from flowstate.cli.terminal import Stream, Terminal
+from flowstate.values import printing, times
 
 
-def show_watch(
-    terminal: Terminal, state: State, key: StoredKey, codec: Codec, seen: Iterable[tuple[float, bytes | None]]
-) -> None:
-    previous: bytes | None = None
-    for index, (seconds, payload) in enumerate(seen):
-        time = layout.moment(seconds, "milliseconds")
-        if terminal.form != "text":
-            terminal.records(
-                [{"time": time} | ({} if payload is None else {"value": codec.view(codec.decode(payload))})]
-            )
+def show_watch(terminal: Terminal, observations: Iterable[Observation]) -> None:
+    for index, seen in enumerate(observations):
+        time = times.iso(seen.time, "milliseconds")
+        if terminal.form == "text":
+            terminal.show(_lines(terminal.out, f"{time}", seen, is_first=index == 0))
         else:
-            heading = terminal.out.paint(
-                f"{time}  {state.name_key(key)}{': no value' * (payload is None)}", "cyan"
+            terminal.records(
+                [{"time": time} | ({} if seen.value is None else {"value": printing.view(seen.value)})]
             )
-            if index:
-                body = Difference(state.spec, key, previous, payload, codec).body(terminal.out)
-            else:
-                body = (
-                    [f"    {safe(line)}" for line in codec.text(codec.decode(payload)).split("\n")]
-                    if payload
-                    else []
-                )
-            terminal.show([heading, *body])
         if terminal.out.is_closed:
             return
-        previous = payload
+
+
+def _lines(stream: Stream, time: str, seen: Observation, is_first: bool) -> list[str]:
+    signed_title, _, diff = seen.change.text(stream.diff_width).partition("\n")
+    heading = stream.paint(f"{time} {signed_title[1:]}{': no value' if seen.value is None else ''}", "cyan")
+    if not is_first:
+        return [heading, *stream.paint_diff(diff)]
+    whole = [] if seen.value is None else printing.text(seen.value).split("\n")
+    return [heading, *(f"    {printing.safe(line)}" for line in whole)]

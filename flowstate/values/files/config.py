@@ -10,22 +10,19 @@ from flowstate.errors import UsageError
 from flowstate.reporting import did_you_mean
 from flowstate.values.codecs import CodecChoice
 from flowstate.values.files import encoding
+from flowstate.values.files.user_file import UserFile
 
-_DEFAULT = Path("flowstate.toml")
 _SETTINGS = ["as", "proto", "include"]
 
 
-def read_config(named: Path | None) -> dict[str, CodecChoice]:
+def read_config(path: Path) -> dict[str, CodecChoice]:
     """The choice for each `computation/name` or bare name."""
-    if named is None and not _DEFAULT.is_file():
-        return {}
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
-    path = named or _DEFAULT
-    data = encoding.read_bytes(str(path))
+    data = UserFile(path).read_bytes()
     try:
         document = tomllib.loads(encoding.to_utf8(data).decode())
         states = document.pop("states", {})

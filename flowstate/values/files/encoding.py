@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import codecs
-import contextlib
 import io
 import json
-import sys
-from collections.abc import Generator, Iterator
-from pathlib import Path
-from typing import Any, BinaryIO
+from collections.abc import Generator
+from typing import Any
 
 from flowstate import limits
 from flowstate.errors import UsageError
@@ -32,36 +29,6 @@ class LineError(UsageError):
 
 def too_long(what: str) -> str:
     return f"{what} is longer than the limit of {limits.INPUT_BYTES // limits.MIB} MiB."
-
-
-def display_name(path: str) -> str:
-    return "stdin" if path == "-" else path
-
-
-@contextlib.contextmanager
-def open_binary(path: str) -> Iterator[BinaryIO]:
-    """Open a file, or stdin for `-`."""
-    if path == "-":
-        if sys.stdin is None:
-            raise UsageError("Cannot read stdin: it is closed.")
-        yield sys.stdin.buffer
-        return
-    try:
-        stream = Path(path).open("rb")  # noqa: SIM115
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    with stream:
-        yield stream
-
-
-def read_bytes(path: str) -> bytes:
-    with open_binary(path) as stream:
-        data = bytearray()
-        while chunk := stream.read(limits.MIB):
-            data += chunk
-            if len(data) > limits.INPUT_BYTES:
-                raise UsageError(too_long(display_name(path)))
-    return bytes(data)
 
 
 def to_utf8(data: bytes) -> bytes:

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from flowstate.errors import UsageError
-from flowstate.flow.keys import StoredKey
-from flowstate.flow.spec import StateSpec
+from flowstate.flow.keys import KeySchema, StoredKey
 from flowstate.flow.yson import Value
-from flowstate.reporting import Reporter, did_you_mean
+from flowstate.reporting import did_you_mean, warn
 from flowstate.values import inputs, key_text, scalars, syntax
 from flowstate.values.codec import Codec
 from flowstate.values.files import documents, encoding, tabular
 from flowstate.values.files.encoding import LineError
+from flowstate.values.files.user_file import UserFile
 
 _ARRAY_OF_RECORDS = re.compile(r'\[\s*\{\s*"?(?:key|partition|value|state|problem)\b')
 # JSON or YSON, but not a title such as "[draft] totals".
@@ -33,13 +33,11 @@ class FileRecord(NamedTuple):
     source: str
 
 
-def read_records(
-    path: str, state: StateSpec, codec: Codec | None, reporter: Reporter
-) -> Iterator[FileRecord]:
-    """Each record of a file. With no codec it is a key file, and values in it are ignored."""
+def read_records(file: UserFile, label: str, schema: KeySchema, codec: Codec | None) -> Iterator[FileRecord]:
+    """Each record of a file for the state `label`. With no codec it is a key file, and values in it are ignored."""
     with (
-        encoding.open_binary(path) as stream,
-        naming_file(path),
+        file.open() as stream,
+        file.named_in_errors(),
         contextlib.closing(encoding.read_chunks(stream)) as chunks,
     ):
         start = ""
@@ -51,31 +49,19 @@ def read_records(
         if _STRUCTURED.match(start):
             in_array = start[0] == "[" and (codec is not None or _ARRAY_OF_RECORDS.match(start) is not None)
             for line, text in documents.split(rest, in_array):
-                yield _from_document(line, text, state, needs_value=codec is not None)
+                yield _from_document(line, text, label, schema, needs_value=codec is not None)
         elif start:
-            if not state.key.columns:
+            if not schema.columns:
                 raise LineError(
                     1, """this state has no key schema, so give a key a line, such as ["a", 0]."""
                 )
-            sheet = tabular.read_sheet(rest, _key_headers(state), needs_header=codec is not None)
+            sheet = tabular.read_sheet(rest, _key_headers(schema), needs_header=codec is not None)
             if codec is None and sheet.header is not None:
                 title = ", and the lines above it as a title" if sheet.header_line > 1 else ""
-                reporter.warn(
-                    f"{encoding.display_name(path)}: reading line {sheet.header_line} as a header{title}."
-                )
+                warn(f"{file.name}: reading line {sheet.header_line} as a header{title}.")
             if sheet.header and len(sheet.header) > 1 and all(name[:1] == " " for name in sheet.header[1:]):
-                reporter.warn(
-                    "The header has a space after each separator. In a string cell, such a space is kept."
-                )
-            yield from _from_sheet(sheet, state, codec)
-
-
-@contextlib.contextmanager
-def naming_file(path: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{encoding.display_name(path)}: {error}") from None
+                warn("The header has a space after each separator. In a string cell, such a space is kept.")
+            yield from _from_sheet(sheet, schema, codec)
 
 
 def read_value(source: str, codec: Codec, like: Value) -> Value:
@@ -85,24 +71,22 @@ def read_value(source: str, codec: Codec, like: Value) -> Value:
     return inputs.from_document(codec, syntax.Document(document.node["value"], document.is_json), like)
 
 
-def _from_document(line: int, text: str, state: StateSpec, needs_value: bool) -> FileRecord:
+def _from_document(line: int, text: str, label: str, schema: KeySchema, needs_value: bool) -> FileRecord:
     try:
         document = syntax.parse(text.encode())
         node = document.node if isinstance(document.node, dict) else {}
-        field = "partition" if state.kind == "partition" else "key"
+        field = schema.field
         # {"key": 5} is a map by column, for a column that is called key.
         is_record = field in node and (
-            needs_value or field not in state.key.names or isinstance(node[field], (list, dict))
+            needs_value or field not in schema.names or isinstance(node[field], (list, dict))
         )
         if needs_value and not (is_record and "value" in node):
             raise UsageError(f'expected an object with "{field}" and "value", as scan prints them.')
-        if is_record and node.get("state", state.label) != state.label:
-            raise UsageError(
-                f"this line is about {node['state']}, not {state.label}. Keep one state in a file."
-            )
+        if is_record and node.get("state", label) != label:
+            raise UsageError(f"this line is about {node['state']}, not {label}. Keep one state in a file.")
         given = syntax.Document(node[field], document.is_json) if is_record else document
         return FileRecord(
-            line, key_text.from_document(state.key, given), _DOCUMENT + text if needs_value else ""
+            line, key_text.from_document(schema, given), _DOCUMENT + text if needs_value else ""
         )
     except syntax.BadSyntaxError as error:
         reason = f"not valid {error.language} at column {error.column}: {error.reason}."
@@ -111,15 +95,15 @@ def _from_document(line: int, text: str, state: StateSpec, needs_value: bool) ->
         raise LineError(line, error) from None
 
 
-def _key_headers(state: StateSpec) -> list[str]:
-    return ["partition"] if state.kind == "partition" else state.key.names
+def _key_headers(schema: KeySchema) -> list[str]:
+    return schema.names if schema.field == "key" else [schema.field]
 
 
-def _from_sheet(sheet: tabular.Sheet, state: StateSpec, codec: Codec | None) -> Iterator[FileRecord]:
-    key_headers = _key_headers(state)
-    names = key_headers if sheet.header is None else _column_names(sheet, state, codec)
-    columns = dict(zip(key_headers, state.key.given, strict=True))
-    columns |= {state.key.columns[index].name: state.key.columns[index] for index in state.key.hashes}
+def _from_sheet(sheet: tabular.Sheet, schema: KeySchema, codec: Codec | None) -> Iterator[FileRecord]:
+    key_headers = _key_headers(schema)
+    names = key_headers if sheet.header is None else _column_names(sheet, schema, codec)
+    columns = dict(zip(key_headers, schema.given, strict=True))
+    columns |= {schema.columns[index].name: schema.columns[index] for index in schema.hashes}
     needed = max(index + 1 for index, name in enumerate(names) if name)
     for line, row in sheet.rows:
         try:
@@ -142,16 +126,16 @@ def _from_sheet(sheet: tabular.Sheet, state: StateSpec, codec: Codec | None) -> 
                 for name, column in columns.items()
                 if name in cells
             }
-            key = state.key.build_from(by_name)
+            key = schema.build_from(by_name)
         except UsageError as error:
             raise LineError(line, error) from None
         yield FileRecord(line, key, _CELLS + json.dumps(cells) if codec else "")
 
 
-def _column_names(sheet: tabular.Sheet, state: StateSpec, codec: Codec | None) -> list[str | None]:
+def _column_names(sheet: tabular.Sheet, schema: KeySchema, codec: Codec | None) -> list[str | None]:
     """The name of each column: None if its header is blank, and "" if a key file has no use for it."""
     assert sheet.header is not None
-    key_names = [*_key_headers(state), *(state.key.columns[index].name for index in state.key.hashes)]
+    key_names = [*_key_headers(schema), *(schema.columns[index].name for index in schema.hashes)]
     known = key_names + (codec.cell_names() if codec else [])
     folded = {tabular.fold(name): name for name in reversed(known)}
     names: list[str | None] = []

@@ -41,6 +41,7 @@ class ProtoCodec(Codec):
     """The codec of payloads that are messages of one class."""
 
     name = "protobuf"
+    has_schema = True
 
     def __init__(self, message_class: Any) -> None:
         if not (isinstance(message_class, type) and issubclass(message_class, protobuf.Message)):

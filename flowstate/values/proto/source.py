@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,16 @@ _WELL_KNOWN = ("any", "descriptor", "duration", "empty", "field_mask", "struct",
 _DESCRIPTOR_SUFFIXES = (".pb", ".desc", ".binpb", ".protoset", ".fds", ".bin")
 # The names of the files that each of our own pools was given. A pool cannot list them.
 _GIVEN_FILES: dict[Any, list[str]] = {}
+
+
+def load_proto(source: str, include: Iterable[str | os.PathLike[str]] = ()) -> Any:
+    """The message class that `file.proto:pkg.Message` names. `include` is where its imports are.
+
+    A class from a .proto file or a descriptor set has a pool of its own, so two versions of one message can
+    be held at once. `package.module:Class` and `file_pb2.py:Class` work too.
+    """
+    folders = [include] if isinstance(include, (str, os.PathLike)) else include
+    return load_class(source, [Path(folder) for folder in folders], Path())
 
 
 def load_class(source: str, include: Sequence[Path], base: Path) -> type[Message]:

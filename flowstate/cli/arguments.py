@@ -1,0 +1,150 @@
+"""The options that commands share, as the arguments that the library takes."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import flowstate
+from flowstate import Text, UsageError, reporting
+from flowstate.cli.terminal import Terminal
+
+_DEFAULT_CONFIG = Path("flowstate.toml")
+
+
+def file_or_stdin(name: str) -> Path | IO[bytes]:
+    return sys.stdin.buffer if name == "-" else Path(name)
+
+
+@dataclass
+class Arguments:
+    """One command's shared options, named as `options.py` names them. One that it lacks has its default."""
+
+    proxy: str | None = None
+    config: str | None = None
+    read_only: bool = False
+    verbose: bool = False
+    form: str | None = None
+    undeclared: bool = False
+    address: str = ""
+    state_name: str = ""
+    partition: str | None = None
+    key_arguments: tuple[str, ...] = ()
+    key_text: str | None = None
+    codec_name: str | None = None
+    proto: str | None = None
+    include: tuple[str, ...] = ()
+    everything: bool = False
+    key_file: str | None = None
+    prefix: tuple[str, ...] = ()
+    where: str | None = None
+    shard: str | None = None
+    commit: bool = False
+    dry_run: bool = False
+    plan_file: str | None = None
+    max_changes: int | None = None
+    skip_conflicts: bool = False
+    force: bool = False
+    allow: tuple[str, ...] = ()
+    again: bool = False
+
+    def __post_init__(self) -> None:
+        self._resources = contextlib.ExitStack()
+        self.terminal = self._resources.enter_context(contextlib.closing(Terminal(self.form or "text")))
+        self._reads_values = True
+
+    @classmethod
+    @contextlib.contextmanager
+    def take(cls, options: dict[str, Any], before_command: Mapping[str, Any]) -> Iterator[Arguments]:
+        """Remove the shared options from `options`. A few may also stand before the command's name."""
+        shared = {field.name: options.pop(field.name) for field in fields(cls) if field.name in options}
+        given = cls(
+            **shared | {name: value for name, value in before_command.items() if value and not shared[name]}
+        )
+        given._reads_values = "proto" in shared
+        with given._resources, reporting.to_command_line(given.terminal.warn):
+            given._set_up_logging()
+            yield given
+
+    def _set_up_logging(self) -> None:
+        if "YT_LOG_LEVEL" not in os.environ:
+            logging.getLogger("Yt").disabled = True  # It logs the failures that we retry or report ourselves.
+        if self.verbose:
+            logger, handler = logging.getLogger("flowstate.requests"), _NoteHandler(self.terminal)
+            logger.setLevel(logging.DEBUG)
+            logger.addHandler(handler)
+            self._resources.callback(logger.removeHandler, handler)
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        default = _DEFAULT_CONFIG if _DEFAULT_CONFIG.is_file() else None
+        config = self.config or os.environ.get("FLOWSTATE_CONFIG") or default
+        return {
+            "read_only": self.read_only,
+            "config": config if self._reads_values else None,
+            "progress": self.terminal.progress,
+        }
+
+    @property
+    def state_options(self) -> dict[str, Any]:
+        """The keyword arguments of a call that names states."""
+        codec = {self.codec_name: True} if self.codec_name else {}
+        return codec | {"proto": self.proto, "include": self.include, "undeclared": self.undeclared}
+
+    def open(self, address: str) -> flowstate.Pipeline:
+        return self._resources.enter_context(flowstate.open(address, proxy=self.proxy, **self._settings))
+
+    def find_run(self, id_or_path: str) -> flowstate.Run:
+        return flowstate.find_run(id_or_path, **self._settings, **self.state_options)
+
+    @cached_property
+    def pipeline(self) -> flowstate.Pipeline:
+        return self.open(self.address)
+
+    @cached_property
+    def state(self) -> flowstate.State:
+        return self.pipeline.state(self.state_name, partition=self.partition, **self.state_options)
+
+    @property
+    def key(self) -> object:
+        """The KEY arguments or --key. None with --partition, which names the key itself."""
+        if (self.partition is not None) + (self.key_text is not None) + bool(self.key_arguments) > 1:
+            raise UsageError("Give the key in one way: as arguments, with --key, or as a --partition.")
+        if self.partition is not None:
+            return None
+        return list(map(Text, self.key_arguments)) if self.key_text is None else Text(self.key_text)
+
+    def selection(self, required: bool = False) -> dict[str, Any]:
+        """The keyword arguments of `select`. A writer `required` to be told which keys."""
+        narrowing = {
+            "keys": None if self.key_file is None else file_or_stdin(self.key_file),
+            "prefix": list(map(Text, self.prefix)) or None,
+            "where": self.where,
+            "shard": self.shard,
+        }
+        narrowing = {name: value for name, value in narrowing.items() if value is not None}
+        if self.key_arguments or self.key_text is not None or self.partition is not None:
+            if narrowing or self.everything:
+                raise UsageError("Give a KEY or a --partition, or else a selection: not both.")
+            return {} if self.key is None else {"keys": [self.key]}
+        if required and not (narrowing or self.everything):
+            raise UsageError("Name the keys: give a KEY, or --keys, --prefix, --where or --shard, or --all.")
+        return narrowing
+
+
+class _NoteHandler(logging.Handler):
+    """Shows each request, for --verbose."""
+
+    def __init__(self, terminal: Terminal) -> None:
+        super().__init__()
+        self._terminal = terminal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._terminal.note(f"> {record.getMessage()}")

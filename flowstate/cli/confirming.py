@@ -1,0 +1,114 @@
+"""A write as the user meets it: the preview, the question, and the summary."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+from flowstate import Plan, RefusedError, Run, StoreError, Summary, UsageError
+from flowstate.allowances import Allowances
+from flowstate.cli.arguments import Arguments
+from flowstate.reporting import counted
+from flowstate.values.printing import safe
+
+
+def writes_now(given: Arguments) -> bool:
+    return not given.dry_run and given.plan_file is None
+
+
+def refuse_early(given: Arguments, takes_long: bool = False) -> None:
+    """Say now what would refuse the write anyway. Before a plan that `takes_long`, that includes the gate."""
+    Allowances(given.allow)
+    if given.plan_file is not None and not given.dry_run and os.path.lexists(given.plan_file):
+        raise UsageError(
+            f"{given.plan_file} already exists, and flowstate never overwrites it. Choose another name."
+        )
+    if writes_now(given) and (takes_long or given.pipeline.read_only):
+        given.pipeline.check_writable(force=given.force, allow=given.allow)
+
+
+def carry_out(given: Arguments, plan: Plan | Run, is_fresh: bool = True) -> Summary:
+    """Show a plan, and rehearse, save or apply it. One that `is_fresh` has only just read its rows."""
+    terminal = given.terminal
+    if _is_worth_showing(plan):
+        stream = terminal.out if terminal.form == "text" else terminal.err
+        terminal.show(stream.paint_diff(plan.preview(width=stream.diff_width)), stream)
+    try:
+        summary = _apply(given, plan, is_fresh) if writes_now(given) else _rehearse(given, plan, is_fresh)
+    except BaseException as error:
+        if stopped := getattr(error, "summary", None):
+            with contextlib.suppress(StoreError):  # The error in hand matters more, and names the run too.
+                _summarize(given, stopped)
+        raise
+    try:
+        _summarize(given, summary)
+    except StoreError as error:
+        raise StoreError("\n".join([str(error), *_summary_lines(given, summary)])) from None
+    return summary
+
+
+def confirm(given: Arguments, question: str) -> None:
+    if given.commit:
+        return
+    if not given.terminal.can_ask:
+        raise RefusedError("Nothing was written: there is no terminal to ask on. Add --commit to go ahead.")
+    if not given.terminal.ask(question, default=False):
+        raise RefusedError("Not confirmed, so nothing was written.")
+
+
+def _is_worth_showing(plan: Plan | Run) -> bool:
+    if isinstance(plan, Run):
+        return plan.status in ("planned", "unfinished") and not plan.forgotten
+    return plan.summary.changes > 0
+
+
+def _options(given: Arguments) -> dict[str, Any]:
+    return {
+        name: getattr(given, name) for name in ("force", "allow", "skip_conflicts", "max_changes", "again")
+    }
+
+
+def _rehearse(given: Arguments, plan: Plan | Run, is_fresh: bool) -> Summary:
+    summary = plan.check(**_options(given), gate=False, keys=given.dry_run and not is_fresh)
+    if given.dry_run:
+        return summary
+    assert isinstance(plan, Plan) and given.plan_file is not None
+    plan.save(given.plan_file)
+    return plan.summary
+
+
+def _apply(given: Arguments, plan: Plan | Run, is_fresh: bool) -> Summary:
+    pending = 0 if given.commit else plan.check(**_options(given), keys=False).changes
+    if pending:
+        confirm(given, f"Write {counted(pending, 'change')} to {plan.location}?")
+    return plan.apply(**_options(given), check_first=bool(pending) or not is_fresh).summary
+
+
+def _summarize(given: Arguments, summary: Summary) -> None:
+    if given.terminal.form == "text":
+        given.terminal.show(map(safe, _summary_lines(given, summary)))
+    else:
+        given.terminal.records([asdict(summary)], many=False)
+
+
+def _summary_lines(given: Arguments, summary: Summary) -> list[str]:
+    counts = summary.text(are_written=writes_now(given))
+    if given.dry_run:
+        return [f"Dry run: {counts}. Nothing was written."]
+    if given.plan_file is not None:
+        path = shlex.quote(given.plan_file)
+        return [
+            f"Planned: {counts}. Nothing was written.",
+            f"Review: flowstate history {path}",
+            f"Apply:  flowstate apply {path}",
+        ]
+    if summary.run is None:
+        return [f"Nothing {'was written' if summary.conflicts else 'to write'}: {counts}."]
+    if summary.status == "applied" and not summary.changes:
+        return [f"Nothing was written: run {summary.run} is applied."]
+    if summary.status == "applied":
+        return [f"Applied: {counts}. To undo: flowstate undo {summary.run}"]
+    return [f"Run {summary.run} is {summary.status}: {counts}."]

@@ -1,0 +1,82 @@
+"""The snapshot that `demo` works on: a small word-count pipeline."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from flowstate.errors import UsageError
+from flowstate.flow import rows, tables, yson
+from flowstate.flow.columns import Column
+from flowstate.flow.run_state import RunState
+from flowstate.flow.scope import Scope
+from flowstate.flow.spec import PipelineSpec
+from flowstate.flow.tables import Table
+from flowstate.states import kinds
+from flowstate.storage.database import check_absent
+from flowstate.storage.snapshot import Manifest, SnapshotStore, SnapshotWriter
+from flowstate.storage.store import WRITTEN_AT, Location
+
+_PATH = "//home/demo/word-count"
+_TOTALS = "//home/demo/word-totals"
+_SPEC = {
+    "computations": {
+        "counter": {
+            "computation_class_name": "NYT::NFlow::NCompanion::TTransformCompanionComputation",
+            "group_by_schema": [
+                {"name": "hash", "type": "uint64", "expression": "farm_hash(word)", "required": True},
+                {"name": "word", "type": "string"},
+            ],
+            "timer_streams": {"expiry": {}},
+            "parameters": {"internal_states": ["word-state", "word-state-v2", "sketch", "last-seen"]},
+            "external_state_managers": {"/totals": {"parameters": {"path": _TOTALS}}},
+        }
+    }
+}
+# The count of "flow" is the bug that the tour finds and fixes.
+_COUNTS = {"hello": 3, "world": 2, "flow": -41, "state": 7, "stream": 12, "привет": 1}
+_SEEN_AT = 1_767_225_600
+
+
+def build(path: Path) -> None:
+    """Write the snapshot. It replaces an earlier demo file, and no other."""
+    is_ours = _is_demo(path)
+    if not is_ours:
+        check_absent(path)
+    spec = PipelineSpec(_PATH, _SPEC)
+    schema = spec.computations["counter"].key
+    totals = Table(_TOTALS, schema.columns, (Column("total", "int64"), Column("note", "string")))
+    written = {WRITTEN_AT: int(time.time())}
+    with contextlib.closing(SnapshotWriter(path)) as writer:
+        writer.add(tables.partition_states(_PATH))
+        for hour, (word, count) in enumerate(_COUNTS.items()):
+            key = schema.build([word])
+            owner = {"computation_id": "counter", "key": key} | written
+            seen = Timestamp(seconds=_SEEN_AT + 3600 * hour)
+            sketch = yson.dumps({"payload": b"\xfe\x01" + word.encode()[:6]}, binary=True)
+            cells = {
+                "/word-state": {"state": {"payload": yson.dumps({"word": word, "count": count})}},
+                "/sketch": rows.pack(sketch),
+                "/last-seen": {"state": {"payload": seen.SerializeToString()}},
+            }
+            writer.add(tables.states(_PATH), [owner | {"name": name} | row for name, row in cells.items()])
+            writer.add(totals, [{"hash": key[0], "word": word, "total": 10 * abs(count)} | written])
+            expiry = {"stream_id": "expiry", "trigger_timestamp": yson.Uint64(seen.seconds + 30 * 86_400)}
+            writer.add(tables.timers(_PATH), [owner | {"message_id": f"m{hour}"} | expiry])
+        coverage = Scope(frozenset(state.label for state in kinds.declared(spec)), whole=True, system=True)
+        manifest = Manifest(Location(_PATH), RunState("stopped"), coverage, is_demo=True)
+        writer.finish(manifest, _SPEC, {}, overwrite=is_ours)
+
+
+def _is_demo(path: Path) -> bool:
+    if not os.path.lexists(path):
+        return False
+    try:
+        with contextlib.closing(SnapshotStore(path)) as store:
+            return store.manifest.is_demo
+    except UsageError:
+        return False

@@ -1,0 +1,275 @@
+"""The batch: where a plan's reads and writes become groups of changes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from flowstate.errors import DecodeError, UsageError
+from flowstate.flow import order
+from flowstate.flow.keys import StoredKey
+from flowstate.flow.yson import Value
+from flowstate.planning.prefetch import Prefetch
+from flowstate.planning.slot import Slot
+from flowstate.reporting import BadRows, warn
+from flowstate.selecting.scan import Scan
+from flowstate.states import names
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import Entry, StateSpec
+from flowstate.storage import paging
+from flowstate.values.codec import Codec
+from flowstate.writing.change import Change, digest
+from flowstate.writing.draft import Draft
+from flowstate.writing.run_file import Read
+from flowstate.writing.summary import Summary
+
+# What a planner does for one entry, through the batch's slots.
+Step = Callable[[Entry], None]
+
+_MOST_SLOTS = 4 * paging.PAGE_ROWS
+_MOST_BYTES = 2 * paging.PAGE_BYTES
+_WATCHED = 8
+
+
+class Batch:
+    """The rows that a plan has touched lately. It decides which writes are changes, and moves them to a draft.
+
+    What is done between two calls of `end_group` is one group. In the summary, `unchanged` counts the
+    groups that changed nothing; with `counts_rows`, the rows that were left alone.
+    """
+
+    def __init__(self, catalog: Catalog, counts_rows: bool = False) -> None:
+        self.catalog = catalog
+        self.draft = Draft()
+        self._is_open = True
+        self.summary = Summary()  # For its contexts to show, once it is written.
+        self.created: list[tuple[StateSpec, StoredKey]] = []  # By the last page.
+        self._counts_rows = counts_rows
+        self._prefetch = Prefetch(catalog)
+        self._slots: dict[tuple[str, bytes], Slot] = {}
+        self._bytes = self._seq = 0
+        self._group = 1
+        self._key: StoredKey = None  # The key that the group in hand was called for.
+        self._key_id = b""
+        self._touched: list[Slot] = []
+        # For each group since the last flush: the slots that it touched, and those that it wrote.
+        self._groups: dict[int, tuple[list[Slot], list[Slot]]] = {}
+        self._written_under_other_keys: set[str] = set()
+        self._states_created_in: set[StateSpec] = set()
+        self._watched: list[tuple[Slot, Codec, Value, bytes]] = []
+
+    def plan_scan(self, scan: Scan, step: Step) -> None:
+        for page in scan.pages():
+            self.add_rejected(page.rejected)
+            self.plan_page(page.selected, step, scan.bad_rows)
+
+    def plan_page(self, page: Sequence[Entry], step: Step, bad_rows: BadRows | None = None) -> None:
+        """The one loop over keys. What `step` does for the entries of one key is one group."""
+        prefetch = self._prefetch = Prefetch(self.catalog, page)
+        self.created = []
+        for index, (entry, key_id) in enumerate(zip(page, prefetch.ids, strict=True)):
+            if key_id != self._key_id and self._key_id:
+                self.end_group()
+            prefetch.at, self._key, self._key_id = index, entry.key, key_id
+            try:
+                step(entry)
+            except DecodeError as error:
+                if bad_rows is None:
+                    raise
+                bad_rows.add(error)
+        if page:
+            self.end_group()
+            self.flush()
+
+    def add_rejected(self, entries: Sequence[Entry]) -> None:
+        """Record values that were read and not selected: if one changes, the plan may miss its key."""
+        self.draft.add_reads(
+            [
+                Read(
+                    group,
+                    True,
+                    self.draft.state_id(entry.state),
+                    order.encode(entry.key),
+                    digest(entry.payload),
+                )
+                for group, entry in enumerate(entries, self._group)
+            ]
+        )
+        self._group += len(entries)
+
+    def slot(self, state: StateSpec, key: StoredKey) -> Slot:
+        """The slot of a row, for the group in hand."""
+        if not self._is_open:
+            raise UsageError("This batch has ended. Use its accessors inside the with block.")
+        key_id = self._key_id if key is self._key and self._key_id else order.encode(key)
+        slot = self._slots.get((state.address, key_id))
+        if slot is None:
+            slot = self._slots[state.address, key_id] = Slot(state, key, key_id, self._prefetch)
+            may_be_written = key_id != self._key_id or state.address in self._written_under_other_keys
+            if may_be_written and (earlier := self.draft.find(state, key_id)):
+                slot.resume(*earlier)
+                self._bytes += earlier[0].size
+        elif slot.touched_by != self._group and slot.write and slot.stored and not slot.is_change:
+            self._drop_if_no_change(slot)
+        if slot.touched_by != self._group:
+            slot.touched_by = self._group
+            self._touched.append(slot)
+        if slot.state is not state and slot.state.is_joined:
+            slot.state = state  # The same rows may be writable under this name.
+        return slot
+
+    def _drop_if_no_change(self, slot: Slot) -> None:
+        """Two groups share a row only if the first really changed it, and did not just spell it anew."""
+        assert slot.write is not None
+        if slot.group in self._groups and not self._changed(slot.state, slot.write.codec, [slot], False):
+            self._groups[slot.group][1].remove(slot)
+            slot.write, slot.seq = None, 0
+        else:
+            slot.is_change = True
+
+    def end_group(self) -> None:
+        touched, written = self._touched, []
+        if self._key_id and (len(touched) != 1 or touched[0].id != self._key_id):
+            self._note_other_keys([slot for slot in touched if slot.id != self._key_id])
+        for slot in touched:
+            if write := slot.release():
+                if not slot.seq:
+                    self._seq += 1
+                    slot.seq, slot.group = self._seq, self._group
+                else:
+                    self.draft.share_rows(slot.group, self._group)
+                    write, slot.is_change = write._replace(default=None), True
+                slot.write = write
+                self._bytes += len(write.payload)
+                written.append(slot)
+                if slot.id != self._key_id:
+                    self._written_under_other_keys.add(slot.state.address)
+        self._groups[self._group] = touched, written
+        self._group, self._touched, self._key_id = self._group + 1, [], b""
+        if self._bytes + self._prefetch.fetched_bytes > _MOST_BYTES or len(self._slots) > _MOST_SLOTS:
+            self.flush()
+
+    def _note_other_keys(self, others: list[Slot]) -> None:
+        """For a group that reached beyond the key that it was called for."""
+        if others:
+            self.draft.add_source(self._group, self._key_id)
+        for slot in others[: _WATCHED - len(self._watched)]:
+            if live := slot.handed_out():
+                self._watched.append((slot, *live, _encoded(*live)))
+
+    def close(self) -> None:
+        """Refuse any further use of its accessors."""
+        self._is_open = False
+
+    def changed_too_late(self) -> Slot | None:
+        """A row whose value the caller kept, and changed after its group had ended. Only a sample is watched."""
+        return next(
+            (slot for slot, codec, value, was in self._watched if _encoded(codec, value) != was), None
+        )
+
+    def flush(self) -> None:
+        """Move the ended groups to the draft."""
+        written: dict[tuple[StateSpec, Codec], list[Slot]] = {}
+        for slot in self._slots.values():
+            if slot.write:
+                written.setdefault((slot.state, slot.write.codec), []).append(slot)
+        for (state, codec), slots in written.items():
+            unfetched = [slot for slot in slots if not slot.stored]
+            self._add_changes(state, codec, [slot for slot in slots if slot.stored])
+            self._fetch_and_add_changes(state, codec, unfetched)
+        self._add_reads()
+        self._slots, self._groups = {}, {}
+        self._bytes = self._prefetch.fetched_bytes = 0
+
+    def _fetch_and_add_changes(self, state: StateSpec, codec: Codec, slots: list[Slot]) -> None:
+        """A write that did not need the old value fetches it only now, with many others."""
+        waiting = iter(slots)
+        for entries in self.catalog.look_up(state, [slot.key for slot in slots]):
+            page = list(itertools.islice(waiting, len(entries)))
+            for slot, entry in zip(page, entries, strict=True):
+                slot.stored = entry
+            self._add_changes(state, codec, page)
+            for slot, entry in zip(page, entries, strict=True):
+                slot.digest, slot.stored = digest(entry.payload), None
+
+    def _add_changes(self, state: StateSpec, codec: Codec, slots: Sequence[Slot]) -> None:
+        changed, changes, number = self._changed(state, codec, slots), [], self.draft.state_id(state)
+        for slot in slots:
+            assert slot.stored is not None and slot.write is not None
+            if slot not in changed:
+                if slot.is_change:
+                    self.draft.remove(slot.seq)
+                slot.is_change = False
+                continue
+            slot.is_change, after = True, slot.write.payload or None
+            packed = slot.packed if (packed := slot.stored.packed) is None else packed
+            if type(after) is bytes:
+                self.catalog.check_fits(state, slot.key, after, packed)
+            if slot.stored.payload is None:
+                self._note_creation(state, slot.key)
+            changes.append(Change(slot.seq, slot.group, number, slot.id, slot.stored.backup(), after, packed))
+        if changes:
+            self.draft.describe_state(state, codec)
+            self.draft.add(changes)
+
+    def _changed(
+        self, state: StateSpec, codec: Codec, slots: Sequence[Slot], notes_types: bool = True
+    ) -> set[Slot]:
+        """The slots whose writes are changes. A value that decodes the same, types included, is none."""
+        changed, rewritten, olds, news = set(), [], [], []
+        for slot in slots:
+            assert slot.stored is not None and slot.write is not None
+            old, new = slot.stored.payload or slot.write.default or None, slot.write.payload or None
+            if old == new or (new is None and slot.stored.payload is None):
+                continue
+            changed.add(slot)
+            if type(old) is bytes and type(new) is bytes:
+                rewritten.append(slot)
+                olds.append(old)
+                news.append(new)
+        for slot, old, new in zip(rewritten, codec.decode_each(olds), codec.decode_each(news), strict=True):
+            if type(old) is DecodeError or type(new) is DecodeError:
+                retyped = [("", f"bytes that are not {codec.name}", codec.name)]
+            elif codec.same(old, new):
+                changed.remove(slot)
+                continue
+            else:
+                retyped = codec.retyped(old, new)
+            if retyped and notes_types and slot.stored and slot.stored.payload:
+                self.draft.note_retyped(state, retyped)
+        return changed
+
+    def _note_creation(self, state: StateSpec, key: StoredKey) -> None:
+        self.created.append((state, key))
+        if state in self._states_created_in:
+            return
+        self._states_created_in.add(state)
+        names.check_creatable(self.catalog, state)
+        for column in state.key.uncomputed:
+            warn(
+                f'{state.name_key(key)} is a new key, and flowstate cannot compute its "{column.name}", which is '
+                f"{column.expression}. If that is wrong, Flow will never find the value."
+            )
+
+    def _add_reads(self) -> None:
+        reads = []
+        for group, (touched, written) in self._groups.items():
+            changed = [slot for slot in written if slot.is_change]
+            if len(changed) == len(touched) > 0:
+                continue
+            left_alone = set(touched).difference(changed)
+            self.draft.unchanged += len(left_alone) if self._counts_rows else not changed
+            for slot in left_alone:
+                if slot.stored and slot.digest is None:
+                    slot.digest = digest(slot.stored.payload)
+                if slot.digest is not None:
+                    number = self.draft.state_id(slot.state)
+                    reads.append(Read(group, not changed, number, slot.id, slot.digest))
+        self.draft.add_reads(reads)
+
+
+def _encoded(codec: Codec, value: Value) -> bytes:
+    try:
+        return codec.encode(value)
+    except UsageError:
+        return b""

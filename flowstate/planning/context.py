@@ -1,0 +1,86 @@
+"""What a batch or a migration is handed: accessors for the states of one computation."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from flowstate.errors import UsageError
+from flowstate.flow.keys import stored_key
+from flowstate.planning.batch import Batch
+from flowstate.planning.external import ExternalStateAccessor
+from flowstate.planning.internal import StateAccessor
+from flowstate.states import names
+from flowstate.states.state import StateSpec
+from flowstate.values import codecs
+from flowstate.values.codec import Codec
+from flowstate.values.yson_codec import ColumnsCodec
+from flowstate.writing.summary import Summary
+
+Message = TypeVar("Message")
+
+
+class Context:
+    """Accessors for one computation's states.
+
+    A key is a scalar, a sequence, a mapping by column, a Key, or a message with `.key`.
+    """
+
+    def __init__(self, batch: Batch, computation: str) -> None:
+        self._batch = batch
+        self._computation = computation
+        self._resolved: dict[tuple[str, Codec], tuple[StateSpec, Codec, bool]] = {}
+        self._others: dict[str, Context] = {}
+
+    @property
+    def summary(self) -> Summary:
+        """What the batch wrote, once its `with` block has ended."""
+        return self._batch.summary
+
+    def state(self, name: str, key: object) -> StateAccessor[Any]:
+        """The YSON accessor for an internal or native state."""
+        return self._internal(name, key, codecs.YSON)
+
+    def raw_state(self, name: str, key: object) -> StateAccessor[bytes]:
+        """The accessor for an internal state's exact bytes."""
+        return self._internal(name, key, codecs.RAW)
+
+    def proto_state(self, name: str, key: object, proto_class: type[Message]) -> StateAccessor[Message]:
+        """The accessor for an internal state that holds messages of `proto_class`."""
+        return self._internal(name, key, codecs.for_class(proto_class))
+
+    def external_state(self, name: str, key: object) -> ExternalStateAccessor:
+        """The accessor for a row of the table under `external_state_managers/<name>`."""
+        return self._external(name, key, is_joined=False)
+
+    def joined_external_state(self, name: str, key: object) -> ExternalStateAccessor:
+        """The read-only accessor for a row of the table under `external_state_joiners/<name>`."""
+        return self._external(name, key, is_joined=True)
+
+    def computation(self, name: str) -> Context:
+        """Another computation's context, in the same batch."""
+        if name not in self._others:
+            names.check_computation(self._batch.catalog, name)
+            self._others[name] = Context(self._batch, name)
+        return self._others[name]
+
+    def _internal(self, name: str, key: object, wanted: Codec) -> StateAccessor[Any]:
+        if (name, wanted) not in self._resolved:
+            state = self._resolve(name, external=False)
+            self._resolved[name, wanted] = state, state.suited(wanted), not state.is_joined
+        state, codec, is_writable = self._resolved[name, wanted]
+        return StateAccessor(self._batch, state, stored_key(state.key, key), codec, is_writable)
+
+    def _external(self, name: str, key: object, is_joined: bool) -> ExternalStateAccessor:
+        state = self._resolve(name, external=True)
+        if state.is_joined != is_joined:
+            method = "joined_external_state" if state.is_joined else "external_state"
+            raise UsageError(f"{state.label} is {state.kind}. Reach it with ctx.{method}.")
+        codec = state.own_codec
+        assert isinstance(codec, ColumnsCodec)
+        return ExternalStateAccessor(self._batch, state, stored_key(state.key, key), codec)
+
+    def _resolve(self, name: str, external: bool) -> StateSpec:
+        catalog = self._batch.catalog
+        if not self._computation:  # A migration of a partition state.
+            return names.resolve(catalog, name, is_partition=True)
+        return catalog.covered(names.in_computation(catalog, self._computation, name, external))

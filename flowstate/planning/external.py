@@ -1,0 +1,103 @@
+"""The accessor for external and joined states, and the rows that it reads and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from flowstate.errors import UsageError
+from flowstate.flow import yson
+from flowstate.flow.keys import StoredKey
+from flowstate.planning.batch import Batch
+from flowstate.planning.slot import ABSENT
+from flowstate.states.state import StateSpec
+from flowstate.values.yson_codec import ColumnsCodec
+
+
+class Payload:
+    """The columns of an external row that are not null. It reads as the SDK's Payload does."""
+
+    def __init__(self, codec: ColumnsCodec, columns: Mapping[str, Any]) -> None:
+        self._codec = codec
+        self._fixed = columns
+
+    def _columns(self) -> Mapping[str, Any]:
+        return self._fixed
+
+    def __getitem__(self, column: str) -> Any:
+        """A string column gives str, or bytes if it is not UTF-8. A null raises KeyError."""
+        value = self._columns()[column]
+        return yson.to_bytes(value) if isinstance(value, yson.ByteString) else value
+
+    def get(self, column: str, value_type: type | None = None) -> Any:
+        """A column's value, or None. As in the SDK, a string is bytes unless `value_type` is str."""
+        value = self._columns().get(column)
+        if yson.kind(value) != "string":
+            return value
+        return yson.to_bytes(value).decode() if value_type is str else yson.to_bytes(value)
+
+    def __contains__(self, column: object) -> bool:
+        return column in self._columns()
+
+    def keys(self) -> list[str]:
+        """The names of the columns that are not null."""
+        return list(self._columns())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The columns that are not null."""
+        return {name: self[name] for name in self._columns()}
+
+    def to_builder(self) -> PayloadBuilder:
+        """A builder that starts with these columns."""
+        return PayloadBuilder(self._codec, self._columns())
+
+    def __repr__(self) -> str:
+        return f"Payload({self.to_dict()!r})"
+
+
+class PayloadBuilder:
+    """Makes a Payload a column at a time."""
+
+    def __init__(self, codec: ColumnsCodec, columns: Mapping[str, Any]) -> None:
+        self._codec = codec
+        self._columns = dict(columns)
+
+    def set(self, column: str, value: Any) -> PayloadBuilder:
+        """Set a column; None makes it null. Raises UsageError for an unknown column or a wrong type."""
+        described = self._codec.column(column)
+        if value is None:
+            self._columns.pop(column, None)
+        else:
+            self._columns[column] = described.convert(value)
+        return self
+
+    def finish(self) -> Payload:
+        """The payload. The builder is empty afterwards."""
+        columns, self._columns = self._columns, {}
+        return Payload(self._codec, {name: value for name, value in columns.items() if value is not None})
+
+
+class ExternalStateAccessor(Payload):
+    """One key of an external or joined state. It reads as a Payload, and only `set` and `clear` write."""
+
+    def __init__(self, batch: Batch, state: StateSpec, key: StoredKey, codec: ColumnsCodec) -> None:
+        super().__init__(codec, {})
+        self._batch = batch
+        self._state = state
+        self._key = key
+
+    def _columns(self) -> Mapping[str, Any]:
+        value = self._batch.slot(self._state, self._key).get(self._codec, track=False)
+        return {} if value is ABSENT else value
+
+    def set(self, value: Payload | Mapping[str, Any]) -> None:
+        """Replace the row: columns left out become null. A row with only nulls is removed."""
+        self._state.check_not_joined()
+        if isinstance(value, PayloadBuilder):
+            raise UsageError("set takes a payload, not its builder. Call .finish() on it.")
+        payload = self._codec.encode(value.to_dict() if hasattr(value, "to_dict") else value)
+        self._batch.slot(self._state, self._key).set_payload(self._codec, payload)
+
+    def clear(self) -> None:
+        """Remove the row."""
+        self.set({})

@@ -1,0 +1,92 @@
+"""`import`: set many keys from a file."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+
+from flowstate.errors import RefusedError, UsageError
+from flowstate.flow import order
+from flowstate.flow.yson import Value
+from flowstate.planning.batch import Batch
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import Entry, StateSpec
+from flowstate.storage import paging
+from flowstate.storage.spool import Spool
+from flowstate.values.codec import Codec, same_payload
+from flowstate.values.files import records
+from flowstate.values.files.encoding import LineError
+from flowstate.values.files.user_file import UserFile
+from flowstate.writing.header import new_header
+from flowstate.writing.run_file import RunFile
+
+# An encoded key, and the first line of each different text that the file gives it.
+_Given = tuple[bytes, dict[str, int]]
+
+
+def plan_import(catalog: Catalog, state: StateSpec, file: UserFile) -> RunFile:
+    """The file is sorted on disk first, which brings a key that is given twice together."""
+    state.check_not_joined()
+    codec, header, batch, done = catalog.codec(state), new_header(catalog, "import"), Batch(catalog), 0
+    with contextlib.closing(Spool(_read(catalog, file, state, codec))) as spool, file.named_in_errors():
+        total = len(spool)
+        for page in paging.in_pages(_by_key(spool), lambda given: sum(map(len, given[1]))):
+            _plan_page(batch, state, codec, page)
+            done += len(page)
+            catalog.report("Planning", done, done / total)
+    return batch.draft.seal(header)
+
+
+def _read(
+    catalog: Catalog, file: UserFile, state: StateSpec, codec: Codec
+) -> Iterator[tuple[bytes, int, str]]:
+    for count, record in enumerate(records.read_records(file, state.label, state.key, codec), 1):
+        yield order.encode(record.key), record.line, record.source
+        if count % paging.PAGE_ROWS == 0:
+            catalog.report("Reading the file", count)
+
+
+def _by_key(spool: Spool) -> Iterator[_Given]:
+    for key, group in itertools.groupby(spool, itemgetter(0)):
+        sources: dict[str, int] = {}
+        for _, line, source in group:
+            sources.setdefault(source, line)
+        yield key, sources
+
+
+def _plan_page(batch: Batch, state: StateSpec, codec: Codec, page: Sequence[_Given]) -> None:
+    waiting, olds = iter(page), iter(list[Value]())
+
+    def put(entry: Entry) -> None:
+        old = next(olds)
+        payload = _payload(
+            batch.catalog, codec, entry, None if isinstance(old, Exception) else old, next(waiting)[1]
+        )
+        batch.slot(state, entry.key).set_payload(codec, payload)
+
+    for entries in batch.catalog.look_up(state, [order.decode(key) for key, _ in page]):
+        olds = iter(state.decode_each(codec, entries))
+        batch.plan_page(entries, put)
+
+
+def _payload(catalog: Catalog, codec: Codec, entry: Entry, like: Value, sources: dict[str, int]) -> bytes:
+    first: tuple[bytes, int] | None = None
+    for source, line in sources.items():
+        try:
+            replacing = entry.payload if isinstance(entry.payload, bytes) else None
+            payload = codec.encode(records.read_value(source, codec, like), replacing)
+            catalog.check_fits(entry.state, entry.key, payload, entry.packed)
+        except UsageError as error:
+            raise LineError(line, error) from None
+        except RefusedError as error:
+            raise RefusedError(f"line {line}: {error}") from None
+        if first and not same_payload(codec, first[0], payload):
+            raise LineError(
+                line,
+                f"{entry.state.name_key(entry.key)} was given another value on line {first[1]}. Keep one.",
+            )
+        first = first or (payload, line)
+    assert first is not None
+    return first[0]

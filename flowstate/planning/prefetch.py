@@ -1,0 +1,111 @@
+"""Reading ahead for a plan. What a script reads for one key it will read for the next, so we fetch by the page."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from flowstate.errors import UsageError
+from flowstate.flow import order, yson
+from flowstate.flow.keys import StoredKey
+from flowstate.flow.yson import Value
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import Entry, StateSpec
+from flowstate.values.codec import Codec
+
+# Which columns of the current key another key is made of. With none, it is the current key itself.
+_Pattern = tuple[int, ...]
+
+
+class _Window:
+    """Some entries of one state, and the lookups that will bring the following ones."""
+
+    def __init__(self, coming: Sequence[bytes] = (), pages: Iterator[list[Entry]] | None = None) -> None:
+        self.entries: dict[bytes, Entry] = {}
+        self._decoded: dict[Codec, dict[bytes, Value]] = {}
+        self._coming = set(coming)
+        self._pages = pages or iter(())
+
+    def advance_to(self, key_id: bytes) -> Entry | None:
+        """The key's entry, unless it has gone by already. So each row is fetched once."""
+        while key_id in self._coming:
+            self.entries = {order.encode(entry.key): entry for entry in next(self._pages)}
+            self._coming.difference_update(self.entries)
+            self._decoded = {}
+        return self.entries.get(key_id)
+
+    def take_decoded(self, key_id: bytes, codec: Codec) -> Value:
+        if codec not in self._decoded:
+            payloads = {
+                key: entry.payload for key, entry in self.entries.items() if type(entry.payload) is bytes
+            }
+            self._decoded[codec] = dict(
+                zip(payloads, codec.decode_each(list(payloads.values())), strict=True)
+            )
+        return self._decoded[codec].pop(key_id, None)
+
+
+class Prefetch:
+    """The page of entries that a plan is working through, and what has been fetched for their keys."""
+
+    def __init__(self, catalog: Catalog, page: Sequence[Entry] = ()) -> None:
+        self.ids = [order.encode(entry.key) for entry in page]
+        self.at = 0
+        self.fetched_bytes = 0  # Slots keep what was fetched, so their batch must know how much that is.
+        self._catalog = catalog
+        self._page = page
+        own = {state: _Window() for state in {entry.state for entry in page}}
+        for key_id, entry in zip(self.ids, page, strict=True):
+            own[entry.state].entries[key_id] = entry
+        self._own = {state.address: window for state, window in own.items()}
+        self._windows: dict[str, dict[_Pattern | None, _Window]] = {
+            state.address: {None: window} for state, window in own.items()
+        }
+
+    def find(self, state: StateSpec, key_id: bytes) -> Entry | None:
+        """The entry, if it is in the page itself."""
+        window = self._own.get(state.address)
+        return window.entries.get(key_id) if window else None
+
+    def take_decoded(self, state: StateSpec, key_id: bytes, codec: Codec) -> Value:
+        """The stored value or its DecodeError, once, from a parse of many. None if it is not at hand."""
+        for window in self._windows.get(state.address, {}).values():
+            if key_id in window.entries:
+                return window.take_decoded(key_id, codec)
+        return None
+
+    def fetch(self, state: StateSpec, key: StoredKey) -> Entry:
+        entry = self._fetch_with_following(state, key) or self._catalog.get(state, key)
+        self.fetched_bytes += len(entry.payload or b"")
+        return entry
+
+    def _fetch_with_following(self, state: StateSpec, key: StoredKey) -> Entry | None:
+        if (pattern := self._pattern(state, key)) is None:
+            return None
+        windows, key_id = self._windows.setdefault(state.address, {}), order.encode(key)
+        if pattern not in windows:
+            keys = {key_id: key} | {order.encode(other): other for other in self._following(state, pattern)}
+            windows[pattern] = _Window(list(keys), self._catalog.look_up(state, list(keys.values())))
+        return windows[pattern].advance_to(key_id)
+
+    def _pattern(self, state: StateSpec, key: StoredKey) -> _Pattern | None:
+        if not self._page:
+            return None
+        current = self._page[self.at]
+        if key is current.key:
+            return ()
+        if not current.state.key.fits(current.key):
+            return None
+        pattern = tuple(
+            next((index for index, value in enumerate(current.key) if yson.same(value, wanted)), -1)
+            for wanted in state.key.given_values(key)
+        )
+        return None if -1 in pattern else pattern
+
+    def _following(self, state: StateSpec, pattern: _Pattern) -> Iterator[StoredKey]:
+        for entry in self._page[self.at + 1 :]:
+            if pattern:
+                with contextlib.suppress(UsageError, IndexError, TypeError):  # A stray key makes none.
+                    yield state.key.build([entry.key[index] for index in pattern])
+            elif state.can_hold(entry.key):
+                yield entry.key

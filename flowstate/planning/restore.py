@@ -1,0 +1,92 @@
+"""`restore`: make a pipeline's states equal a snapshot's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from flowstate.allowances import Allowances
+from flowstate.errors import UsageError
+from flowstate.flow.rows import Cells
+from flowstate.flow.scope import Scope
+from flowstate.planning.batch import Batch
+from flowstate.planning.transfer import Transfer
+from flowstate.reading.diff import Pair, pairs
+from flowstate.reporting import Warnings, spelled, warn
+from flowstate.selecting.criteria import Criteria
+from flowstate.states import names
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import Entry, StateSpec
+from flowstate.values import codecs
+from flowstate.writing.header import new_header
+from flowstate.writing.run_file import RunFile
+
+
+def plan_restore(
+    target: Catalog, snapshot: Catalog, states: Sequence[str], criteria: Criteria, allow: Allowances
+) -> RunFile:
+    if snapshot.store.scope is None:
+        maker = spelled("snapshot()", "flowstate snapshot")
+        raise UsageError(f"{snapshot.store.location} is not a snapshot file. Take one with {maker}.")
+    if not (run_state := snapshot.store.run_state()).at_rest:
+        allow.require(
+            "inconsistent-snapshot",
+            f"The pipeline was {run_state.effective} during the snapshot, so its rows are from different moments.",
+        )
+    scope = names.scope(snapshot, states)
+    restoration, header = _Restoration(target, snapshot, scope, allow), new_header(target, "restore")
+    for page in pairs(target, snapshot, scope, criteria):
+        restoration.plan_page(page)
+    restoration.warnings.count_the_rest()
+    warn("Source offsets and timers stay as they are: messages since the snapshot will not be read again.")
+    return restoration.batch.draft.seal(header)
+
+
+class _Restoration:
+    """A restore while it is being planned."""
+
+    def __init__(self, target: Catalog, snapshot: Catalog, scope: Scope, allow: Allowances) -> None:
+        self.batch = Batch(replace(target, undeclared=True))  # A name that a snapshot holds is no typo.
+        self.warnings = Warnings()
+        self._target = target
+        self._snapshot = snapshot
+        self._scope = scope
+        self._allow = allow
+        self._transfers: dict[str, Transfer | None] = {}
+        for state in names.labelled(snapshot, scope):
+            state.check_not_joined()
+            self._transfer(snapshot.usable(state))
+
+    def plan_page(self, page: Sequence[Pair]) -> None:
+        if (transfer := self._transfer(page[0][1].state)) is None:
+            return
+        state, saved = transfer.target, (then for _, then in page)
+        codec = state.named_codec(self._target.choices) or codecs.UNNAMED
+
+        def put_back(now: Entry) -> None:
+            then, slot = next(saved), self.batch.slot(now.state, now.key)
+            if then.payload == now.payload:
+                return
+            if isinstance(then.payload, Cells):
+                message = f"{state.name_key(now.key)} is corrupt in the snapshot, and goes back so."
+                self.warnings.add("like that", message)
+            slot.packed = then.packed
+            slot.set_payload(codec, transfer.convert(now.key, then.backup()) or b"")
+
+        self.batch.plan_page([now._replace(state=state) for now, _ in page], put_back)
+
+    def _transfer(self, source: StateSpec) -> Transfer | None:
+        if source.address not in self._transfers:
+            if self._is_newer(source):
+                warn(f"{source.label} is newer than the snapshot, and stays as it is.")
+                self._transfers[source.address] = None
+            else:
+                origin = self._snapshot.store.origin
+                self._transfers[source.address] = Transfer(source, origin, self._target, self._allow)
+        return self._transfers[source.address]
+
+    def _is_newer(self, source: StateSpec) -> bool:
+        """Whether the snapshot neither lists nor holds a state that its spec would have had to declare."""
+        assert self._snapshot.store.scope is not None
+        is_listed = source.label in self._snapshot.store.scope.labels | self._scope.labels
+        return not is_listed and source.is_leftover and not names.holds_rows(self._snapshot, source)

@@ -1,0 +1,113 @@
+"""A user's migration: a script file or a function, what makes it the same as another, and its errors."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import os
+import sys
+import traceback
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flowstate.errors import RefusedError, UsageError
+from flowstate.values.files import encoding
+from flowstate.values.files.user_file import UserFile
+
+Function = Callable[[Any, Any], object]
+
+_MODULE = "__migration__"
+_PACKAGE = str(Path(__file__).parent.parent) + "/"
+_SHAPE = "def migrate(ctx, key):"
+
+
+@dataclass(frozen=True)
+class Script:
+    """A migration's code. Two are the same migration if their `name` or their `digest` is the same."""
+
+    name: str
+    source: bytes
+    function: Function | None = None
+
+    @classmethod
+    def of(cls, migration: Function | str | os.PathLike[str], again: bool) -> Script:
+        """From a script's path, or from a function, which is known by its file and its name."""
+        if isinstance(migration, (str, os.PathLike)):
+            return cls(str(Path(migration).resolve()), UserFile(migration).read_bytes())
+        if not callable(migration):
+            raise UsageError(f"A migration is a function or a script's path, not {type(migration).__name__}.")
+        definition = _definition(migration)
+        name = getattr(definition, "__qualname__", "a function")
+        path = Path(definition.__code__.co_filename) if hasattr(definition, "__code__") else None
+        function = _checked(migration, name)
+        if path is None or not path.is_file():
+            if not again:
+                raise RefusedError(
+                    f"{name} has no source file, so flowstate cannot tell whether it has run before. "
+                    "Put it in a file, or add again=True."
+                )
+            return cls(name, name.encode(), function)
+        suffix = "" if definition.__name__ == "migrate" else f":{name}"
+        return cls(f"{path.resolve()}{suffix}", UserFile(path).read_bytes() + suffix.encode(), function)
+
+    @property
+    def digest(self) -> str:
+        """A checkout on another system changes the line endings, and it is still the same script."""
+        return hashlib.sha256(self.source.replace(b"\r\n", b"\n")).hexdigest()
+
+    def load(self) -> Function:
+        """The function. A script file is run for it, with its folder first on the import path."""
+        if self.function is not None:
+            return self.function
+        path = Path(self.name)
+        try:
+            is_utf16 = self.source.startswith((b"\xff\xfe", b"\xfe\xff"))  # Python itself reads the rest.
+            source = encoding.to_utf8(self.source) if is_utf16 else self.source
+            code = compile(source, path, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError) as error:
+            raise UsageError(f"{path.name} is not valid Python:\n{users_traceback(error)}") from None
+        module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
+        module.__file__ = self.name
+        sys.path.insert(0, str(path.parent))
+        try:
+            exec(code, vars(module))
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            raise UsageError(f"{path.name} raised while it was loading:\n{users_traceback(error)}") from None
+        if not callable(function := vars(module).get("migrate")):
+            raise UsageError(f"{path.name} has no function called migrate. Add one: {_SHAPE}")
+        return _checked(function, f"migrate in {path.name}")
+
+
+def _definition(function: Any) -> Any:
+    """The function that the user wrote, under any decorator, `partial` or callable object."""
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def _checked(function: Function, title: str) -> Function:
+    tests = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    if any(test(function) for test in tests):
+        raise UsageError(f"{title} must be a plain function, with no async or yield.")
+    try:
+        inspect.signature(function).bind(None, None)
+    except (TypeError, ValueError):
+        raise UsageError(f"{title} must take two arguments: {_SHAPE}") from None
+    return function
+
+
+def users_traceback(error: BaseException) -> str:
+    """An error's traceback without our own frames."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(_PACKAGE)
+    ]
+    heading = ["Traceback (most recent call last):\n"] if frames else []
+    return "".join(heading + traceback.format_list(frames) + traceback.format_exception_only(error)).rstrip()

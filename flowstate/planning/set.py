@@ -1,0 +1,101 @@
+"""`set` and `edit`: new values for the selected keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from flowstate.errors import NoValueError, RefusedError, UsageError
+from flowstate.flow.keys import StoredKey
+from flowstate.flow.yson import Value
+from flowstate.planning.batch import Batch
+from flowstate.reporting import spelled
+from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.scan import Scan
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import Entry, StateSpec
+from flowstate.values import inputs
+from flowstate.values.codec import Codec
+from flowstate.values.fields import FieldEdit
+from flowstate.values.inputs import MISSING
+from flowstate.writing.header import new_header
+from flowstate.writing.run_file import RunFile
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A whole `value`, or `edits` to fields. On a key with no value, either starts from `default`."""
+
+    value: Value = MISSING
+    edits: Sequence[FieldEdit] = ()
+    default: Value = MISSING
+
+
+def plan_set(catalog: Catalog, state: StateSpec, criteria: Criteria, assignment: Assignment) -> RunFile:
+    state.check_not_joined()
+    codec, value = catalog.codec(state), assignment.value
+    default = None if assignment.default is MISSING else inputs.payload_of(assignment.default, codec)
+    is_one_key = criteria.keys is not None and criteria.keys.is_one_key
+    if inputs.is_blank(value, codec) and not is_one_key:
+        clear = spelled("plan_clear()", "clear")
+        raise UsageError(f"The value is blank: is a shell variable unset? To remove values, use {clear}.")
+    if value is not MISSING:
+        inputs.payload_of(value, codec)  # Bad input is refused even if no key is selected.
+    header, batch, scan = new_header(catalog, "set"), Batch(catalog), Scan(catalog, state, criteria)
+
+    def assign(entry: Entry) -> None:
+        slot = batch.slot(state, entry.key)
+        try:
+            if value is not MISSING:
+                replacing = entry.payload if isinstance(entry.payload, bytes) else None
+                slot.set_payload(codec, inputs.payload_of(value, codec, replacing), default)
+                return
+            if entry.payload is None:
+                slot.attach_payload(_starting_payload(entry, codec, default))
+            live = slot.get(codec, track=True)
+            for edit in assignment.edits:
+                codec.edit(live, edit)
+        except (UsageError, RefusedError) as error:
+            raise error.reworded(f"{state.name_key(entry.key)}: {error}") from None
+
+    batch.plan_scan(scan, assign)
+    scan.finish("Nothing was written.", expects_values=False)
+    return batch.draft.seal(header)
+
+
+def plan_edit(
+    catalog: Catalog,
+    state: StateSpec,
+    key: StoredKey,
+    function: Callable[[Value], Value],
+    default: Value,
+    form: str | None,
+) -> RunFile:
+    """The key is read once, so a change while `function` works is a conflict. With a `form`, it is given Text."""
+    state.check_not_joined()
+    codec, header, entry = catalog.codec(state), new_header(catalog, "edit"), catalog.get(state, key)
+    fallback = None if default is MISSING else inputs.payload_of(default, codec)
+    start = entry.payload if entry.payload is not None else _starting_payload(entry, codec, fallback)
+    value = state.decode(codec, entry._replace(payload=start))
+    assert isinstance(start, bytes)
+    given = value if form is None else inputs.render(codec, start, form, expand=True)
+    result = function(given)
+    result = given if result is None else result
+    payload = (
+        start if form is not None and result is given else inputs.payload_of(result, codec, start or None)
+    )
+    batch = Batch(catalog)
+    batch.plan_page([entry], lambda _: batch.slot(state, key).set_payload(codec, payload, start))
+    return batch.draft.seal(header)
+
+
+def _starting_payload(entry: Entry, codec: Codec, default: bytes | None) -> bytes:
+    """What an edit of a key with no value starts from."""
+    payload = codec.empty_payload() if default is None else default
+    if payload is None:
+        advice = spelled(
+            "Start from one with default=, or give plan_set a whole value.",
+            "Start from one with --default, or give a whole value to set --value.",
+        )
+        raise NoValueError(f"{entry.state.name_key(entry.key)} has no value to edit. {advice}")
+    return payload

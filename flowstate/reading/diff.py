@@ -1,0 +1,113 @@
+"""`diff`: the keys whose values differ between two pipelines, found in one ordered pass."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from flowstate.errors import DecodeError, UsageError
+from flowstate.flow import order
+from flowstate.flow.keys import StoredKey
+from flowstate.flow.scope import Scope
+from flowstate.reading.difference import Difference, difference
+from flowstate.reporting import BadRows
+from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.scan import Scan, by_key, by_state
+from flowstate.selecting.sources import KeyedRow
+from flowstate.states import names
+from flowstate.states.catalog import Catalog
+from flowstate.states.counterparts import stored_counterpart
+from flowstate.states.state import Entry, StateSpec
+from flowstate.storage import paging
+from flowstate.values import codecs
+from flowstate.values.codec import same_payload
+
+# One key of one state, on both sides.
+Pair = tuple[Entry, Entry]
+
+
+def diff(first: Catalog, second: Catalog, states: Sequence[str], criteria: Criteria) -> Iterator[Difference]:
+    bad_rows = BadRows()
+    for page in pairs(first, second, _common_scope(first, second, states), criteria):
+        named = page[0][0].state.named_codec(first.choices)
+        for old, new in page:
+            if same_payload(named or codecs.UNNAMED, old.payload, new.payload):
+                continue
+            values = [entry.state.decode_each(named or codecs.RAW, [entry])[0] for entry in (old, new)]
+            if errors := [value for value in values if isinstance(value, DecodeError)]:
+                bad_rows.add(errors[0])
+            else:
+                yield difference(old.state, old.key, old.payload, new.payload, named)
+    bad_rows.raise_if_any()
+
+
+def _common_scope(first: Catalog, second: Catalog, states: Sequence[str]) -> Scope:
+    """The named states, each of which may be new or gone on one side. With no names, all that both sides hold."""
+    scopes = [_on_either(first, second, name) for name in states] or [
+        names.scope(side, ()) for side in (first, second)
+    ]
+    labels = frozenset().union(*(scope.labels for scope in scopes))
+    computations = frozenset().union(*(scope.computations for scope in scopes))
+    for catalog in (first, second):
+        if (held := catalog.store.scope) is None:
+            continue
+        missing = {state.label for state in names.labelled(catalog, Scope(labels)) if not state.is_in(held)}
+        partial = {name for name in computations if not held.includes_all_of(name)}
+        if states and (missing or partial):
+            raise catalog.not_covered(
+                ", ".join(sorted(missing) or [f"all of {name}" for name in sorted(partial)])
+            )
+        labels, computations = labels - missing, computations - partial
+    whole = all(scope.whole for scope in scopes)
+    if not (labels or computations or whole):
+        raise UsageError("These two hold no state in common, so there is nothing to compare.")
+    return Scope(labels, computations, whole)
+
+
+def _on_either(first: Catalog, second: Catalog, name: str) -> Scope:
+    try:
+        return names.scope(first, [name])
+    except UsageError:
+        return names.scope(second, [name])
+
+
+def pairs(first: Catalog, second: Catalog, scope: Scope, criteria: Criteria) -> Iterator[list[Pair]]:
+    """Every selected key of the scope that has a value on either side, in pages of one state each."""
+    scans = Scan(first, scope, criteria), Scan(second.quietly(), scope, criteria)
+    sides = [{source.source_name: source for alike in scan.sources() for source in alike} for scan in scans]
+    for name in sides[0] | sides[1]:
+        sources = [side.get(name) for side in sides]
+        streams = [
+            scan.rows([source]) if source else iter([]) for scan, source in zip(scans, sources, strict=True)
+        ]
+        for left, right in paging.aligned(streams, _by_row):
+            yield from _pair_up((left, right), (first, second), sources)
+
+
+def _by_row(row: KeyedRow) -> bytes:
+    """The order of a table's rows: by key, and then by name."""
+    return by_key(row) + (b"" if row[0].owns_table else order.encode((row[2] or {}).get("name")))
+
+
+def _pair_up(
+    sides: Sequence[list[KeyedRow]], catalogs: Sequence[Catalog], sources: Sequence[StateSpec | None]
+) -> Iterator[list[Pair]]:
+    found = [{state.label: rows for state, rows in by_state(side).items()} for side in sides]
+    for label, (example, *_) in (found[1] | found[0]).items():
+        rows = [{by_key(row): row for row in side.get(label, ())} for side in found]
+        ordered = sorted((rows[1] | rows[0]).items())
+        keys: list[StoredKey] = [key for _, (_, key, _) in ordered]
+        entries = [
+            itertools.chain.from_iterable(
+                _on_side(example[0], catalog, source).entries(
+                    keys, [side[place][2] if place in side else None for place, _ in ordered]
+                )
+            )
+            for catalog, source, side in zip(catalogs, sources, rows, strict=True)
+        ]
+        held = ((old, new) for old, new in zip(*entries, strict=True) if old.payload or new.payload)
+        yield from paging.in_pages(held, lambda pair: sum(len(entry.payload or b"") for entry in pair))
+
+
+def _on_side(state: StateSpec, catalog: Catalog, source: StateSpec | None) -> StateSpec:
+    return (source or state) if state.owns_table else stored_counterpart(state, catalog)

@@ -1,0 +1,60 @@
+"""Two values of one key: what `diff`, `history`, a preview and `watch` show."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from flowstate.flow import yson
+from flowstate.flow.keys import Key, StoredKey
+from flowstate.flow.rows import Cells
+from flowstate.flow.yson import Value
+from flowstate.states.state import StateSpec, StoredPayload
+from flowstate.values import differences, guess, printing
+from flowstate.values.codec import Codec
+
+
+@dataclass(frozen=True, eq=False)
+class Difference:
+    """One key's value `before` and `after`: a change of a plan or a run, or a difference between two pipelines.
+
+    A side with no value is None. With no codec named, a payload is read as YSON if it is YSON, and as bytes
+    otherwise. A corrupt row is the map of its cells, with the attribute `corrupt`.
+    """
+
+    state: str
+    key: Key
+    _title: tuple[StateSpec, StoredKey] = field(repr=False)
+    _payloads: tuple[StoredPayload, StoredPayload] = field(repr=False)
+    _codec: Codec | None = field(repr=False)
+
+    @cached_property
+    def before(self) -> Value:
+        return self._value(self._payloads[0])
+
+    @cached_property
+    def after(self) -> Value:
+        return self._value(self._payloads[1])
+
+    def _value(self, payload: StoredPayload) -> Value:
+        if isinstance(payload, Cells):
+            return yson.with_attributes(yson.loads(payload.data), {"corrupt": True})
+        return None if payload is None else guess.read(payload, self._codec).lossless_value()
+
+    def text(self, width: int = 160) -> str:
+        """For people: the key on one line, and below it the fields that differ, cut to `width`."""
+        state, key = self._title
+        before, after = self._payloads
+        sign = "+" if before is None else "-" if after is None else "~"
+        lines = differences.lines(before, after, self._codec, width - 4)
+        return "\n    ".join([printing.safe(f"{sign} {state.name_key(key)}"), *lines])
+
+    def __str__(self) -> str:
+        return self.text()
+
+
+def difference(
+    state: StateSpec, key: StoredKey, before: StoredPayload, after: StoredPayload, codec: Codec | None
+) -> Difference:
+    payloads = state.unpacked(before), state.unpacked(after)
+    return Difference(state.label, state.public_key(key), (state, key), payloads, codec)

@@ -1,0 +1,1 @@
+"""The one scan: states and criteria go in, and pages of entries come out."""

@@ -1,0 +1,127 @@
+"""A selection: some keys of a state, to read or to plan a write for."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from flowstate.errors import UsageError
+from flowstate.flow.keys import Key
+from flowstate.flow.scope import Scope
+from flowstate.reading import scan
+from flowstate.reading.scan import Item
+from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.scan import Scan
+from flowstate.settings import FilePath, Settings
+from flowstate.states import names
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import StateSpec
+from flowstate.values.fields import FieldEdit
+from flowstate.values.inputs import MISSING, Text
+
+if TYPE_CHECKING:
+    from flowstate.plan import Plan
+    from flowstate.planning.context import Context
+    from flowstate.writing.run_file import RunFile
+
+
+class Selection:
+    """Some keys of a state, from `State.select`. It reads nothing until it is used, and again at each use.
+
+    Iterating gives `(Key, value)` in stored order. A row that does not decode is named in a warning and
+    left out, and DecodeError comes at the end.
+    """
+
+    def __init__(
+        self, catalog: Catalog, states: StateSpec | Scope, criteria: Criteria, settings: Settings
+    ) -> None:
+        self._catalog = catalog
+        self._states = states
+        self._criteria = criteria
+        self._settings = settings
+
+    def __iter__(self) -> Iterator[tuple[Key, Any]]:
+        return ((item.key, item.value) for page in self.pages() for item in page)
+
+    def keys(self) -> Iterator[Key]:
+        """The keys that have a value. No value is decoded, unless `where` needs it."""
+        return (item.key for item in itertools.chain.from_iterable(self.pages(keys_only=True)))
+
+    def pages(self, *, keys_only: bool = False) -> Iterator[list[Item]]:
+        """The selected items, as many at a time as one request brings."""
+        return scan.items(self._scan(), keys_only)
+
+    def dump(self, format: str = "json", *, keys_only: bool = False) -> Iterator[bytes]:
+        """Lines of `json` or `yson`, a page at a time, as `flowstate scan` prints them and `plan_import` reads them."""
+        if format not in ("json", "yson"):
+            raise UsageError(f'The format is "json" or "yson", not {format!r}.')
+        return scan.dump(self._scan(), format, keys_only)
+
+    def plan_set(
+        self,
+        value: Any = MISSING,
+        *,
+        fields: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
+        unset: Iterable[str] = (),
+        default: Any = MISSING,
+    ) -> Plan:
+        """The plan that gives each key a whole `value`, or removes the paths in `unset` and then sets `fields`.
+
+        A whole value is stored as the accessor stores it, and a field keeps its stored type. A key with no
+        value starts from `default`, and gets no row if the result still equals that.
+        """
+        from flowstate.planning.set import Assignment, plan_set
+
+        edits = [FieldEdit.unset(path) for path in ([unset] if isinstance(unset, str) else unset)] + [
+            FieldEdit.from_text(path, str(given)) if isinstance(given, Text) else FieldEdit.of(path, given)
+            for path, given in (fields.items() if isinstance(fields, Mapping) else fields)
+        ]
+        if (value is MISSING) != bool(edits):
+            raise UsageError("Give either a whole value, or fields= and unset=.")
+        return self._plan(
+            plan_set(
+                self._catalog,
+                names.one_state(self._states),
+                self._criteria,
+                Assignment(value, edits, default),
+            )
+        )
+
+    def plan_clear(self) -> Plan:
+        """The plan that removes each key's value."""
+        from flowstate.planning.clear import plan_clear
+
+        return self._plan(plan_clear(self._catalog, self._states, self._criteria))
+
+    def plan_migrate(
+        self,
+        migration: Callable[[Context, Key], object] | FilePath,
+        *,
+        again: bool = False,
+        fail_fast: bool = False,
+    ) -> Plan:
+        """The plan of all that `migration(ctx, key)` does for each key. It is a function, or a script's path.
+
+        A migration runs once unless `again`. One that has run gets a warning here, and `apply` refuses it;
+        with `fail_fast` it is refused before it is planned.
+        """
+        from flowstate.planning.migrate import plan_migrate
+        from flowstate.planning.script import Script
+
+        state, script, history = (
+            names.one_state(self._states),
+            Script.of(migration, again),
+            self._settings.home.history(),
+        )
+        return self._plan(
+            plan_migrate(self._catalog, state, self._criteria, script, history, again, fail_fast)
+        )
+
+    def _scan(self) -> Scan:
+        return Scan(self._catalog, self._states, self._criteria)
+
+    def _plan(self, draft: RunFile) -> Plan:
+        from flowstate.plan import Plan
+
+        return Plan(draft, self._catalog, self._settings)

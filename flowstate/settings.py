@@ -1,0 +1,95 @@
+"""What a pipeline or a run was opened with. Everything made from it keeps the same."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from flowstate.errors import UsageError
+from flowstate.reporting import Progress, spelled
+from flowstate.states.catalog import Catalog
+from flowstate.storage.store import Store
+from flowstate.values.codecs import CodecChoice, Codecs
+from flowstate.values.files.config import read_config
+
+if TYPE_CHECKING:
+    from flowstate.writing.home import Home
+
+FilePath = str | os.PathLike[str]
+
+
+class StateOptions(TypedDict, total=False):
+    """The keyword arguments of every call that names states: how to read them, and which names to accept."""
+
+    yson: bool
+    raw: bool
+    proto: type | str | None
+    include: Iterable[FilePath]
+    undeclared: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `open`. Paths are absolute, so that a change of folder does not move them."""
+
+    proxy: str | None
+    client_config: Any
+    asked_read_only: bool
+    config: Path | None
+    named_home: Path | None
+    progress: Progress | None
+    starts_empty: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        proxy: str | None = None,
+        client: Any = None,
+        read_only: bool = False,
+        config: FilePath | None = None,
+        home: FilePath | None = None,
+        progress: Progress | None = None,
+    ) -> Settings:
+        home = home or os.environ.get("FLOWSTATE_HOME")
+        config, home = (Path(path).expanduser().absolute() if path else None for path in (config, home))
+        return cls(proxy, client and client.config, read_only, config, home, progress)
+
+    @property
+    def read_only(self) -> bool:
+        asked_by_environment = os.environ.get("FLOWSTATE_READ_ONLY", "").strip().lower()
+        return self.asked_read_only or asked_by_environment not in ("", "0", "false", "no", "off")
+
+    @cached_property
+    def home(self) -> Home:
+        import platformdirs
+
+        from flowstate.writing.home import Home
+
+        return Home(self.named_home or platformdirs.user_state_path("flowstate"))
+
+    def codecs(self, options: StateOptions) -> Codecs:
+        for name in options.keys() - StateOptions.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        folders = options.get("include") or ()
+        folders = [folders] if isinstance(folders, (str, os.PathLike)) else folders
+        include = tuple(Path(folder).absolute() for folder in folders)
+        named = [CodecChoice(name) for name in ("yson", "raw") if options.get(name)]
+        if (proto := options.get("proto")) is not None:
+            named.append(CodecChoice("proto", proto, include, Path.cwd()))
+        if len(named) > 1:
+            raise UsageError(
+                spelled("Give one of yson=True, raw=True and proto=.", "Give --as or --proto, not both.")
+            )
+        configured = read_config(self.config) if self.config else {}
+        return Codecs(
+            next(iter(named), None), {name: choice.including(include) for name, choice in configured.items()}
+        )
+
+    def catalog(self, store: Store, options: StateOptions) -> Catalog:
+        return Catalog(
+            store, self.codecs(options), options.get("undeclared", False), self.progress, self.starts_empty
+        )

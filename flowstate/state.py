@@ -1,0 +1,134 @@
+"""A state: one name in a pipeline, with the codec that reads it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, TYPE_CHECKING, Any
+
+from flowstate.errors import UsageError
+from flowstate.flow.keys import Key, StoredKey
+from flowstate.flow.scope import Scope
+from flowstate.reading import get
+from flowstate.reporting import spelled
+from flowstate.settings import FilePath, Settings
+from flowstate.states import names
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import StateSpec
+from flowstate.values import key_text
+from flowstate.values.inputs import MISSING, Text
+
+if TYPE_CHECKING:
+    from flowstate.plan import Plan
+    from flowstate.reading.watch import Observation
+    from flowstate.selection import Selection
+
+
+class State:
+    """A state of a pipeline, from `Pipeline.state`. One made from `computation/*` can only `select`.
+
+    A key is a scalar, a sequence, a mapping by column, a Key, a message with `.key`, or Text. The state
+    of one `partition` takes None for a key.
+    """
+
+    def __init__(
+        self, catalog: Catalog, states: StateSpec | Scope, partition: str | None, settings: Settings
+    ) -> None:
+        self._catalog = catalog
+        self._states = states
+        self._partition = partition
+        self._settings = settings
+        if isinstance(states, StateSpec):
+            catalog.codec(states)  # A codec that does not suit is better said now.
+
+    @property
+    def codec(self) -> str:
+        """`yson`, `raw` or `protobuf`."""
+        return self._catalog.codec(self._state).name
+
+    def get(self, key: object = None, default: Any = None) -> Any:
+        """A key's value, or `default` if it has none. It is a copy: changing it writes nothing."""
+        return get.get(self._catalog, self._state, self._stored_key(key), default)
+
+    def get_text(self, key: object = None, default: Any = MISSING, *, format: str = "text") -> Text:
+        """A key's value as `flowstate get` prints it. With no value and no `default`, it raises NoValueError."""
+        return get.get_text(self._catalog, self._state, self._stored_key(key), default, format)
+
+    def watch(
+        self, key: object = None, *, interval: float = 1.0, count: int | None = None
+    ) -> Iterator[Observation]:
+        """A key's value now, and then each time that it differs, up to `count` times. It polls."""
+        from flowstate.reading.watch import watch
+
+        if not 0 <= interval < math.inf or (count is not None and count < 0):
+            raise UsageError(
+                f"{spelled('interval and count', '--interval and --count')} take a number, 0 or more."
+            )
+        return watch(self._catalog, self._state, self._stored_key(key), interval, count)
+
+    def select(
+        self,
+        *,
+        keys: Iterable[object] | FilePath | IO[Any] | None = None,
+        prefix: object = (),
+        where: str | Callable[[Key, Any], object] | None = None,
+        shard: str | None = None,
+        limit: int | None = None,
+    ) -> Selection:
+        """The keys that pass all that is given; with nothing given, every key.
+
+        `keys` is a list of keys, or a Path or file object for a key file. `prefix` is the values of the first
+        key columns. `where` is an expression, or a function of a key and its value. `shard` is "I/N".
+        """
+        from flowstate.selecting.criteria import Criteria
+        from flowstate.selection import Selection
+
+        if self._partition is not None:
+            if keys is not None:
+                raise _two_keys()
+            keys = [self._partition]
+        return Selection(
+            self._catalog, self._states, Criteria.parse(keys, prefix, where, shard, limit), self._settings
+        )
+
+    def plan_edit(
+        self,
+        key: object,
+        function: Callable[[Any], Any],
+        *,
+        default: Any = MISSING,
+        format: str | None = None,
+    ) -> Plan:
+        """The plan that replaces a key's value with what `function` returns for it, or makes of it in place.
+
+        The key is read once, so a change while the function works is a conflict. With a `format`, the function
+        is given the value as Text.
+        """
+        from flowstate.plan import Plan
+        from flowstate.planning.set import plan_edit
+
+        draft = plan_edit(self._catalog, self._state, self._stored_key(key), function, default, format)
+        return Plan(draft, self._catalog, self._settings)
+
+    def plan_import(self, file: FilePath | IO[Any]) -> Plan:
+        """The plan that sets the keys in a file: what `Selection.dump` gives, a JSON array of the same, or CSV."""
+        from flowstate.plan import Plan
+        from flowstate.planning.load import plan_import
+        from flowstate.values.files.user_file import UserFile
+
+        return Plan(plan_import(self._catalog, self._state, UserFile(file)), self._catalog, self._settings)
+
+    @property
+    def _state(self) -> StateSpec:
+        return names.one_state(self._states)
+
+    def _stored_key(self, key: object) -> StoredKey:
+        if self._partition is None:
+            return key_text.parse(self._state.key, [] if key is None else key)
+        if key is not None:
+            raise _two_keys()
+        return key_text.parse(self._state.key, self._partition)
+
+
+def _two_keys() -> UsageError:
+    return UsageError(f"Give keys or {spelled('partition=', 'a --partition')}, not both.")

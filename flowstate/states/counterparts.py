@@ -1,0 +1,48 @@
+"""Finding a recorded state in a pipeline as it is now, and refusing one that differs there."""
+
+from __future__ import annotations
+
+from flowstate.errors import RefusedError
+from flowstate.flow.spec import split_label
+from flowstate.reporting import spelled
+from flowstate.states.catalog import Catalog
+from flowstate.states.internal import BareState
+from flowstate.states.state import StateSpec
+
+
+def counterpart(source: StateSpec, catalog: Catalog) -> StateSpec:
+    """The same state in this catalog. Its kind and its key must be the same too."""
+    if source.joins:  # A migration read it through a state joiner.
+        return catalog.covered(catalog.stored(*split_label(source.joins)))
+    where = catalog.store.location
+    declared = [state for state in catalog.declared if state.label == source.label and not state.joins]
+    alike = [state for state in declared if state.kind == source.kind]
+    state = next(iter(alike + declared), None) or stored_counterpart(source, catalog)
+    if source.computation and source.computation not in catalog.spec.computations and source.key.columns:
+        raise RefusedError(f"{where} has no computation {source.computation}. Name only the other states.")
+    if state.kind != source.kind:
+        there = state.kind if declared or not state.is_leftover else "not declared"
+        raise RefusedError(
+            f"{source.label} was {source.kind}, and in {where} it is {there}. Name only the other states."
+        )
+    state = catalog.covered(state)
+    if state.key != source.key:
+        raise RefusedError(
+            f"{source.label} had the key {source.key}, and in {where} its key is {state.key}. "
+            "Move the values with a migration."
+        )
+    return state
+
+
+def stored_counterpart(source: StateSpec, catalog: Catalog) -> StateSpec:
+    """The state that has the same name in Flow's own tables, whatever else differs."""
+    return catalog.stored(*(source.row_names if isinstance(source, BareState) else split_label(source.label)))
+
+
+def check_still_declared(source: StateSpec, target: StateSpec, catalog: Catalog) -> None:
+    """Refuse to put values where Flow would not read them."""
+    if source.declared and target.is_leftover and not catalog.undeclared:
+        raise RefusedError(
+            f"{catalog.store.location} does not declare {target.label}, so Flow would not read it.\n"
+            f"Leave that state out, or add {spelled('undeclared=True', '--undeclared')}."
+        )

@@ -1,0 +1,95 @@
+"""A file that a user names or hands over: a path, or an open file such as stdin."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from flowstate import limits
+from flowstate.errors import UsageError
+from flowstate.values.files.encoding import too_long
+
+
+class UserFile:
+    """A file to read. One that `is_reread` is copied as it is first read, if it is a pipe or an open file."""
+
+    def __init__(self, source: str | os.PathLike[str] | IO[Any], is_reread: bool = False) -> None:
+        self._source: Path | IO[Any]
+        if isinstance(source, (str, os.PathLike)):
+            self.name, self._source = os.fspath(source), Path(source).absolute()
+        elif hasattr(source, "read"):
+            self.name, self._source = f"{getattr(source, 'name', 'the file')}".strip("<>"), source
+        else:
+            raise UsageError(f"A file is a path or a file object, not {type(source).__name__}.")
+        self._needs_copy = is_reread and not (isinstance(self._source, Path) and self._source.is_file())
+        self._copy: IO[bytes] | None = None
+        self._is_copied = False
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[io.RawIOBase]:
+        """Its bytes, from the start."""
+        if self._copy is not None:
+            if not self._is_copied:
+                raise UsageError(f"{self.name} was read only in part, and cannot be read again.")
+            self._copy.seek(0)
+            yield _Reader(self._copy, self.name, None)
+            return
+        if self._needs_copy:
+            self._copy = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this object.
+            weakref.finalize(self, self._copy.close)
+        try:
+            opened = (
+                self._source.open("rb")
+                if isinstance(self._source, Path)
+                else contextlib.nullcontext(self._source)
+            )
+        except OSError as error:
+            raise UsageError(f"Cannot read {self.name}: {error.strerror}.") from None
+        with opened as stream:
+            yield _Reader(stream, self.name, self._copy)
+        self._is_copied = True
+
+    def read_bytes(self) -> bytes:
+        with self.open() as stream:
+            data = io.BufferedReader(stream).read(limits.INPUT_BYTES + 1)
+        if len(data) > limits.INPUT_BYTES:
+            raise UsageError(too_long(self.name))
+        return data
+
+    @contextlib.contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            raise UsageError(f"{self.name}: {error}") from None
+
+
+class _Reader(io.RawIOBase):
+    """The bytes of a binary or a text stream, which also go to `copy` if there is one."""
+
+    def __init__(self, stream: IO[Any], name: str, copy: IO[bytes] | None) -> None:
+        self._stream = stream
+        self._name = name
+        self._copy = copy
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self._stream.read(max(len(buffer) // 4, 1))  # A character takes up to four bytes.
+        except (OSError, UnicodeDecodeError) as error:
+            raise UsageError(
+                f"Cannot read {self._name}: {getattr(error, 'strerror', None) or error}."
+            ) from None
+        data = data.encode(errors="surrogateescape") if isinstance(data, str) else data
+        if self._copy is not None:
+            self._copy.write(data)
+        buffer[: len(data)] = data
+        return len(data)

@@ -1,0 +1,65 @@
+"""Values and results as they are printed. A value's own type says which codec shows it."""
+
+from __future__ import annotations
+
+import dataclasses
+from datetime import datetime
+from typing import Any
+
+from flowstate.flow import text as yson_text
+from flowstate.flow import yson
+from flowstate.flow.keys import Key
+from flowstate.flow.yson import Value
+from flowstate.values import codecs, json_view, key_text, times
+
+
+def safe(message: str) -> str:
+    """Text that cannot act as a terminal escape."""
+    return yson_text.UNSAFE_CHARACTER.sub(yson_text.escape, message)
+
+
+def safe_json(data: bytes) -> bytes:
+    """The same JSON, with escapes for the control characters that JSON lets stand."""
+    return yson_text.UNSAFE_CHARACTER.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
+
+
+def text(value: Value) -> str:
+    """A value for people."""
+    return codecs.for_value(value).text(value)
+
+
+def line(value: Value) -> str:
+    """A value for people, on one line."""
+    return codecs.for_value(value).line(value)
+
+
+def view(value: Value) -> Value:
+    """A value as JSON and YSON output show it."""
+    return codecs.for_value(value).view(value)
+
+
+def size(count: int) -> str:
+    import humanize
+
+    return humanize.naturalsize(count, binary=True)
+
+
+def record(result: Any) -> dict[str, Any]:
+    """One of the library's results as an object of JSON or YSON output: its attributes, by name."""
+    found: dict[str, Any] = {}
+    for field in dataclasses.fields(result):
+        value = getattr(result, field.name)
+        if isinstance(value, Key):
+            found |= key_text.fields_of(value)
+        elif isinstance(value, tuple):
+            found[field.name] = list(map(record, value))
+        else:
+            found[field.name] = times.iso(value) if isinstance(value, datetime) else value
+    return found
+
+
+def lines(records: list[Value], form: str, many: bool = True) -> bytes:
+    """A line for each object: of YSON if that is the form, and of JSON otherwise."""
+    if form == "yson":
+        return b"".join(yson.dumps(each) + (b";\n" if many else b"\n") for each in records)
+    return json_view.dumps_lines(records)

@@ -1,0 +1,147 @@
+"""A run while it is being planned."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+from flowstate import limits
+from flowstate.flow import yson
+from flowstate.flow.yson import Value
+from flowstate.states.state import StateSpec
+from flowstate.storage import paging
+from flowstate.storage.database import Database
+from flowstate.values.codec import Codec
+from flowstate.writing import run_file
+from flowstate.writing.change import Change
+from flowstate.writing.header import Header
+from flowstate.writing.run_file import PlanNotes, Read, RunFile
+
+_MOST_RETYPED = 20
+
+
+class Draft:
+    """The changes planned so far, in a temporary file that has no name: a killed process leaves nothing."""
+
+    def __init__(self) -> None:
+        self.unchanged = 0
+        self.shares_rows = False
+        self._database = Database.scratch(run_file.FORMAT.schema)
+        self._database.execute("create temp table split (grp integer primary key)")
+        self._states: dict[str, int] = {}
+        self._described: dict[str, tuple[StateSpec, Codec]] = {}
+        self._retyped: Counter[tuple[str, ...]] = Counter()
+        self._sources: list[tuple[int, bytes]] = []
+        self._sharing: set[int] = set()
+        self._is_indexed = False
+
+    def state_id(self, state: StateSpec) -> int:
+        """The number of a state in this run. Two states that are the same rows have one."""
+        if state.address not in self._states:
+            number = self._states[state.address] = len(self._states) + 1
+            self._database.execute(
+                "insert into states values (?, ?, ?)", number, yson.dumps(state.describe()), b"#"
+            )
+        return self._states[state.address]
+
+    def describe_state(self, state: StateSpec, codec: Codec) -> None:
+        """Record the name under which rows are written, and the codec that shows them."""
+        if self._described.get(state.address) != (state, codec):
+            self._described[state.address] = state, codec
+            self.record_state(state, codec.describe())
+
+    def record_state(self, state: StateSpec, codec_description: Value) -> None:
+        self._database.execute(
+            "update states set description = ?, codec = ? where id = ?",
+            yson.dumps(state.describe()),
+            yson.dumps(codec_description),
+            self.state_id(state),
+        )
+
+    def add(self, changes: Iterable[Change]) -> None:
+        """Add changes. One replaces an earlier one with its `seq`. A group's changes have consecutive numbers."""
+        values = f"{run_file.WHOLE}, ?, ?, ?, ?, ?, ?, ?, ?, ?"
+        statement = f"insert or replace into changes (phase, {run_file.COLUMNS}) values ({values})"
+        self._database.execute_many(statement, map(run_file.to_row, changes))
+
+    def remove(self, seq: int) -> None:
+        self._database.execute("delete from changes where seq = ?", seq)
+
+    def find(self, state: StateSpec, key: bytes) -> tuple[Change, Codec] | None:
+        """The change to a row so far, and the codec that last wrote its state."""
+        if state.address not in self._described:
+            return None
+        self._index()
+        statement = f"select {run_file.COLUMNS} from changes where state = ? and key = ?"
+        rows = self._database.execute(statement, self.state_id(state), key)
+        return (run_file.from_row(rows[0]), self._described[state.address][1]) if rows else None
+
+    def _index(self) -> None:
+        """Index the changes by row. Most plans never look back, and do not pay for it."""
+        if not self._is_indexed:
+            self._database.execute("create index changes_by_key on changes (state, key)")
+            self._is_indexed = True
+
+    def add_reads(self, reads: Iterable[Read]) -> None:
+        self._database.execute_many("insert into reads values (?, ?, ?, ?, ?)", reads)
+
+    def add_source(self, group: int, key: bytes) -> None:
+        """Record the key that a group was called for, since it reached other keys."""
+        self._sources.append((group, key))
+        if len(self._sources) >= paging.PAGE_ROWS:
+            self._write_buffers()
+
+    def share_rows(self, *groups: int) -> None:
+        """Note that these groups write one row, so that they cannot stay apart."""
+        self.shares_rows = True
+        self._sharing.update(groups)
+
+    def _write_buffers(self) -> None:
+        self._database.execute_many("insert into sources values (?, ?)", self._sources)
+        self.split(self._sharing)
+        self._sources, self._sharing = [], set()
+
+    def split(self, groups: Iterable[int]) -> None:
+        """Let these groups be written in several transactions."""
+        self._database.execute_many("insert or ignore into split values (?)", ((group,) for group in groups))
+
+    def note_retyped(self, state: StateSpec, fields: Sequence[tuple[str, str, str]]) -> None:
+        for field in set(fields):
+            if len(self._retyped) < _MOST_RETYPED or (state.label, *field) in self._retyped:
+                self._retyped[(state.label, *field)] += 1
+
+    def seal(self, header: Header) -> RunFile:
+        """Decide which groups must be split, and give the finished plan."""
+        self._write_buffers()
+        execute = self._database.execute
+        if execute("select 1 from sources limit 1"):
+            self._split_readers_from_writers()
+        # The limit keeps SQLite from flattening the query, which would drag the values through its sorter.
+        sizes = (
+            "(select grp, ifnull(length(before), 0) + ifnull(length(after), 0) size from changes limit -1)"
+        )
+        too_large = f"count(*) > {limits.TRANSACTION_ROWS} or total(size) > {limits.TRANSACTION_BYTES}"
+        if execute(f"select {too_large} from {sizes}")[0][0]:
+            execute(f"insert or ignore into split select grp from {sizes} group by grp having {too_large}")
+        if execute("select 1 from split limit 1"):
+            phase = f"case when after is null then {run_file.SPLIT_DELETE} else {run_file.SPLIT_WRITE} end"
+            execute(f"update changes set phase = {phase} where grp in split")
+        retyped = [[*field, count] for field, count in self._retyped.items()]
+        self._database.set_meta("outline", asdict(PlanNotes(self.unchanged, self.shares_rows, retyped)))
+        self._database.set_meta("header", header.describe())
+        self._database.set_meta("status", run_file.PLANNED)
+        self._database.commit()
+        return RunFile(self._database, is_draft=True)
+
+    def _split_readers_from_writers(self) -> None:
+        """A row that one group read and another wrote is shared. Its change guards it, not its digest."""
+        self._index()
+        execute = self._database.execute
+        pairs = "from reads r cross join changes c using (state, key)"
+        shared = f"{pairs} where not r.idle and r.grp != c.grp"
+        if execute(f"select 1 {shared} limit 1"):
+            self.shares_rows = True
+            execute(f"insert or ignore into split select r.grp {shared}")
+            execute(f"insert or ignore into split select c.grp {shared}")
+        execute(f"delete from reads where rowid in (select r.rowid {pairs})")

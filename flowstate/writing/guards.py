@@ -1,0 +1,46 @@
+"""Whether a run still stands for what it was planned as: against the runs around it, and against the spec."""
+
+from __future__ import annotations
+
+import contextlib
+
+from flowstate.errors import RefusedError
+from flowstate.reporting import spelled
+from flowstate.states.catalog import Catalog
+from flowstate.states.counterparts import check_still_declared, counterpart
+from flowstate.writing.header import Header
+from flowstate.writing.history import History
+from flowstate.writing.home import Home
+from flowstate.writing.run_file import RunFile
+
+
+def check_undoable(header: Header, home: Home, history: History) -> None:
+    history.check_is_free(header.id, for_undo=True)
+    check_chain(header, home, history)
+
+
+def check_chain(header: Header, home: Home, history: History) -> None:
+    """Refuse an undo whose run has since gone on, or been undone by another. So too down the chain."""
+    while header.undoes and header.undoes.run in history.runs:
+        under = history.runs[header.undoes.run]
+        with contextlib.closing(home.open(under.header.id)) as lower:
+            has_gone_on = not lower.is_forgotten and lower.sent_count() != header.undoes.sent
+        if has_gone_on or history.has_rival(header.id, under.header.id):
+            raise RefusedError(
+                f"Run {under.header.id} has been applied or undone again since {header.id} was made.\n"
+                f"{spelled('flowstate.runs()', 'flowstate history')} shows where it stands. Work from its newest run."
+            )
+        header = under.header
+
+
+def check_spec(run: RunFile, catalog: Catalog) -> None:
+    """Refuse a run whose states have changed in the spec, or have left it."""
+    for number, (created, updated, _) in run.effects.items():
+        planned = run.states[number]
+        now = counterpart(planned, catalog)
+        if now.table.path != planned.table.path:
+            raise RefusedError(
+                f"{planned.label} has moved from {planned.table.path} to {now.table.path}. Plan the change again."
+            )
+        if created or updated:
+            check_still_declared(planned, now, catalog)

@@ -1,0 +1,141 @@
+"""How the runs of a home bear on each other: undo chains, and migrations that have already run.
+
+No file says "undone". A run is undone while an undo of it stands applied, so no crash can leave two
+files disagreeing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from flowstate.errors import RefusedError
+from flowstate.reporting import spelled, warn
+from flowstate.writing.header import Header
+from flowstate.writing.run_file import APPLIED, UNDONE, UNFINISHED, RunFile
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a list of runs knows of one. `own_status` is what its file says, which is never "undone"."""
+
+    header: Header
+    own_status: str
+    is_forgotten: bool
+    states: tuple[str, ...]
+
+    @classmethod
+    def of(cls, run: RunFile) -> Listing:
+        return cls(run.header, run.status, run.is_forgotten, run.labels)
+
+
+def to_apply(run_id: str) -> str:
+    """What to type to apply a run."""
+    return spelled(f'flowstate.find_run("{run_id}").apply()', f"flowstate apply {run_id}")
+
+
+def to_undo(run_id: str) -> str:
+    """What to type to undo a run."""
+    return spelled(f'flowstate.find_run("{run_id}").plan_undo().apply()', f"flowstate undo {run_id}")
+
+
+class History:
+    """The runs of a home at one moment, newest first, and the ids of those that could not be read."""
+
+    def __init__(self, runs: Iterable[Listing], unreadable: Sequence[str] = ()) -> None:
+        self.runs = {run.header.id: run for run in sorted(runs, key=lambda run: -run.header.time_ns)}
+        self._unreadable = unreadable
+        self._undos: dict[str, list[str]] = {}
+        for run in self.runs.values():
+            if run.header.undoes:
+                self._undos.setdefault(run.header.undoes.run, []).append(run.header.id)
+
+    def status(self, run_id: str) -> str:
+        return UNDONE if self.undone_by(run_id) else self.runs[run_id].own_status
+
+    def undone_by(self, run_id: str) -> str | None:
+        return next((undo for undo in self._undos.get(run_id, ()) if self.status(undo) == APPLIED), None)
+
+    def _undos_above(self, run_id: str) -> Iterator[str]:
+        for undo in self._undos.get(run_id, ()):
+            yield from self._undos_above(undo)
+            yield undo
+
+    def has_rival(self, undo_id: str, run_id: str) -> bool:
+        """Whether another undo of the run stands, whole or in part."""
+        others = (other for other in self._undos.get(run_id, ()) if other != undo_id)
+        return any(
+            self.status(other) in (APPLIED, UNFINISHED) and not self._is_abandoned(other) for other in others
+        )
+
+    def _is_abandoned(self, run_id: str) -> bool:
+        return self.runs[run_id].is_forgotten and self.status(run_id) == UNFINISHED
+
+    def check_is_free(self, run_id: str, for_undo: bool) -> None:
+        """Refuse a run that is undone, or that lies under an unfinished undo."""
+        for undo in self._undos_above(run_id):
+            if self.status(undo) != UNFINISHED:
+                continue
+            if not self._is_abandoned(undo):
+                raise RefusedError(
+                    f"Run {run_id} lies under the undo {undo}, which is unfinished.\n"
+                    f"Finish that: {to_apply(undo)}\nOr take it back: {to_undo(undo)}"
+                )
+            if not for_undo:
+                raise RefusedError(f"Run {run_id} was partly undone. Undo the rest: {to_undo(run_id)}")
+        if undo_id := self.undone_by(run_id):
+            raise RefusedError(f"Run {run_id} has been undone. To bring it back: {to_undo(undo_id)}")
+
+    def admit(self, header: Header, again: bool, fail_fast: bool) -> Header:
+        """The header for a new plan. With `again`, it names the runs that it may repeat."""
+        if header.migration and again:
+            return replace(
+                header, migration=replace(header.migration, repeats=tuple(self._repeated_by(header)))
+            )
+        try:
+            self.check_not_repeated(header)
+        except RefusedError as error:
+            if fail_fast:
+                raise
+            warn(str(error))
+        return header
+
+    def check_not_repeated(self, header: Header) -> None:
+        """Refuse a migration that has run before, or may have."""
+        again = f"add {spelled('again=True', '--again')}"
+        for run_id in self._repeated_by(header):
+            assert header.migration is not None
+            if run_id in self._unreadable:
+                raise RefusedError(
+                    f"Run {run_id} cannot be read, and may be this very migration. Make it readable or, "
+                    f"if you know that it is not, {again}."
+                )
+            status = self.status(run_id)
+            finish = f"To finish that run: {to_apply(run_id)}\n" if status == UNFINISHED else ""
+            raise RefusedError(
+                f"{header.migration.script} has already run on {header.migration.state}, as run {run_id} "
+                f"({status}).\n{finish}To run it a second time, {again}."
+            )
+
+    def _repeated_by(self, header: Header) -> list[str]:
+        """The runs of the same migration on the same state, and those that may be."""
+        if (migration := header.migration) is None:
+            return []
+        earlier = [
+            run_id
+            for run_id, run in self.runs.items()
+            if run.header.migration is not None
+            and migration.overlaps(run.header.migration)
+            and _pipeline(run.header) == _pipeline(header)
+            and self.status(run_id) in (APPLIED, UNFINISHED)
+        ]
+        return [
+            run_id
+            for run_id in (*earlier, *self._unreadable)
+            if run_id not in (header.id, *migration.repeats)
+        ]
+
+
+def _pipeline(header: Header) -> tuple[str, str]:
+    """What makes two runs' pipelines the same. One cluster has many names, so the cluster is left out."""
+    return header.location.path, header.location.snapshot_id

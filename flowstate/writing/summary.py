@@ -1,0 +1,34 @@
+"""What a write did, in numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The outcome of a write.
+
+    `run` and `status` are None when no run was kept. For a plan the counts are of
+    what would be written; otherwise they are of the run's writes that the store has confirmed.
+    """
+
+    run: str | None = None
+    status: str | None = None
+    created: int = 0
+    updated: int = 0
+    deleted: int = 0
+    unchanged: int = 0
+    conflicts: int = 0
+
+    @property
+    def changes(self) -> int:
+        """How many rows are created, updated or deleted."""
+        return self.created + self.updated + self.deleted
+
+    def text(self, are_written: bool) -> str:
+        """For people: the counts that are not zero, as done or as still to do."""
+        verbs = ("created", "updated", "deleted") if are_written else ("to create", "to update", "to delete")
+        numbers = self.created, self.updated, self.deleted, self.unchanged, self.conflicts
+        labelled = zip(numbers, (*verbs, "unchanged", "in conflict"), strict=True)
+        return ", ".join(f"{number:,} {label}" for number, label in labelled if number) or "no changes"

@@ -1,0 +1,293 @@
+"""A seeded simulation of writes under faults.
+
+For a random plan, each kind of fault is injected at each request in turn. The run is then finished or
+undone, with a second fault during that, and the tables are compared with a plain model. Commands run in
+their own processes, so a kill is a real one.
+
+    python -m tests.writing.simulation --plans 6 --seed 0
+"""
+
+import argparse
+import contextlib
+import json
+import multiprocessing
+import os
+import random
+import signal
+import tempfile
+import textwrap
+from pathlib import Path
+
+from flowstate.storage import retry
+from flowstate.writing import apply
+from tests import shop as sample
+from tests.harness import WORDS, P, put_word, run_in_process
+from tests.standin import Cluster, DropConnection, YtError, serve
+from tests.standin.clock import Clock
+from tests.standin.values import loads
+
+FAULTS = [
+    "lost request",
+    "lost reply",
+    "outage",
+    "unmounted",
+    "late commit",
+    "kill before",
+    "kill after",
+    "interrupt",
+    "start",
+    "race",
+]
+RACED = -1000
+SCRIPTS = {
+    "increment": 'own.get()["n"] += 1',
+    "rename": 'ctx.state("word-state-v2", key).set(own.get()); own.clear()',
+    "to a table": 'ctx.computation("visits").external_state("totals", (key[0], 1))'
+    '.set({"hits": own.get()["n"]}); own.clear()',
+    "merge": 'ctx.state("word-state-v2", "sum").get_or_default({"n": 0})["n"] += own.get()["n"]; own.clear()',
+}
+COMMANDS = {"clear": ["clear", P, WORDS, "--all"], "set": ["set", P, WORDS, "--all", "--value", "{n=0}"]}
+KINDS = [*SCRIPTS, *COMMANDS]
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(
+    [
+        "tenacity",
+        "tests.harness",
+        "flowstate.storage.cluster",
+        "flowstate.cli.review",
+        *(f"flowstate.cli.commands.{name}" for name in ("bulk", "runs", "writing")),
+    ]
+)
+
+
+def model(kind, rows):
+    """The groups of a plan, as {(state, key): new number}. None deletes."""
+    if kind == "merge":
+        return [{("v2", "sum"): sum(rows.values())} | dict.fromkeys(rows)]
+    effects = {
+        "increment": lambda key, number: {("v1", key): number + 1},
+        "rename": lambda key, number: {("v1", key): None, ("v2", key): number},
+        "to a table": lambda key, number: {("v1", key): None, ("table", key): number},
+        "clear": lambda key, number: {("v1", key): None},
+        "set": lambda key, number: {("v1", key): 0},
+    }
+    return [effects[kind](key, number) for (_, key), number in rows.items()]
+
+
+def child(arguments, environment, batch_rows, pipe):
+    os.environ.clear()
+    os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    retry.time, apply.BATCH_ROWS = Clock(), batch_rows
+    done = run_in_process([*arguments, "--format", "json"])
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    pipe.send((done.status, done.out, done.err))
+
+
+class Schedule:
+    """One plan on a fresh cluster, with one story of faults."""
+
+    def __init__(self, seed, folder, address, cluster):
+        chance = random.Random(seed)
+        self.kind = KINDS[seed % len(KINDS)]
+        self.batch_rows, self.is_saved = chance.randint(2, 4), chance.random() < 0.5
+        self.before = {("v1", f"k{index}"): chance.randint(1, 99) for index in range(chance.randint(3, 5))}
+        self.groups = model(self.kind, self.before)
+        self.folder = folder
+        self.environment = {
+            "YT_PROXY": address,
+            "HOME": str(folder),
+            "FLOWSTATE_HOME": str(folder / "home"),
+            "FLOWSTATE_TRACEBACK": "1",
+            "FLOWSTATE_RETRY_SECONDS": "0.05",  # Three attempts.
+        }
+        cluster.__init__()
+        self.shop = sample.build(cluster)
+        self.shop.states.rows.clear()
+        self.shop.totals.rows.clear()
+        for (_, key), number in self.before.items():
+            self.shop.put_payload(
+                "counter", "/word-state", [key], b"{n=%d}" % number, packed=chance.random() < 0.3
+            )
+        self.held, self.raced, self.requests, self.log = [], None, [], []
+
+    def tables(self):
+        names = {"/word-state": "v1", "/word-state-v2": "v2"}
+        rows = [(row["name"], row["key"][1]) for row in self.shop.states.rows.values()]
+        found = {
+            (names[name], key): loads(self.shop.payload("counter", name, key))["n"] for name, key in rows
+        }
+        return found | {("table", row["user"]): row["hits"] for row in self.shop.totals.rows.values()}
+
+    def run(self, *arguments, fault=None, position=0):
+        receiver, sender = PROCESSES.Pipe(duplex=False)
+        process = PROCESSES.Process(target=child, args=(arguments, self.environment, self.batch_rows, sender))
+        self.requests = []
+        self.arm(fault, position, process)
+        process.start()
+        sender.close()
+        try:
+            status, out, err = receiver.recv()
+        except EOFError:
+            status, out, err = "killed", "", ""
+        process.join()
+        self.arm(None, 0, None)
+        self.shop.set_run_state("stopped")
+        self.log.append(f"{arguments[:2]} under {fault} at {position}: {status} {out} {err[-600:]}")
+        assert status in (0, 3, 4, 6, 130, "killed") and (
+            status != "killed" or fault in ("kill before", "kill after", "interrupt")
+        )
+        return status, [json.loads(line) for line in out.splitlines()]
+
+    def arm(self, fault, position, process):
+        def before(request):
+            self.requests.append(request.command)
+            request.number = len(self.requests) - 1
+            if request.command == "commit_transaction" and self.held and self.chance.random() < 0.5:
+                self.land_late_commits()
+            is_now = request.number == position
+            if is_now and fault == "late commit" and request.command == "commit_transaction":
+                self.held.append(request)
+            if is_now and fault in ("kill before", "interrupt"):
+                os.kill(process.pid, signal.SIGKILL if fault == "kill before" else signal.SIGINT)
+            if is_now and fault == "start":
+                self.shop.set_run_state("working")
+            if is_now and fault == "race" and not self.raced:
+                self.raced = self.chance.choice(list(self.before))
+                put_word(self.shop, self.raced[1], b"{n=%d}" % RACED)
+            if is_now and fault == "unmounted":
+                raise YtError("Tablet is not mounted", 1702)
+            is_cut_off = fault == "outage" or (
+                fault == "late commit" and (self.stays_down or request.command == "abort_transaction")
+            )
+            if (is_now and fault in ("lost request", "late commit", "kill before")) or (
+                is_cut_off and request.number >= position
+            ):
+                raise DropConnection
+
+        def after(request):
+            if getattr(request, "number", -1) == position and fault in ("lost reply", "kill after"):
+                if fault == "kill after":
+                    os.kill(process.pid, signal.SIGKILL)
+                raise DropConnection
+
+        self.stays_down = fault == "late commit" and self.chance.random() < 0.5
+        self.shop.cluster.before, self.shop.cluster.after = before, after
+
+    def land_late_commits(self):
+        while self.held:
+            with contextlib.suppress(YtError), self.shop.cluster._lock:
+                self.shop.cluster._commit_transaction(self.held.pop())
+
+    def start(self, **fault):
+        command = COMMANDS.get(self.kind) or ["migrate", P, WORDS, self.folder / "m.py"]
+        body = f'own = ctx.state("word-state", key)\n{SCRIPTS.get(self.kind)}'
+        (self.folder / "m.py").write_text(f"def migrate(ctx, key):\n{textwrap.indent(body, '    ')}\n")
+        if self.is_saved:
+            assert self.run(*command, "--plan", self.folder / "p.plan")[0] == 0
+            command = ["apply", self.folder / "p.plan"]
+        return self.write(*command, **fault)
+
+    def write(self, *arguments, **fault):
+        """Whatever happens, no group is torn, no raced value is lost, and no write is claimed that did not land."""
+        start = self.tables()
+        status, lines = self.run(*arguments, "--commit", *["--skip-conflicts"] * bool(self.raced), **fault)
+        now = self.tables()
+        assert self.raced is None or now[self.raced] == RACED
+        for group in self.groups:
+            landed = {name: now.get(name) == new for name, new in group.items() if name != self.raced}
+            assert all(is_new or now.get(name) == self.before.get(name) for name, is_new in landed.items())
+            if self.kind == "merge":  # Its calls share a row, so it is split, with deletions last.
+                assert landed["v2", "sum"] or not any(landed.values())
+            else:
+                assert len(set(landed.values())) <= 1
+        if lines and not self.log[:-1] and not self.raced:
+            changed = sum(now.get(name) != start.get(name) for name in now | start)
+            claimed = sum(lines[0][effect] for effect in ("created", "updated", "deleted"))
+            assert claimed == changed if status == 0 else claimed <= changed
+        return status
+
+    def play(self, fault, position, seed):
+        self.chance = chance = random.Random(seed)
+        self.start(fault=fault, position=position)
+        goal = chance.choice(["finish", "undo", "undo and redo"])
+        second = {"fault": chance.choice(FAULTS[:-1]), "position": chance.randrange(24)}
+        if not (runs := self.history()):
+            return self.expect(is_done=False)
+        (run,) = runs
+        if goal == "finish":
+            self.write("apply", run, **second)
+            assert self.write("apply", run) == 0 or self.raced
+        else:
+            undo = self.undo(run, second)
+            if goal == "undo and redo" and not self.raced:
+                self.expect(is_done=False)
+                self.undo(undo, {"fault": chance.choice(FAULTS[:-1]), "position": chance.randrange(24)})
+                assert self.write("apply", run) == 0
+        return self.expect(is_done=goal == "finish" or (goal != "undo" and not self.raced))
+
+    def undo(self, run, fault):
+        self.write("undo", run, **fault)
+        undos = [other for other, line in self.history().items() if line["undoes"] == run]
+        status = self.write("apply", undos[0]) if undos else self.write("undo", run)
+        assert (status == 0 and self.history()[run]["status"] == "undone") or self.raced
+        return next(other for other, line in self.history().items() if line["undoes"] == run)
+
+    def history(self):
+        return {line["run"]: line for line in self.run("history")[1]}
+
+    def expect(self, is_done):
+        self.land_late_commits()
+        expected = dict(self.before)
+        for group in self.groups if is_done else ():
+            expected |= group
+        skipped = next((group for group in self.groups if self.raced in group), {})
+        found = {name: number for name, number in self.tables().items() if name not in skipped}
+        assert found == {
+            name: number for name, number in expected.items() if number is not None and name not in skipped
+        }
+
+
+def simulate(seed, share=1.0):
+    """Play `share` of one plan's schedules, and return how many that was."""
+    cluster, count, sampler = Cluster(), 0, random.Random(seed)
+    with serve(cluster) as address, tempfile.TemporaryDirectory() as scratch:
+
+        def new_schedule():
+            return Schedule(seed, Path(tempfile.mkdtemp(dir=scratch)), address, cluster)
+
+        clean = new_schedule()
+        assert clean.start() == 0, clean.log
+        requests = clean.requests
+        clean.expect(is_done=True)
+        for position, command in enumerate(requests):
+            for fault in FAULTS:
+                # A race before planning would change the plan, and in a merge it would need split-groups.
+                is_moot = {
+                    "late commit": command != "commit_transaction",
+                    "race": not clean.is_saved or clean.kind == "merge",
+                }
+                if is_moot.get(fault) or sampler.random() > share * (
+                    8 if command == "commit_transaction" else 1
+                ):
+                    continue
+                schedule = new_schedule()
+                try:
+                    schedule.play(fault, position, f"{seed} {fault} {position}")
+                except AssertionError as error:
+                    raise AssertionError(
+                        "\n".join([f"Plan {seed}, {schedule.kind}", *schedule.log])
+                    ) from error
+                count += 1
+    return count
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--plans", type=int, default=len(KINDS))
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    total = 0
+    for plan in range(options.seed, options.seed + options.plans):
+        total += simulate(plan)
+        print(f"plan {plan}: {total} schedules so far, all equal to the model", flush=True)
