@@ -24,16 +24,19 @@ if TYPE_CHECKING:
     from flowstate.planning.context import Context
     from flowstate.planning.external import ExternalStateAccessor, Payload, PayloadBuilder
     from flowstate.planning.internal import StateAccessor
+    from flowstate.planning.timer_accessor import TimerAccessor
     from flowstate.reading.check import Finding
     from flowstate.reading.difference import Difference
-    from flowstate.reading.inspect import Inspection, StateValue, Timer
+    from flowstate.reading.inspect import Inspection, StateValue
     from flowstate.reading.listing import StateInfo
     from flowstate.reading.scan import Item
     from flowstate.reading.snapshot import SnapshotSummary
     from flowstate.reading.stats import Stats
+    from flowstate.reading.timers import Timer
     from flowstate.reading.watch import Observation
     from flowstate.selection import Selection
     from flowstate.state import State
+    from flowstate.timers import Timers
     from flowstate.values.inputs import Text
     from flowstate.values.proto.source import load_proto
     from flowstate.writing.summary import Summary
@@ -69,6 +72,8 @@ __all__ = [
     "Summary",
     "Text",
     "Timer",
+    "TimerAccessor",
+    "Timers",
     "UsageError",
     "UserCodeError",
     "find_run",
@@ -87,7 +92,10 @@ _NAMES_BY_MODULE = {
     "planning.internal": ["StateAccessor"],
     "reading.check": ["Finding"],
     "reading.difference": ["Difference"],
-    "reading.inspect": ["Inspection", "StateValue", "Timer"],
+    "reading.inspect": ["Inspection", "StateValue"],
+    "reading.timers": ["Timer"],
+    "timers": ["Timers"],
+    "planning.timer_accessor": ["TimerAccessor"],
     "reading.listing": ["StateInfo"],
     "reading.scan": ["Item"],
     "reading.snapshot": ["SnapshotSummary"],

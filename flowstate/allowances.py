@@ -23,8 +23,8 @@ ALLOWANCES = [
 class Allowances:
     """The refusals that are lifted: those that are `named`, and those in FLOWSTATE_ALLOW."""
 
-    def __init__(self, named: Iterable[str] | str = ()) -> None:
-        texts = [*([named] if isinstance(named, str) else named), os.environ.get("FLOWSTATE_ALLOW", "")]
+    def __init__(self, named: Iterable[str] | str | None = ()) -> None:
+        texts = [*([named] if isinstance(named, str) else named or ()), os.environ.get("FLOWSTATE_ALLOW", "")]
         self.names = sorted({name for text in texts for name in re.split(r"[,\s]+", text) if name})
         for name in self.names:
             if name not in ALLOWANCES:

@@ -1,4 +1,4 @@
-"""The snapshot that `demo` works on: a small word-count pipeline."""
+"""The snapshot that `demo` works on: a small pipeline that counts words and keeps carts."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from flowstate.errors import UsageError
 from flowstate.flow import rows, tables, yson
 from flowstate.flow.columns import Column
+from flowstate.flow.keys import KeySchema
 from flowstate.flow.run_state import RunState
 from flowstate.flow.scope import Scope
 from flowstate.flow.spec import PipelineSpec
@@ -23,23 +24,41 @@ from flowstate.storage.store import WRITTEN_AT, Location
 
 _PATH = "//home/demo/word-count"
 _TOTALS = "//home/demo/word-totals"
+_COMPANION = "NYT::NFlow::NCompanion::TTransformCompanionComputation"
 _SPEC = {
     "computations": {
         "counter": {
-            "computation_class_name": "NYT::NFlow::NCompanion::TTransformCompanionComputation",
+            "computation_class_name": _COMPANION,
             "group_by_schema": [
                 {"name": "hash", "type": "uint64", "expression": "farm_hash(word)", "required": True},
                 {"name": "word", "type": "string"},
             ],
-            "timer_streams": {"expiry": {}},
             "parameters": {"internal_states": ["word-state", "word-state-v2", "sketch", "last-seen"]},
             "external_state_managers": {"/totals": {"parameters": {"path": _TOTALS}}},
-        }
+        },
+        "carts": {
+            "computation_class_name": _COMPANION,
+            "group_by_schema": [
+                {"name": "hash", "type": "uint64", "expression": "farm_hash(user, store)", "required": True},
+                {"name": "user", "type": "string"},
+                {"name": "store", "type": "string"},
+            ],
+            "timer_streams": {"reminder": {}},
+            "parameters": {"internal_states": ["cart", "visits"]},
+        },
     }
 }
 # The count of "flow" is the bug that the tour finds and fixes.
 _COUNTS = {"hello": 3, "world": 2, "flow": -41, "state": 7, "stream": 12, "привет": 1}
 _SEEN_AT = 1_767_225_600
+_REMIND_AT = 2_082_758_400
+# A user, a store, the cart's cents, its age in days, and its reminder. The first has two bugs: a negative
+# total, and a trigger in milliseconds.
+_CARTS = (
+    ("ann", "berlin", -4100, 0, _REMIND_AT * 1000),
+    ("ann", "lisbon", 1250, 3, _REMIND_AT),
+    ("bob", "berlin", 900, 45, _REMIND_AT),
+)
 
 
 def build(path: Path) -> None:
@@ -48,28 +67,45 @@ def build(path: Path) -> None:
     if not is_ours:
         check_absent(path)
     spec = PipelineSpec(_PATH, _SPEC)
-    schema = spec.computations["counter"].key
-    totals = Table(_TOTALS, schema.columns, (Column("total", "int64"), Column("note", "string")))
-    written = {WRITTEN_AT: int(time.time())}
     with contextlib.closing(SnapshotWriter(path)) as writer:
         writer.add(tables.partition_states(_PATH))
-        for hour, (word, count) in enumerate(_COUNTS.items()):
-            key = schema.build([word])
-            owner = {"computation_id": "counter", "key": key} | written
-            seen = Timestamp(seconds=_SEEN_AT + 3600 * hour)
-            sketch = yson.dumps({"payload": b"\xfe\x01" + word.encode()[:6]}, binary=True)
-            cells = {
-                "/word-state": {"state": {"payload": yson.dumps({"word": word, "count": count})}},
-                "/sketch": rows.pack(sketch),
-                "/last-seen": {"state": {"payload": seen.SerializeToString()}},
-            }
-            writer.add(tables.states(_PATH), [owner | {"name": name} | row for name, row in cells.items()])
-            writer.add(totals, [{"hash": key[0], "word": word, "total": 10 * abs(count)} | written])
-            expiry = {"stream_id": "expiry", "trigger_timestamp": yson.Uint64(seen.seconds + 30 * 86_400)}
-            writer.add(tables.timers(_PATH), [owner | {"message_id": f"m{hour}"} | expiry])
+        _add_words(writer, spec.computations["counter"].key)
+        _add_carts(writer, spec.computations["carts"].key)
         coverage = Scope(frozenset(state.label for state in kinds.declared(spec)), whole=True, system=True)
         manifest = Manifest(Location(_PATH), RunState("stopped"), coverage, is_demo=True)
         writer.finish(manifest, _SPEC, {}, overwrite=is_ours)
+
+
+def _add_words(writer: SnapshotWriter, schema: KeySchema) -> None:
+    totals = Table(_TOTALS, schema.columns, (Column("total", "int64"), Column("note", "string")))
+    written = {WRITTEN_AT: int(time.time())}
+    for hour, (word, count) in enumerate(_COUNTS.items()):
+        key = schema.build([word])
+        owner = {"computation_id": "counter", "key": key} | written
+        sketch = yson.dumps({"payload": b"\xfe\x01" + word.encode()[:6]}, binary=True)
+        cells = {
+            "/word-state": {"state": {"payload": yson.dumps({"word": word, "count": count})}},
+            "/sketch": rows.pack(sketch),
+            "/last-seen": {
+                "state": {"payload": Timestamp(seconds=_SEEN_AT + 3600 * hour).SerializeToString()}
+            },
+        }
+        writer.add(tables.states(_PATH), [owner | {"name": name} | row for name, row in cells.items()])
+        writer.add(totals, [{"hash": key[0], "word": word, "total": 10 * abs(count)} | written])
+
+
+def _add_carts(writer: SnapshotWriter, schema: KeySchema) -> None:
+    for number, (user, store, cents, days, trigger) in enumerate(_CARTS):
+        written = int(time.time()) - days * 86_400
+        owner = {"computation_id": "carts", "key": schema.build([user, store]), WRITTEN_AT: written}
+        for name, value in {"/cart": {"items": 2, "cents": cents}, "/visits": {"count": 5 + number}}.items():
+            writer.add(
+                tables.states(_PATH), [owner | {"name": name, "state": {"payload": yson.dumps(value)}}]
+            )
+        stamps = dict(zip(tables.TIMER_TIMES, map(yson.Uint64, (_SEEN_AT, _SEEN_AT, trigger)), strict=True))
+        writer.add(
+            tables.timers(_PATH), [owner | {"message_id": f"m{number}", "stream_id": "reminder"} | stamps]
+        )
 
 
 def _is_demo(path: Path) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from flowstate.flow.keys import Key
 from flowstate.reading import listing
 from flowstate.reading.listing import StateInfo
 from flowstate.reporting import Progress
-from flowstate.settings import FilePath, Settings, StateOptions
+from flowstate.settings import FilePath, ScanOptions, Settings, StateOptions
 from flowstate.state import State
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from flowstate.reading.inspect import Inspection
     from flowstate.reading.snapshot import SnapshotSummary
     from flowstate.reading.stats import Stats
+    from flowstate.selecting.criteria import Criteria
+    from flowstate.timers import Timers
 
 
 def open(
@@ -61,6 +64,7 @@ class Pipeline:
 
     Each call reads the spec afresh. Those that name states take `yson=True`, `raw=True` or `proto=` with
     `include=` to say how payloads are read, and `undeclared=True` to accept names that the spec lacks.
+    Those over many keys also take the options of `State.select`.
     """
 
     def __init__(self, store: Store, settings: Settings) -> None:
@@ -91,7 +95,7 @@ class Pipeline:
         return listing.states(Catalog(self._store))
 
     def state(self, name: str, *, partition: str | None = None, **options: Unpack[StateOptions]) -> State:
-        """The state `computation/name` or with a bare name; one `partition`'s; or all of `computation/*`."""
+        """The state `computation/name` or with a bare name; one `partition`'s; or all of `computation/*` or `*`."""
         catalog = self._catalog(options)
         if partition is None and names.is_several(name):
             return State(catalog, names.scope(catalog, [name]), None, self._settings)
@@ -106,57 +110,73 @@ class Pipeline:
         everything = catalog.stored(computation, ANY_NAME)
         return inspect(catalog, everything, key_text.parse(everything.key, key))
 
-    def stats(self, *states: str, **options: Unpack[StateOptions]) -> list[Stats]:
-        """How many keys and bytes each state holds, and its largest keys. It reads every row."""
+    def timers(self, computation: str | None = None, key: object = None, **options: Any) -> Timers:
+        """The timers of one computation, of one of its keys, or of all computations.
+
+        They are selected by the options of `State.select` that look only at the key, and by `stream`, `id`,
+        `due_before`, `due_after` and `orphans=True`, for those whose key holds no state.
+        """
+        from flowstate.timers import Timers
+
+        catalog = self._catalog({"undeclared": options.pop("undeclared", False)})
+        timers = Timers(catalog, computation, self._settings, options)
+        return timers if key is None else timers.select(keys=[key])
+
+    def stats(self, *states: str, **options: Unpack[ScanOptions]) -> list[Stats]:
+        """How many keys and bytes each state holds, and its largest keys."""
         from flowstate.reading.stats import stats
-        from flowstate.selecting.criteria import Criteria
 
-        return stats(self._catalog(options), states, Criteria())
+        catalog, criteria = self._scanning(options)
+        return stats(catalog, states, criteria)
 
-    def check(self, *states: str, **options: Unpack[StateOptions]) -> Iterator[Finding]:
-        """The rows that Flow will not read as meant. Where a codec is named, payloads are checked too."""
+    def check(self, *states: str, **options: Unpack[ScanOptions]) -> Iterator[Finding]:
+        """The rows and timers that Flow will not read as meant. Where a codec is named, payloads are checked too."""
         from flowstate.reading.check import check
-        from flowstate.selecting.criteria import Criteria
 
-        return check(self._catalog(options), states, Criteria())
+        catalog, criteria = self._scanning(options)
+        return check(catalog, states, criteria)
 
-    def snapshot(self, path: FilePath, *states: str, **options: Unpack[StateOptions]) -> SnapshotSummary:
+    def snapshot(self, path: FilePath, *states: str, **options: Unpack[ScanOptions]) -> SnapshotSummary:
         """Copy the spec and the rows, as stored, to a file that must not exist. `open` takes that file."""
         from flowstate.reading.snapshot import take_snapshot
-        from flowstate.selecting.criteria import Criteria
 
-        return take_snapshot(self._catalog(options), Path(path), states, Criteria())
+        catalog, criteria = self._scanning(options)
+        return take_snapshot(catalog, Path(path), states, criteria)
 
     def diff(
-        self, other: Pipeline | FilePath, *states: str, **options: Unpack[StateOptions]
+        self,
+        other: Pipeline | FilePath,
+        *states: str,
+        with_timers: bool = False,
+        **options: Unpack[ScanOptions],
     ) -> Iterator[Difference]:
         """The keys whose value here, `before`, differs from that in `other`, `after`, however each is packed."""
         from flowstate.reading.diff import diff
-        from flowstate.selecting.criteria import Criteria
 
-        with self._opened(other) as store:
-            yield from diff(
-                self._catalog(options), self._settings.catalog(store, options), states, Criteria()
-            )
+        catalog, criteria = self._scanning(options)
+        with contextlib.ExitStack() as opened:
+            store = opened.enter_context(self._opened(other))
+            found = diff(catalog, replace(catalog, store=store), states, criteria, with_timers)
+            return _and_then_close(found, opened.pop_all())
 
     def plan_restore(
         self,
         snapshot: Pipeline | FilePath,
         *states: str,
+        with_timers: bool = False,
         allow: Iterable[str] = (),
-        **options: Unpack[StateOptions],
+        **options: Unpack[ScanOptions],
     ) -> Plan:
-        """The plan that makes these states equal the snapshot's, deleting keys added since."""
+        """The plan that makes these states equal the snapshot's, deleting keys added since unless that is partial."""
         from flowstate.plan import Plan
         from flowstate.planning.restore import plan_restore
-        from flowstate.selecting.criteria import Criteria
 
-        catalog = self._catalog(options)
+        catalog, criteria = self._scanning(options)
         with self._opened(snapshot) as store:
-            saved = self._settings.catalog(store, options)
-            return Plan(
-                plan_restore(catalog, saved, states, Criteria(), Allowances(allow)), catalog, self._settings
+            draft = plan_restore(
+                catalog, replace(catalog, store=store), states, criteria, Allowances(allow), with_timers
             )
+        return Plan(draft, catalog, self._settings)
 
     def check_writable(self, *, force: bool = False, allow: Iterable[str] = ()) -> None:
         """Raise now if no plan could be applied: it is read-only or running, or its home cannot keep a backup."""
@@ -185,6 +205,7 @@ class Pipeline:
         from flowstate.plan import Plan
         from flowstate.planning.batch import Batch
         from flowstate.planning.context import Context
+        from flowstate.planning.timers import merge_equal_triggers
         from flowstate.writing.header import new_header
 
         catalog, allowed = self._catalog({"undeclared": undeclared}), Allowances(allow).names
@@ -193,7 +214,8 @@ class Pipeline:
             yield Context(batch, computation)
             batch.end_group()
             batch.flush()
-        plan = Plan(batch.draft.seal(new_header(catalog, "batch")), catalog, self._settings)
+        merge_equal_triggers(batch)
+        plan = Plan(batch.seal(new_header(catalog, "batch")), catalog, self._settings)
         if dry_run or not plan.summary.changes:
             batch.summary = plan.summary
             return
@@ -230,9 +252,21 @@ class Pipeline:
     def _catalog(self, options: StateOptions) -> Catalog:
         return self._settings.catalog(self._store, options)
 
+    def _scanning(self, options: ScanOptions) -> tuple[Catalog, Criteria]:
+        from flowstate.selecting.criteria import Criteria
+
+        rest: Any = dict(options)
+        naming: Any = {name: rest.pop(name) for name in options if name in StateOptions.__annotations__}
+        return self._catalog(naming), Criteria.parse(**rest)
+
     def _opened(self, other: Pipeline | FilePath) -> contextlib.AbstractContextManager[Store]:
         if isinstance(other, Pipeline):
             return contextlib.nullcontext(other._store)
         return contextlib.closing(
             open_store(os.fspath(other), self._settings.proxy, self._settings.client_config)
         )
+
+
+def _and_then_close(found: Iterator[Difference], opened: contextlib.ExitStack) -> Iterator[Difference]:
+    with opened:
+        yield from found

@@ -19,11 +19,11 @@ from flowstate.reporting import Progress
 from flowstate.settings import FilePath, Settings, StateOptions
 from flowstate.states.catalog import Catalog
 from flowstate.storage.database import check_absent
-from flowstate.storage.opening import reopen_store
+from flowstate.storage.opening import open_store, reopen_store
 from flowstate.values.codecs import Codecs
 from flowstate.writing import gate
 from flowstate.writing.forget import forget
-from flowstate.writing.history import History, Listing
+from flowstate.writing.history import History, Listing, check_is_no_sample
 from flowstate.writing.options import WriteOptions
 from flowstate.writing.run_file import PLANNED, RunFile
 from flowstate.writing.summary import Summary
@@ -147,6 +147,7 @@ class Plan(_Changes):
     def save(self, path: FilePath) -> None:
         """Write it to a new private file, for `find_run` or `flowstate apply`. The file holds your data."""
         check_absent(path := Path(path))
+        check_is_no_sample(self._draft.header)
         warn_if_planned_while_running(self._draft)
         if self._undone:
             with self._undone._file() as undone:
@@ -256,11 +257,20 @@ class Run(_Changes):
         return Plan(draft, self._catalog, self._settings, None if self._unkept else self)
 
     def plan_for(
-        self, pipeline: Pipeline, *, allow: Iterable[str] = (), again: bool = False, fail_fast: bool = False
+        self,
+        pipeline: Pipeline | FilePath,
+        *,
+        allow: Iterable[str] = (),
+        again: bool = False,
+        fail_fast: bool = False,
     ) -> Plan:
         """The same changes as a new plan for another pipeline, such as the one that a rehearsal's snapshot is of."""
-        settings = pipeline._settings
-        catalog = Catalog(pipeline._store, self._choices, self._undeclared, settings.progress)
+        if isinstance(pipeline, (str, os.PathLike)):
+            settings = self._settings
+            store = open_store(os.fspath(pipeline), settings.proxy, settings.client_config)
+        else:
+            settings, store = pipeline._settings, pipeline._store
+        catalog = Catalog(store, self._choices, self._undeclared, settings.progress)
         with self._file() as run:
             draft = replay.plan_for(run, catalog, settings.home, Allowances(allow), again, fail_fast)
         return Plan(draft, catalog, settings)

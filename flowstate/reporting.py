@@ -7,7 +7,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from flowstate.errors import DecodeError, FlowStateError
+from flowstate.errors import DecodeError, FlowStateError, UserCodeError
 
 # Takes an activity, the rows done so far, and their fraction of the whole if that is known.
 Progress = Callable[[str, int, float | None], None]
@@ -65,15 +65,22 @@ class BadRows:
 
     def __init__(self) -> None:
         self._warnings = Warnings()
+        self._raised: UserCodeError | None = None
 
     def __len__(self) -> int:
         return self._warnings.counts.total()
 
     def add(self, error: FlowStateError) -> None:
         self._warnings.add(error.cause, str(error))
+        if isinstance(error, UserCodeError):
+            self._raised = self._raised or error
 
     def raise_if_any(self, consequence: str = "") -> None:
         self._warnings.count_the_rest()
+        if self._raised and len(self._warnings.counts) == 1:
+            raise UserCodeError(
+                f"The expression raised on {counted(len(self), 'row')}: see the warnings. {consequence}".strip()
+            ) from self._raised.__cause__
         if self:
             raise DecodeError(
                 f"{counted(len(self), 'row')} could not be read: see the warnings. {consequence}".strip()

@@ -30,7 +30,7 @@ class Selection:
     """Some keys of a state, from `State.select`. It reads nothing until it is used, and again at each use.
 
     Iterating gives `(Key, value)` in stored order. A row that does not decode is named in a warning and
-    left out, and DecodeError comes at the end.
+    left out, and DecodeError comes at the end. For a dict, write `dict(iter(selection))`.
     """
 
     def __init__(
@@ -73,10 +73,10 @@ class Selection:
         """
         from flowstate.planning.set import Assignment, plan_set
 
-        edits = [FieldEdit.unset(path) for path in ([unset] if isinstance(unset, str) else unset)] + [
-            FieldEdit.from_text(path, str(given)) if isinstance(given, Text) else FieldEdit.of(path, given)
-            for path, given in (fields.items() if isinstance(fields, Mapping) else fields)
-        ]
+        if isinstance(fields, str):
+            raise UsageError('fields is a mapping of paths to values, as in {"count": 5}.')
+        edits = [FieldEdit.unset(path) for path in ([unset] if isinstance(unset, str) else unset)]
+        edits += itertools.starmap(_field_edit, fields.items() if isinstance(fields, Mapping) else fields)
         if (value is MISSING) != bool(edits):
             raise UsageError("Give either a whole value, or fields= and unset=.")
         return self._plan(
@@ -88,11 +88,11 @@ class Selection:
             )
         )
 
-    def plan_clear(self) -> Plan:
-        """The plan that removes each key's value."""
+    def plan_clear(self, *, with_timers: bool = False) -> Plan:
+        """The plan that removes each key's value, and `with_timers` the timers of each key that keeps no state."""
         from flowstate.planning.clear import plan_clear
 
-        return self._plan(plan_clear(self._catalog, self._states, self._criteria))
+        return self._plan(plan_clear(self._catalog, self._states, self._criteria, with_timers))
 
     def plan_migrate(
         self,
@@ -125,3 +125,11 @@ class Selection:
         from flowstate.plan import Plan
 
         return Plan(draft, self._catalog, self._settings)
+
+
+def _field_edit(path: str, given: Any) -> FieldEdit:
+    if not isinstance(given, Text):
+        return FieldEdit.of(path, given)
+    if given.format is not None:
+        raise UsageError(f'The Text for "{path}" is read by that field\'s type, so it takes no format.')
+    return FieldEdit.from_text(path, str(given))

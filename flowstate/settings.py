@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import IO, TYPE_CHECKING, Any, TypedDict
 
 from flowstate.errors import UsageError
+from flowstate.flow.keys import Key
 from flowstate.reporting import Progress, spelled
 from flowstate.states.catalog import Catalog
 from flowstate.storage.store import Store
@@ -30,6 +32,24 @@ class StateOptions(TypedDict, total=False):
     proto: type | str | None
     include: Iterable[FilePath]
     undeclared: bool
+
+
+class SelectOptions(TypedDict, total=False):
+    """The keyword arguments that select keys. `State.select` describes them."""
+
+    keys: Iterable[object] | FilePath | IO[Any] | None
+    prefix: object
+    match: object
+    where: str | Callable[[Key, Any], object] | None
+    shard: str | None
+    sample: float | None
+    older_than: timedelta | datetime | str | None
+    newer_than: timedelta | datetime | str | None
+    limit: int | None
+
+
+class ScanOptions(StateOptions, SelectOptions, total=False):
+    """The keyword arguments of a call that both names states and selects keys."""
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 from flowstate.errors import UsageError
-from flowstate.flow.keys import Key, StoredKey
+from flowstate.flow.keys import StoredKey
 from flowstate.flow.scope import Scope
 from flowstate.reading import get
 from flowstate.reporting import spelled
-from flowstate.settings import FilePath, Settings
+from flowstate.settings import FilePath, SelectOptions, Settings
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
@@ -19,13 +19,15 @@ from flowstate.values import key_text
 from flowstate.values.inputs import MISSING, Text
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from flowstate.plan import Plan
     from flowstate.reading.watch import Observation
     from flowstate.selection import Selection
 
 
 class State:
-    """A state of a pipeline, from `Pipeline.state`. One made from `computation/*` can only `select`.
+    """A state of a pipeline, from `Pipeline.state`. One made from `computation/*` or `*` can only `select`.
 
     A key is a scalar, a sequence, a mapping by column, a Key, a message with `.key`, or Text. The state
     of one `partition` takes None for a key.
@@ -66,30 +68,26 @@ class State:
             )
         return watch(self._catalog, self._state, self._stored_key(key), interval, count)
 
-    def select(
-        self,
-        *,
-        keys: Iterable[object] | FilePath | IO[Any] | None = None,
-        prefix: object = (),
-        where: str | Callable[[Key, Any], object] | None = None,
-        shard: str | None = None,
-        limit: int | None = None,
-    ) -> Selection:
+    def select(self, **options: Unpack[SelectOptions]) -> Selection:
         """The keys that pass all that is given; with nothing given, every key.
 
-        `keys` is a list of keys, or a Path or file object for a key file. `prefix` is the values of the first
-        key columns. `where` is an expression, or a function of a key and its value. `shard` is "I/N".
+        - `keys`: a list of keys, or a Path or file object for a key file.
+        - `prefix`: the values of the first key columns.
+        - `match`: a value, or a list of alternatives, by key column. A bare value may be in any column.
+        - `where`: an expression, or a function of a key and its value. A key with no value fails one
+          that uses it.
+        - `older_than`, `newer_than`: a timedelta, an aware datetime, or text such as "30d". They go by when a
+          value was last changed, not last used.
+        - `sample`: a share of the keys, such as 0.01. `shard`: "I/N". `limit`: how many at most.
         """
         from flowstate.selecting.criteria import Criteria
         from flowstate.selection import Selection
 
         if self._partition is not None:
-            if keys is not None:
+            if options.get("keys") is not None:
                 raise _two_keys()
-            keys = [self._partition]
-        return Selection(
-            self._catalog, self._states, Criteria.parse(keys, prefix, where, shard, limit), self._settings
-        )
+            options["keys"] = [self._partition]
+        return Selection(self._catalog, self._states, Criteria.parse(**options), self._settings)
 
     def plan_edit(
         self,

@@ -26,7 +26,7 @@ with instrumented:
     from flowstate.reporting import to_command_line
     from flowstate.values import codecs, differences, guess, json_view, key_text
     from flowstate.values.fields import FieldEdit
-    from flowstate.values.files import records
+    from flowstate.values.files import key_files, records
     from flowstate.values.files.user_file import UserFile
     from flowstate.values.inputs import Text, payload_of
     from flowstate.values.proto import codec as _  # noqa: F401 - imported here to be instrumented.
@@ -113,12 +113,14 @@ def fuzz_values(data):
 
 
 def fuzz_import(data):
-    for codec, errors in each([None, COLUMNS, codecs.YSON]):
+    for codec, errors in each([COLUMNS, codecs.YSON]):
         with errors, to_command_line(lambda warning: None):
             for record in records.read_records(UserFile(io.BytesIO(data)), "c/s", KEY, codec):
                 order.encode(record.key)
-                if codec:
-                    codec.encode(records.read_value(record.source, codec, None))
+                codec.encode(records.read_value(record.source, codec, None))
+    for needs_names, errors in each([False, True]):
+        with errors, to_command_line(lambda warning: None):
+            list(key_files.read_key_lines(UserFile(io.BytesIO(data)), [KEY], needs_names))
 
 
 def _cells(name):

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import click
@@ -60,6 +61,16 @@ def commands(parent):
         yield from commands(context) if isinstance(context.command, click.Group) else [context]
 
 
+def as_on_a_fixed_day(found):
+    """A time that is counted from now, moved to the day of the examples."""
+    days = round((datetime.fromisoformat(found[0]) - datetime.now(timezone.utc)) / timedelta(days=1))
+    return (
+        (datetime(2026, 2, 3, 2, 41, 7, tzinfo=timezone.utc) + timedelta(days)).isoformat()
+        if abs(days) < 60
+        else found[0]
+    )
+
+
 def with_real_output(page, folder):
     """The page, with what each `$` line prints on a terminal, in a folder where the demo has run."""
     environment = {
@@ -83,7 +94,7 @@ def with_real_output(page, folder):
             lambda run: runs.setdefault(run[0], f"20260203-03{len(runs) + 10}00-4be1a7"),
             output,
         )
-        return f"$ {command}\n" + re.sub(r"(?<=· )\d{4}-[\d:T-]+", "2026-02-03T02:41:07", output)
+        return f"$ {command}\n" + re.sub(r"\d{4}-\d\d-\d\dT[\d:]+\+00:00", as_on_a_fixed_day, output)
 
     def block(match):
         introduced, language, body = match.groups()

@@ -59,6 +59,14 @@ def add_words(shop, count, packed=False):
     shop.states.pivot_keys = [[], *(["counter", [yson.YsonUint64(quarter << 62)]] for quarter in (1, 2, 3))]
 
 
+def page_timers(shop, computation):
+    """As if the computation kept its timers in pages, which flowstate cannot read."""
+    schema = [{"name": "computation_id", "type": "string"}]
+    keyed_table(shop.cluster, f"{PATH}/timer_page_meta", schema, count="int64").put(
+        {"computation_id": computation}
+    )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--words", type=int, default=1000)

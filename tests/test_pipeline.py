@@ -140,3 +140,8 @@ def test_a_change_survives_a_read_through_another_codec(pipeline, shop):
         ctx.state("word-state", "hello").get()["count"] += 1
         assert ctx.raw_state("word-state", "hello").get() == b'{"word"="hello";"count"=4;}'
     assert word(shop, "hello")["count"] == 4
+
+
+def test_diff_refuses_a_wrong_path_before_it_is_iterated(pipeline):
+    with pytest.raises(flowstate.UsageError):
+        pipeline.diff("missing.flowstate")

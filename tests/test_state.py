@@ -162,3 +162,30 @@ def test_the_librarys_errors_speak_of_its_arguments(pipeline, shop):
         with pytest.raises(flowstate.FlowStateError, match=argument) as caught:
             attempt()
         assert "--" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda words: words.select().plan_set(b""), "blank"),
+        (lambda words: words.plan_edit("hello", lambda value: value.pop("count")), "one or the other"),
+        (lambda words: words.select(prefix={"word": "hello"}), "match="),
+        (lambda words: words.select(where=lambda value: True), "two arguments"),
+        (lambda words: words.select().plan_set(fields="count=5"), "mapping"),
+        (lambda words: words.select().plan_set(fields={"word": flowstate.Text("68", "hex")}), "no format"),
+        (lambda words: words.select().plan_clear().apply(max_changes="5"), "max_changes"),
+    ],
+)
+def test_a_call_that_could_mean_something_else_is_refused(pipeline, call, cause):
+    with pytest.raises(flowstate.UsageError, match=cause):
+        call(pipeline.state("word-state"))
+
+
+def test_a_limit_bounds_the_keys_that_are_created(pipeline):
+    assert pipeline.state("word-state").select(keys=["a", "b", "c"], limit=1).plan_set(1).summary.created == 1
+
+
+def test_a_where_that_raises_is_the_cause_of_the_error(pipeline):
+    with pytest.raises(flowstate.UserCodeError) as raised:
+        list(pipeline.state("word-state").select(where=lambda key, value: value["missing"]))
+    assert isinstance(raised.value.__cause__, KeyError)

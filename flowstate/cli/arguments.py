@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
@@ -44,6 +45,10 @@ class Arguments:
     everything: bool = False
     key_file: str | None = None
     prefix: tuple[str, ...] = ()
+    match: tuple[str, ...] = ()
+    sample: str | None = None
+    older_than: str | None = None
+    newer_than: str | None = None
     where: str | None = None
     shard: str | None = None
     commit: bool = False
@@ -98,6 +103,11 @@ class Arguments:
         codec = {self.codec_name: True} if self.codec_name else {}
         return codec | {"proto": self.proto, "include": self.include, "undeclared": self.undeclared}
 
+    @property
+    def scan_options(self) -> dict[str, Any]:
+        """The keyword arguments of a call that names states and selects keys."""
+        return self.state_options | self.selection()
+
     def open(self, address: str) -> flowstate.Pipeline:
         return self._resources.enter_context(flowstate.open(address, proxy=self.proxy, **self._settings))
 
@@ -126,6 +136,10 @@ class Arguments:
         narrowing = {
             "keys": None if self.key_file is None else file_or_stdin(self.key_file),
             "prefix": list(map(Text, self.prefix)) or None,
+            "match": _matches(self.match) or None,
+            "sample": None if self.sample is None else _share(self.sample),
+            "older_than": self.older_than,
+            "newer_than": self.newer_than,
             "where": self.where,
             "shard": self.shard,
         }
@@ -135,8 +149,25 @@ class Arguments:
                 raise UsageError("Give a KEY or a --partition, or else a selection: not both.")
             return {} if self.key is None else {"keys": [self.key]}
         if required and not (narrowing or self.everything):
-            raise UsageError("Name the keys: give a KEY, or --keys, --prefix, --where or --shard, or --all.")
+            raise UsageError("Name the keys: give a KEY, a selection such as --match or --where, or --all.")
         return narrowing
+
+
+def _matches(arguments: tuple[str, ...]) -> dict[str | None, list[Text]]:
+    """The values of each `COLUMN=VALUE`, by column. None is any column."""
+    found: dict[str | None, list[Text]] = {}
+    for argument in arguments:
+        column, _, value = argument.partition("=") if "=" in argument else ("", "", argument)
+        if not value:
+            raise UsageError(f'--match "{argument}" has no value: is a shell variable unset?')
+        found.setdefault(column or None, []).append(Text(value))
+    return found
+
+
+def _share(text: str) -> float:
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)%", text.strip(), re.ASCII):
+        raise UsageError(f'--sample takes a percentage, such as 1% or 0.01%, and got "{text}".')
+    return float(text.strip()[:-1]) / 100
 
 
 class _NoteHandler(logging.Handler):

@@ -25,6 +25,7 @@ COMMANDS = {
         "scan": ("debugging", "Stream a state's keys and values."),
         "inspect": ("debugging", "Show all that one key holds."),
         "watch": ("debugging", "Print a value whenever it changes."),
+        "timers": ("timers", "List, reschedule or delete timers."),
         "stats": ("debugging", "Count keys and bytes, and find the largest keys."),
         "check": ("debugging", "Find rows that Flow will not read."),
     },

@@ -160,6 +160,7 @@ STATE = _all(
 )
 STATES = click.argument("state_names", metavar="[STATE]...", nargs=-1, shell_complete=_complete_states)
 COMPUTATION = click.argument("computation", shell_complete=_complete_states)
+ANY_COMPUTATION = click.argument("computation", required=False, shell_complete=_complete_states)
 KEY = _all(
     click.argument("key_arguments", metavar="[KEY]...", nargs=-1),
     single("--key", "key_text", metavar="KEY", help="The key as a YSON or JSON list, or a map by column."),
@@ -184,13 +185,38 @@ SELECTION = _section(
         "key_file",
         type=click.Path(readable=False),
         metavar="FILE",
-        help="The keys in a file, or in - (stdin).",
+        help="The keys in a file, or in - (stdin). Its header may name only some columns.",
+    ),
+    click.option(
+        "--match",
+        metavar="COLUMN=V",
+        multiple=True,
+        help="Keys with V in this column. Repeats are alternatives.",
     ),
     click.option(
         "--prefix", metavar="V", multiple=True, help="Keys that start with these columns. Repeat it."
     ),
-    single("--where", metavar="EXPR", help="Python over value, key and the key's columns."),
+    single("--where", metavar="EXPR", help="Python over value, key, its columns, size and written_at."),
+    single("--sample", metavar="N%", help="That share of the keys: the same ones each time."),
     single("--shard", metavar="I/N", help="The I-th of N key ranges, from 0."),
+)
+AGE = _section(
+    "Age",
+    single("--older-than", metavar="T", help="Last changed before T, such as 30d or 2030-01-31."),
+    single(
+        "--newer-than",
+        metavar="T",
+        help="Last changed since T. Reading is no change; our writes and undos are.",
+    ),
+)
+WITH_TIMERS = flag("--with-timers", help="Cover the selected keys' timers too.")
+TIMER_SELECTION = _section(
+    "Timer selection",
+    single("--stream", metavar="NAME", help="Timers of this stream."),
+    single("--id", "message_id", metavar="ID", help="Timers with this message id."),
+    single("--due-before", metavar="T", help="Timers that fire before T: now, -1h or 2030-01-31."),
+    single("--due-after", metavar="T", help="Timers that fire at T or later."),
+    flag("--orphans", help="Timers whose key holds no state."),
 )
 DEFAULT = click.option("--default", metavar="V", help="The value of a key that has none. It is not written.")
 INPUT_FORMAT = click.option(

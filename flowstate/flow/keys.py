@@ -96,7 +96,10 @@ class KeySchema:
 
     def leading(self, values: Sequence[Value]) -> StoredKey:
         """As much of the start of a stored key as the first `values` of the given columns decide."""
-        known = dict(zip(self.given_positions, values, strict=False))
+        return self.start(dict(zip(self.given_positions, values, strict=False)))
+
+    def start(self, known: Mapping[int, Value]) -> StoredKey:
+        """As much of the start of a stored key as the values at some positions decide."""
         key = []
         for index in range(len(self.columns)):
             if index in known:

@@ -13,12 +13,17 @@ class Scope:
 
     The last two reach names that show only in rows, and Flow's own states only with `system`. An external
     state is in a scope only by its label.
+
+    `timers` are the computations whose timers a job takes too. With `any_computation`, the user named none
+    in particular. A snapshot records neither.
     """
 
     labels: frozenset[str] = frozenset()
     computations: frozenset[str] = frozenset()
     whole: bool = False
     system: bool = False
+    timers: frozenset[str] = frozenset()
+    any_computation: bool = False
 
     @classmethod
     def parse(cls, node: Value) -> Scope:

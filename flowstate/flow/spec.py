@@ -26,6 +26,14 @@ class ExternalTable:
 
 
 @dataclass(frozen=True)
+class TimerStream:
+    """A stream of timers. One that `deduplicates` keeps a single timer for a key and a trigger."""
+
+    deduplicates: bool = True
+    is_swift: bool = False
+
+
+@dataclass(frozen=True)
 class Computation:
     """One computation, with its states by their slashed names. A state joiner names a computation and a state."""
 
@@ -35,6 +43,8 @@ class Computation:
     managed_tables: dict[str, ExternalTable] = field(default_factory=dict)
     joined_tables: dict[str, ExternalTable] = field(default_factory=dict)
     state_joiners: dict[str, tuple[str, str]] = field(default_factory=dict)
+    timer_streams: dict[str, TimerStream] = field(default_factory=dict)
+    has_paged_timers: bool = False
 
 
 class PipelineSpec:
@@ -96,7 +106,14 @@ def _computation(body: Value) -> Computation:
             name: (node["computation_id"], slashed(node["state_name"]))
             for name, node in section("state_joiners")
         },
+        {name: _timer_stream(node) for name, node in (body.get("timer_streams") or {}).items()},
+        f"{body.get('timer_store_backend')}".lower() == "paged",
     )
+
+
+def _timer_stream(node: Value) -> TimerStream:
+    deduplicates = dig(node, "deduplicate_equal_timestamps")
+    return TimerStream(deduplicates is None or is_true(deduplicates), is_true(dig(node, "swift")))
 
 
 def _managed_table(manager: Value, key: KeySchema) -> ExternalTable:

@@ -9,6 +9,7 @@ from flowstate.flow.keys import PartitionKey
 from flowstate.flow.yson import Value
 
 FORMAT_VERSION = 1
+TIMER_TIMES = ("system_timestamp", "event_timestamp", "trigger_timestamp")
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,13 @@ def partition_states(pipeline: str) -> Table:
 
 
 def timers(pipeline: str) -> Table:
-    values = (Column("stream_id", "string"), Column("trigger_timestamp", "uint64"))
+    values = (Column("stream_id", "string"), *(Column(name, "uint64") for name in TIMER_TIMES))
     return Table(f"{pipeline}/timers", (*_COMPUTATION_KEY, Column("message_id", "string")), values)
+
+
+def timer_page_meta(pipeline: str) -> Table:
+    """The table that says whose timers are paged. We know only its first column."""
+    return Table(f"{pipeline}/timer_page_meta", _COMPUTATION_KEY[:1], ())
 
 
 def saved_by_controller(pipeline: str) -> Table:

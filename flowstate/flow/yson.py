@@ -114,23 +114,30 @@ def dumps(value: Value, binary: bool = False) -> bytes:
     return data
 
 
-def dumps_each(values: Sequence[Value]) -> list[bytes]:
-    """The binary form of each value."""
+def dumps_each(values: Sequence[Value], are_keys: bool = False) -> list[bytes]:
+    """The binary form of each value. Keys have no attributes, and not looking for any halves their cost."""
     if len(values) < 2:
         return [dumps(value, binary=True) for value in values]
     items = [SENTINEL] * (2 * len(values))
     items[::2] = values
-    return dumps(items, binary=True)[1:].split(_BINARY_SEPARATOR)[:-1]
+    data = (
+        yson.dumps(items, yson_format="binary", ignore_inner_attributes=True)
+        if are_keys
+        else dumps(items, binary=True)
+    )
+    return bytes(data)[1:].split(_BINARY_SEPARATOR)[:-1]
 
 
-def dumps_rows(names: Sequence[str], columns: Sequence[Sequence[Value]]) -> bytes:
+def dumps_rows(
+    names: Sequence[str], columns: Sequence[Sequence[Value]], key_names: Sequence[str] = ()
+) -> bytes:
     """A list fragment of maps. A column at a time takes half as long as a row at a time."""
     fields, varying = [], []
     for name, column in zip(names, columns, strict=True):
         is_constant = len(set(map(id, column))) == 1 and len(column) > 1
         start = b"%b=%b" % (dumps(name), dumps(column[0], binary=True) if is_constant else b"")
         fields.append(start.replace(b"%", b"%%") + (b"" if is_constant else b"%b"))
-        varying += [] if is_constant else [dumps_each(column)]
+        varying += [] if is_constant else [dumps_each(column, name in key_names)]
     template = b"{%b};" % b";".join(fields)
     cells = zip(*varying, strict=True) if varying else [()] * len(columns[0])
     return b"".join(map(template.__mod__, cells))

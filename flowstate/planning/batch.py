@@ -20,8 +20,10 @@ from flowstate.storage import paging
 from flowstate.values.codec import Codec
 from flowstate.writing.change import Change, digest
 from flowstate.writing.draft import Draft
-from flowstate.writing.run_file import Read
+from flowstate.writing.header import Header
+from flowstate.writing.run_file import Read, RunFile
 from flowstate.writing.summary import Summary
+from flowstate.writing.timers import check_timers
 
 # What a planner does for one entry, through the batch's slots.
 Step = Callable[[Entry], None]
@@ -67,10 +69,10 @@ class Batch:
         """The one loop over keys. What `step` does for the entries of one key is one group."""
         prefetch = self._prefetch = Prefetch(self.catalog, page)
         self.created = []
-        for index, (entry, key_id) in enumerate(zip(page, prefetch.ids, strict=True)):
+        for index, (entry, (key, key_id)) in enumerate(zip(page, prefetch.owners, strict=True)):
             if key_id != self._key_id and self._key_id:
                 self.end_group()
-            prefetch.at, self._key, self._key_id = index, entry.key, key_id
+            prefetch.at, self._key, self._key_id = index, key, key_id
             try:
                 step(entry)
             except DecodeError as error:
@@ -121,7 +123,9 @@ class Batch:
     def _drop_if_no_change(self, slot: Slot) -> None:
         """Two groups share a row only if the first really changed it, and did not just spell it anew."""
         assert slot.write is not None
-        if slot.group in self._groups and not self._changed(slot.state, slot.write.codec, [slot], False):
+        if slot.group in self._groups and not self._changed(
+            slot.state, slot.write.codec, [slot], notes_types=False
+        ):
             self._groups[slot.group][1].remove(slot)
             slot.write, slot.seq = None, 0
         else:
@@ -156,6 +160,23 @@ class Batch:
         for slot in others[: _WATCHED - len(self._watched)]:
             if live := slot.handed_out():
                 self._watched.append((slot, *live, _encoded(*live)))
+
+    def stored_timers(self, state: StateSpec, key: StoredKey) -> list[Entry]:
+        """A key's timers as the store holds them."""
+        return self._prefetch.timers(state, key)
+
+    def guard_absence(self, states: Sequence[StateSpec], key: StoredKey) -> None:
+        """Make the group in hand a conflict if its key gains a value in one of these states, which hold none."""
+        for state in states:
+            if state.can_hold(key):
+                slot = self.slot(state, key)
+                slot.stored = slot.stored or Entry(state, key, None, None)
+
+    def seal(self, header: Header, remarks: Sequence[str] = ()) -> RunFile:
+        """The finished plan. `remarks` are for its preview."""
+        run = self.draft.seal(header, remarks)
+        check_timers(run, self.catalog)
+        return run
 
     def close(self) -> None:
         """Refuse any further use of its accessors."""

@@ -9,6 +9,7 @@ from flowstate.flow.keys import stored_key
 from flowstate.planning.batch import Batch
 from flowstate.planning.external import ExternalStateAccessor
 from flowstate.planning.internal import StateAccessor
+from flowstate.planning.timer_accessor import TimerAccessor, live_timers
 from flowstate.states import names
 from flowstate.states.state import StateSpec
 from flowstate.values import codecs
@@ -29,6 +30,7 @@ class Context:
         self._batch = batch
         self._computation = computation
         self._resolved: dict[tuple[str, Codec], tuple[StateSpec, Codec, bool]] = {}
+        self._timers: StateSpec | None = None
         self._others: dict[str, Context] = {}
 
     @property
@@ -55,6 +57,13 @@ class Context:
     def joined_external_state(self, name: str, key: object) -> ExternalStateAccessor:
         """The read-only accessor for a row of the table under `external_state_joiners/<name>`."""
         return self._external(name, key, is_joined=True)
+
+    def timers(self, key: object) -> list[TimerAccessor]:
+        """A key's timers, each of which can be rescheduled, cleared or moved."""
+        if self._timers is None:
+            self._batch.catalog.sees_timers(self._computation, writes=True)
+            self._timers = self._batch.catalog.timers(self._computation)
+        return live_timers(self._batch, self._timers, stored_key(self._timers.key, key))
 
     def computation(self, name: str) -> Context:
         """Another computation's context, in the same batch."""

@@ -36,7 +36,7 @@ def plan_import(catalog: Catalog, state: StateSpec, file: UserFile) -> RunFile:
             _plan_page(batch, state, codec, page)
             done += len(page)
             catalog.report("Planning", done, done / total)
-    return batch.draft.seal(header)
+    return batch.seal(header)
 
 
 def _read(

@@ -10,6 +10,7 @@ from flowstate.flow.keys import Key
 from flowstate.planning.batch import Batch
 from flowstate.planning.context import Context
 from flowstate.planning.script import Function, Script, users_traceback
+from flowstate.planning.timers import merge_equal_triggers
 from flowstate.reporting import spelled, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.scan import Scan
@@ -31,15 +32,19 @@ def plan_migrate(
     fail_fast: bool,
 ) -> RunFile:
     shard, folder = criteria.shard, Path.cwd()
-    migration = Migration(script.name, script.digest, state.label, shard.index, shard.count)
+    is_sample = criteria.sample is not None or catalog.store.is_sample
+    migration = Migration(
+        script.name, script.digest, state.label, shard.index, shard.count, is_sample=is_sample
+    )
     header = history.admit(new_header(catalog, "migrate", migration), again, fail_fast)
     batch = Batch(catalog)
     batch.draft.state_id(state)
     try:
-        _call_for_each(batch, Scan(catalog, state, criteria), state, script.load())
+        _call_for_each(batch, Scan(catalog, state, criteria, writes=True, creates=True), state, script.load())
     finally:
         os.chdir(folder)  # The caller's paths must mean what they did, wherever the script went.
-    return batch.draft.seal(header)
+    merge_equal_triggers(batch)
+    return batch.seal(header, criteria.remarks())
 
 
 def _call_for_each(batch: Batch, scan: Scan, state: StateSpec, function: Function) -> None:

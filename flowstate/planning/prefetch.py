@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from flowstate.errors import UsageError
 from flowstate.flow import order, yson
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.yson import Value
+from flowstate.selecting.pages import by_key
+from flowstate.selecting.timers import timers_of
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.values.codec import Codec
@@ -27,7 +30,7 @@ class _Window:
         self._pages = pages or iter(())
 
     def advance_to(self, key_id: bytes) -> Entry | None:
-        """The key's entry, unless it has gone by already. So each row is fetched once."""
+        """Fetch pages until the key's entry comes. None if it was in an earlier page, which is not kept."""
         while key_id in self._coming:
             self.entries = {order.encode(entry.key): entry for entry in next(self._pages)}
             self._coming.difference_update(self.entries)
@@ -49,13 +52,19 @@ class Prefetch:
     """The page of entries that a plan is working through, and what has been fetched for their keys."""
 
     def __init__(self, catalog: Catalog, page: Sequence[Entry] = ()) -> None:
-        self.ids = [order.encode(entry.key) for entry in page]
+        keys = list(map(itemgetter(1), page))
+        ids = list(map(order.encode, keys))
+        own = {state: _Window() for state in set(map(itemgetter(0), page))}
+        # Each entry's key in its computation, and that key's encoding.
+        self.owners = list(zip(keys, ids, strict=True))
+        if any(state.is_timers for state in own):
+            self.owners = [(entry.state.owner(entry.key), by_key(entry)) for entry in page]
         self.at = 0
         self.fetched_bytes = 0  # Slots keep what was fetched, so their batch must know how much that is.
         self._catalog = catalog
         self._page = page
-        own = {state: _Window() for state in {entry.state for entry in page}}
-        for key_id, entry in zip(self.ids, page, strict=True):
+        self._timers: dict[tuple[str, bytes], list[Entry]] = {}
+        for key_id, entry in zip(ids, page, strict=True):
             own[entry.state].entries[key_id] = entry
         self._own = {state.address: window for state, window in own.items()}
         self._windows: dict[str, dict[_Pattern | None, _Window]] = {
@@ -87,6 +96,16 @@ class Prefetch:
             keys = {key_id: key} | {order.encode(other): other for other in self._following(state, pattern)}
             windows[pattern] = _Window(list(keys), self._catalog.look_up(state, list(keys.values())))
         return windows[pattern].advance_to(key_id)
+
+    def timers(self, state: StateSpec, key: StoredKey) -> list[Entry]:
+        """A key's stored timers, which are read together with those of the following keys."""
+        if (state.address, order.encode(key)) not in self._timers:
+            pattern = self._pattern(state, key)
+            keys = [key, *([] if pattern is None else self._following(state, pattern))]
+            self._timers.update(
+                ((state.address, place), own) for place, own in timers_of(self._catalog, state, keys).items()
+            )
+        return self._timers[state.address, order.encode(key)]
 
     def _pattern(self, state: StateSpec, key: StoredKey) -> _Pattern | None:
         if not self._page:

@@ -17,6 +17,7 @@ from flowstate.writing import guards
 from flowstate.writing.change import WAITING, Change
 from flowstate.writing.draft import Draft
 from flowstate.writing.header import Reversal, new_header
+from flowstate.writing.history import sample_refusal
 from flowstate.writing.home import Home
 from flowstate.writing.run_file import PLANNED, RunFile
 
@@ -48,6 +49,8 @@ def plan_for(
     run: RunFile, catalog: Catalog, home: Home, allow: Allowances, again: bool, fail_fast: bool
 ) -> RunFile:
     run.check_has_data()
+    if run.header.migration and run.header.migration.is_sample:
+        raise sample_refusal()
     transfers = {
         number: Transfer(run.states[number], run.header.origin, catalog, allow) for number in run.effects
     }

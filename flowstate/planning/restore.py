@@ -23,7 +23,12 @@ from flowstate.writing.run_file import RunFile
 
 
 def plan_restore(
-    target: Catalog, snapshot: Catalog, states: Sequence[str], criteria: Criteria, allow: Allowances
+    target: Catalog,
+    snapshot: Catalog,
+    states: Sequence[str],
+    criteria: Criteria,
+    allow: Allowances,
+    with_timers: bool,
 ) -> RunFile:
     if snapshot.store.scope is None:
         maker = spelled("snapshot()", "flowstate snapshot")
@@ -34,19 +39,26 @@ def plan_restore(
             f"The pipeline was {run_state.effective} during the snapshot, so its rows are from different moments.",
         )
     scope = names.scope(snapshot, states)
+    if with_timers:
+        scope = names.with_timers(snapshot, scope)
     restoration, header = _Restoration(target, snapshot, scope, allow), new_header(target, "restore")
-    for page in pairs(target, snapshot, scope, criteria):
+    for page in pairs(target, snapshot, scope, criteria, writes=True):
         restoration.plan_page(page)
     restoration.warnings.count_the_rest()
-    warn("Source offsets and timers stay as they are: messages since the snapshot will not be read again.")
-    return restoration.batch.draft.seal(header)
+    staying = "Source offsets stay" if with_timers else "Source offsets and timers stay"
+    warn(f"{staying} as they are: messages since the snapshot will not be read again.")
+    if snapshot.store.is_partial:
+        warn("The snapshot is partial, so nothing is deleted.")
+    return restoration.batch.seal(header)
 
 
 class _Restoration:
     """A restore while it is being planned."""
 
     def __init__(self, target: Catalog, snapshot: Catalog, scope: Scope, allow: Allowances) -> None:
-        self.batch = Batch(replace(target, undeclared=True))  # A name that a snapshot holds is no typo.
+        self.batch = Batch(
+            replace(target, undeclared=True), counts_rows=True
+        )  # What a snapshot holds is no typo.
         self.warnings = Warnings()
         self._target = target
         self._snapshot = snapshot

@@ -9,7 +9,7 @@ from flowstate.errors import NoValueError, RefusedError, UsageError
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.yson import Value
 from flowstate.planning.batch import Batch
-from flowstate.reporting import spelled
+from flowstate.reporting import shortened, spelled
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.scan import Scan
 from flowstate.states.catalog import Catalog
@@ -41,7 +41,15 @@ def plan_set(catalog: Catalog, state: StateSpec, criteria: Criteria, assignment:
         raise UsageError(f"The value is blank: is a shell variable unset? To remove values, use {clear}.")
     if value is not MISSING:
         inputs.payload_of(value, codec)  # Bad input is refused even if no key is selected.
-    header, batch, scan = new_header(catalog, "set"), Batch(catalog), Scan(catalog, state, criteria)
+    header, batch, scan = (
+        new_header(catalog, "set"),
+        Batch(catalog),
+        Scan(catalog, state, criteria, writes=True, creates=True),
+    )
+    if scan.named_keys and scan.named_keys.is_mixed(state):
+        raise UsageError(
+            "The file names both whole keys, which may be created, and parts of keys. Split it in two."
+        )
 
     def assign(entry: Entry) -> None:
         slot = batch.slot(state, entry.key)
@@ -60,7 +68,7 @@ def plan_set(catalog: Catalog, state: StateSpec, criteria: Criteria, assignment:
 
     batch.plan_scan(scan, assign)
     scan.finish("Nothing was written.", expects_values=False)
-    return batch.draft.seal(header)
+    return batch.seal(header, criteria.remarks())
 
 
 def plan_edit(
@@ -79,14 +87,29 @@ def plan_edit(
     value = state.decode(codec, entry._replace(payload=start))
     assert isinstance(start, bytes)
     given = value if form is None else inputs.render(codec, start, form, expand=True)
-    result = function(given)
-    result = given if result is None else result
+    result = _edited(codec, given, function)
     payload = (
         start if form is not None and result is given else inputs.payload_of(result, codec, start or None)
     )
     batch = Batch(catalog)
     batch.plan_page([entry], lambda _: batch.slot(state, key).set_payload(codec, payload, start))
-    return batch.draft.seal(header)
+    return batch.seal(header)
+
+
+def _edited(codec: Codec, given: Value, function: Callable[[Value], Value]) -> Value:
+    """What `function` returns, or else makes of `given` in place. One that does both must mean one value."""
+    before = inputs.payload_of(given, codec) if not isinstance(given, inputs.Text) else None
+    result = function(given)
+    if result is None or result is given:
+        return given
+    if before is not None and inputs.payload_of(given, codec) not in (
+        before,
+        inputs.payload_of(result, codec),
+    ):
+        raise UsageError(
+            f"The function changed its argument, and also returned {shortened(repr(result))}. Do one or the other."
+        )
+    return result
 
 
 def _starting_payload(entry: Entry, codec: Codec, default: bytes | None) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from flowstate.errors import DecodeError, UsageError
 from flowstate.flow import order
@@ -12,7 +13,8 @@ from flowstate.flow.scope import Scope
 from flowstate.reading.difference import Difference, difference
 from flowstate.reporting import BadRows
 from flowstate.selecting.criteria import Criteria
-from flowstate.selecting.scan import Scan, by_key, by_state
+from flowstate.selecting.pages import by_key, by_state
+from flowstate.selecting.scan import Scan
 from flowstate.selecting.sources import KeyedRow
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
@@ -26,9 +28,20 @@ from flowstate.values.codec import same_payload
 Pair = tuple[Entry, Entry]
 
 
-def diff(first: Catalog, second: Catalog, states: Sequence[str], criteria: Criteria) -> Iterator[Difference]:
+def diff(
+    first: Catalog, second: Catalog, states: Sequence[str], criteria: Criteria, with_timers: bool
+) -> Iterator[Difference]:
+    scope = _common_scope(first, second, states)
+    if with_timers:
+        scope = replace(
+            scope, timers=names.with_timers(first, scope).timers | names.with_timers(second, scope).timers
+        )
+    return _differences(first, second, scope, criteria)
+
+
+def _differences(first: Catalog, second: Catalog, scope: Scope, criteria: Criteria) -> Iterator[Difference]:
     bad_rows = BadRows()
-    for page in pairs(first, second, _common_scope(first, second, states), criteria):
+    for page in pairs(first, second, scope, criteria, writes=False):
         named = page[0][0].state.named_codec(first.choices)
         for old, new in page:
             if same_payload(named or codecs.UNNAMED, old.payload, new.payload):
@@ -53,7 +66,7 @@ def _common_scope(first: Catalog, second: Catalog, states: Sequence[str]) -> Sco
             continue
         missing = {state.label for state in names.labelled(catalog, Scope(labels)) if not state.is_in(held)}
         partial = {name for name in computations if not held.includes_all_of(name)}
-        if states and (missing or partial):
+        if (missing or partial) and states and names.EVERY_STATE not in states:
             raise catalog.not_covered(
                 ", ".join(sorted(missing) or [f"all of {name}" for name in sorted(partial)])
             )
@@ -61,7 +74,7 @@ def _common_scope(first: Catalog, second: Catalog, states: Sequence[str]) -> Sco
     whole = all(scope.whole for scope in scopes)
     if not (labels or computations or whole):
         raise UsageError("These two hold no state in common, so there is nothing to compare.")
-    return Scope(labels, computations, whole)
+    return Scope(labels, computations, whole, any_computation=any(scope.any_computation for scope in scopes))
 
 
 def _on_either(first: Catalog, second: Catalog, name: str) -> Scope:
@@ -71,22 +84,34 @@ def _on_either(first: Catalog, second: Catalog, name: str) -> Scope:
         return names.scope(second, [name])
 
 
-def pairs(first: Catalog, second: Catalog, scope: Scope, criteria: Criteria) -> Iterator[list[Pair]]:
-    """Every selected key of the scope that has a value on either side, in pages of one state each."""
-    scans = Scan(first, scope, criteria), Scan(second.quietly(), scope, criteria)
-    sides = [{source.source_name: source for alike in scan.sources() for source in alike} for scan in scans]
+def pairs(
+    first: Catalog, second: Catalog, scope: Scope, criteria: Criteria, writes: bool
+) -> Iterator[list[Pair]]:
+    """Every selected key of the scope that has a value on either side, in pages of one state each.
+
+    A partial snapshot says nothing of a key that it lacks, so such a key is left out.
+    """
+    scans = [Scan(catalog, scope, criteria, writes=writes) for catalog in (first, second.quietly())]
+    scans[0].check_looks_only_at_keys("A comparison")
+    sides = [
+        {source.source_name: source for alike in scan.sources(scan is scans[0]) for source in alike}
+        for scan in scans
+    ]
     for name in sides[0] | sides[1]:
         sources = [side.get(name) for side in sides]
         streams = [
-            scan.rows([source]) if source else iter([]) for scan, source in zip(scans, sources, strict=True)
+            scan.selected_rows(source) if source else iter([])
+            for scan, source in zip(scans, sources, strict=True)
         ]
         for left, right in paging.aligned(streams, _by_row):
             yield from _pair_up((left, right), (first, second), sources)
+    scans[0].finish("Nothing was written." if writes else "")
+    scans[1].finish("Nothing was written." if writes else "")
 
 
 def _by_row(row: KeyedRow) -> bytes:
-    """The order of a table's rows: by key, and then by name."""
-    return by_key(row) + (b"" if row[0].owns_table else order.encode((row[2] or {}).get("name")))
+    """The order of a table's rows: by key, and then by a state's name or a timer's id."""
+    return by_key(row) + order.encode((row[2] or {}).get(row[0].table.keys[-1].name))
 
 
 def _pair_up(
@@ -94,7 +119,7 @@ def _pair_up(
 ) -> Iterator[list[Pair]]:
     found = [{state.label: rows for state, rows in by_state(side).items()} for side in sides]
     for label, (example, *_) in (found[1] | found[0]).items():
-        rows = [{by_key(row): row for row in side.get(label, ())} for side in found]
+        rows = [{order.encode(row[1]): row for row in side.get(label, ())} for side in found]
         ordered = sorted((rows[1] | rows[0]).items())
         keys: list[StoredKey] = [key for _, (_, key, _) in ordered]
         entries = [
@@ -105,7 +130,14 @@ def _pair_up(
             )
             for catalog, source, side in zip(catalogs, sources, rows, strict=True)
         ]
-        held = ((old, new) for old, new in zip(*entries, strict=True) if old.payload or new.payload)
+        needs_old, needs_new = (catalog.store.is_partial for catalog in catalogs)
+        held = (
+            (old, new)
+            for old, new in zip(*entries, strict=True)
+            if (old.payload or new.payload)
+            and (old.payload or not needs_old)
+            and (new.payload or not needs_new)
+        )
         yield from paging.in_pages(held, lambda pair: sum(len(entry.payload or b"") for entry in pair))
 
 

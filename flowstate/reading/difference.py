@@ -19,11 +19,13 @@ class Difference:
     """One key's value `before` and `after`: a change of a plan or a run, or a difference between two pipelines.
 
     A side with no value is None. With no codec named, a payload is read as YSON if it is YSON, and as bytes
-    otherwise. A corrupt row is the map of its cells, with the attribute `corrupt`.
+    otherwise. A corrupt row is the map of its cells, with the attribute `corrupt`. Only a timer has a
+    `message_id`.
     """
 
     state: str
     key: Key
+    message_id: str | None
     _title: tuple[StateSpec, StoredKey] = field(repr=False)
     _payloads: tuple[StoredPayload, StoredPayload] = field(repr=False)
     _codec: Codec | None = field(repr=False)
@@ -47,6 +49,7 @@ class Difference:
         before, after = self._payloads
         sign = "+" if before is None else "-" if after is None else "~"
         lines = differences.lines(before, after, self._codec, width - 4)
+        lines += [f"  {remark}" for remark in state.remarks(before, after)]
         return "\n    ".join([printing.safe(f"{sign} {state.name_key(key)}"), *lines])
 
     def __str__(self) -> str:
@@ -57,4 +60,6 @@ def difference(
     state: StateSpec, key: StoredKey, before: StoredPayload, after: StoredPayload, codec: Codec | None
 ) -> Difference:
     payloads = state.unpacked(before), state.unpacked(after)
-    return Difference(state.label, state.public_key(key), (state, key), payloads, codec)
+    return Difference(
+        state.label, state.public_key(key), state.message_id(key), (state, key), payloads, codec
+    )

@@ -5,16 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime
 
-from flowstate.flow import tables
 from flowstate.flow.keys import Key, StoredKey, stored_key
 from flowstate.flow.rows import Cells
-from flowstate.flow.text import printable_name
 from flowstate.flow.yson import Value
+from flowstate.reading.timers import Timer, timer
 from flowstate.reporting import warn
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.storage import paging
-from flowstate.storage.store import WRITTEN_AT, MissingError, Span
+from flowstate.storage.store import WRITTEN_AT, MissingError
 from flowstate.values import guess, times
 
 
@@ -36,16 +35,6 @@ class StateValue:
     packing: str | None = None
     written_at: datetime | None = None
     remark: str | None = None
-
-
-@dataclass(frozen=True)
-class Timer:
-    """One timer of a key. `trigger_at` is None if the stored number is no date."""
-
-    stream: str | None
-    message_id: str
-    trigger_at: datetime | None
-    trigger_timestamp: int | None
 
 
 @dataclass(frozen=True)
@@ -74,7 +63,7 @@ def inspect(catalog: Catalog, everything: StateSpec, key: StoredKey) -> Inspecti
         if state.owns_table:
             entries += _external_entry(catalog, state, key)
     values = tuple(_state_value(catalog, entry) for entry in entries)
-    return Inspection(everything.public_key(key), values, *_timers(catalog, span))
+    return Inspection(everything.public_key(key), values, *_timers(catalog, computation, key))
 
 
 def _external_entry(catalog: Catalog, declared: StateSpec, key: StoredKey) -> list[Entry]:
@@ -116,22 +105,12 @@ def _state_value(catalog: Catalog, entry: Entry) -> StateValue:
     )
 
 
-def _timers(catalog: Catalog, span: Span) -> tuple[tuple[Timer, ...], bool]:
-    try:
-        pages = list(paging.scan(catalog.store, tables.timers(catalog.spec.path), span))
-    except MissingError as error:
-        warn(f"Timers are not shown. {error}")
+def _timers(catalog: Catalog, computation: str, key: StoredKey) -> tuple[tuple[Timer, ...], bool]:
+    if not catalog.holds_timers(computation):
+        warn(f"Timers are not shown: {catalog.store.location} does not hold those of {computation}.")
         return (), False
-    timers = [
-        Timer(
-            row.get("stream_id"),
-            printable_name(row["message_id"]),
-            times.from_seconds(trigger := row.get("trigger_timestamp")),
-            trigger,
-        )
-        for rows in pages
-        for row in rows
-    ]
-    if is_paged := catalog.store.has_paged_timers():
-        warn("Timers in timer_pages are not shown: flowstate cannot read that table.")
-    return tuple(sorted(timers, key=lambda timer: timer.trigger_timestamp or 0)), not is_paged
+    state = catalog.timers(computation)
+    pages = paging.scan(catalog.store, state.table, state.span_of_key(key))
+    timers = [timer(state, row) for rows in pages for row in rows]
+    timers.sort(key=lambda found: found.trigger_timestamp or 0)
+    return tuple(timers), catalog.sees_timers(computation, writes=False)

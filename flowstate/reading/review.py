@@ -43,6 +43,7 @@ def _outline(run: RunFile) -> Iterator[str]:
     undoes = f" of {header.undoes.run}" if header.undoes else ""
     script = f" with {header.migration.script}" if header.migration else ""
     yield f"{header.command}{undoes}{script} on {header.location}"
+    yield from run.remarks
     for number, counts in run.effects.items():
         state = run.states[number]
         table = f" in {state.table.path}" if header.location.cluster else ""

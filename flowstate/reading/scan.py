@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -10,52 +11,88 @@ from flowstate.errors import DecodeError
 from flowstate.flow.keys import Key
 from flowstate.flow.yson import Value
 from flowstate.reporting import spelled, warn
-from flowstate.selecting.scan import Scan, decode_each
+from flowstate.selecting.pages import decode_each
+from flowstate.selecting.scan import Scan
 from flowstate.states.state import Entry
-from flowstate.values import inputs, key_text, printing
+from flowstate.values import codecs, guess, inputs, key_text, printing
+from flowstate.values.guess import Reading
 
 
 class Item(NamedTuple):
-    """One selected key of one state, with its value."""
+    """One selected key of one state, with its value.
+
+    Among several states, `codec` says how a value was read whose codec nobody named, and whether that is
+    a `guess`. Otherwise both are None.
+    """
 
     state: str
     key: Key
     value: Value
+    codec: str | None = None
+    guess: bool | None = None
 
 
 def items(scan: Scan, keys_only: bool) -> Iterator[list[Item]]:
     for entries, values in _decoded(scan, keys_only):
         yield [
-            Item(entry.state.label, Key(entry.state.key, entry.key), value)
+            Item(
+                entry.state.label,
+                Key(entry.state.key, entry.key),
+                *(_shown(value) if scan.scope else (value,)),
+            )
             for entry, value in zip(entries, values, strict=True)
         ]
 
 
 def dump(scan: Scan, form: str, keys_only: bool) -> Iterator[bytes]:
     """The lines of each page."""
-    assert scan.state is not None
-    schema, viewer = scan.state.key, _Viewer(scan)
+    viewer = _Viewer(scan)
     for entries, values in _decoded(scan, keys_only):
-        if not keys_only and scan.codec(scan.state).name != "yson":
+        schema = entries[0].state.key
+        if not keys_only and (scan.scope or scan.codec(entries[0].state).name != "yson"):
             entries, values = _without_errors(scan, entries, list(map(viewer.view, entries, values)))
         field, keys = schema.field, key_text.outputs(schema, list(map(itemgetter(1), entries)))
-        if keys_only:
+        if scan.scope:
+            records = [
+                {"state": entry.state.label, field: key} | ({} if keys_only else _value_fields(value))
+                for entry, key, value in zip(entries, keys, values, strict=True)
+            ]
+        elif keys_only:
             records = [{field: key} for key in keys]
         else:
             records = [{field: key, "value": value} for key, value in zip(keys, values, strict=True)]
         yield printing.lines(records, form)
 
 
+def _shown(value: Value) -> tuple[Value, ...]:
+    return (value.value, value.name, value.is_guess) if isinstance(value, Reading) else (value,)
+
+
+def _value_fields(value: Value) -> dict[str, Value]:
+    return dict(zip(("value", "codec", "guess"), _shown(value), strict=False))
+
+
 def _decoded(scan: Scan, keys_only: bool) -> Iterator[tuple[list[Entry], list[Value]]]:
     """Pages of entries and their values. A bad row is reported and left out, and DecodeError comes at the end."""
     for page in scan.pages():
         entries = [entry for entry in page.selected if entry.payload is not None]
-        if entries and keys_only:
-            yield entries, [None] * len(entries)
-        elif entries:
-            codecs = {state: scan.codec(state) for state in set(map(itemgetter(0), entries))}
-            yield _without_errors(scan, entries, decode_each(codecs, entries))
+        values = [None] * len(entries) if keys_only else decode_each(scan.codec, entries)
+        if scan.scope and not keys_only:
+            values = [_with_its_codec(scan, *pair) for pair in zip(entries, values, strict=True)]
+        entries, values = _without_errors(scan, entries, values)
+        if entries:
+            yield entries, values
     scan.finish()
+
+
+def _with_its_codec(scan: Scan, entry: Entry, value: Value) -> Value:
+    """A Reading in place of the value, unless the user named its codec or its row is corrupt."""
+    named = entry.state.named_codec(scan.catalog.choices)
+    if not isinstance(entry.payload, bytes) or (named and entry.state.holds_bytes):
+        return value
+    if isinstance(value, DecodeError):
+        return guess.read(entry.payload, None)
+    return Reading(entry.payload, value, codecs.YSON, "yson", is_guess=named is None)
 
 
 def _without_errors(scan: Scan, entries: list[Entry], values: list[Value]) -> tuple[list[Entry], list[Value]]:
@@ -78,6 +115,8 @@ class _Viewer:
         self._has_warned = False
 
     def view(self, entry: Entry, value: Value) -> Value:
+        if isinstance(value, Reading):
+            return replace(value, value=value.codec.view(value.value))
         codec = self._scan.codec(entry.state)
         if not self._has_warned and (unknown := codec.unknown_fields(value)):
             self._has_warned = True

@@ -10,46 +10,58 @@ from pathlib import Path
 from flowstate.flow import tables
 from flowstate.reporting import spelled, warn
 from flowstate.selecting.criteria import Criteria
-from flowstate.selecting.scan import Scan, by_state
+from flowstate.selecting.pages import by_state
+from flowstate.selecting.scan import Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
-from flowstate.storage import paging
 from flowstate.storage.database import check_absent
 from flowstate.storage.snapshot import Manifest, SnapshotWriter
-from flowstate.storage.store import MissingError, Span
 
 
 @dataclass(frozen=True)
 class SnapshotSummary:
-    """A snapshot that was taken: how many states it covers, how many of their rows it holds, and its size."""
+    """A snapshot that was taken: how many states it covers, how many of their rows it holds, and its size.
+
+    One that is `partial` holds only selected keys, so restoring it deletes nothing.
+    """
 
     states: int
     rows: int
     bytes: int
+    partial: bool
 
 
 def take_snapshot(catalog: Catalog, path: Path, states: Sequence[str], criteria: Criteria) -> SnapshotSummary:
     check_absent(path)
-    store, scope = catalog.store, names.scope(catalog, states, system=True)
-    at_start = store.run_state()
+    store, scope = catalog.store, names.with_held_timers(catalog, names.scope(catalog, states, system=True))
     scan, labels, count = Scan(catalog, scope, criteria, stamped=True), set(scope.labels), 0
+    scan.check_looks_only_at_keys("A snapshot")
+    at_start = store.run_state()
     with contextlib.closing(SnapshotWriter(path)) as writer:
         for table in (tables.states(catalog.spec.path), tables.partition_states(catalog.spec.path)):
             writer.add(store.actual_table(table))
-        for state in names.labelled(catalog, scope):
-            writer.add(catalog.usable(state).table)
+        for state in (
+            *map(catalog.usable, names.labelled(catalog, scope)),
+            *map(catalog.timers, scope.timers),
+        ):
+            writer.add(state.table)
         for page in scan.all_rows():
             for state, rows in by_state(page).items():
                 writer.add(state.table, [row for _, _, row in rows if row])
-                labels.add(state.label)
-            count += len(page)
+                if not state.is_timers:
+                    labels.add(state.label)
+                    count += len(rows)
         scan.finish("No snapshot was made.")
-        if scope.whole:
-            _copy_timers(catalog, writer)
         run_state = store.run_state() if at_start.at_rest else at_start
         manifest = Manifest(
-            store.origin, run_state, replace(scope, labels=frozenset(labels)), store.has_paged_timers()
+            store.origin,
+            run_state,
+            replace(scope, labels=frozenset(labels)),
+            has_paged_timers=bool(catalog.paged_timers),
+            is_partial=criteria.is_narrow or store.is_partial,
+            is_sample=criteria.sample is not None or store.is_sample,
         )
+        writer.note_paged_timers(catalog.paged_timers)
         writer.finish(manifest, catalog.spec.node, catalog.dynamic_spec)
     if not run_state.at_rest:
         option = spelled('allow="inconsistent-snapshot"', "--allow inconsistent-snapshot")
@@ -57,18 +69,4 @@ def take_snapshot(catalog: Catalog, path: Path, states: Sequence[str], criteria:
             f"The pipeline was {run_state.effective}, so the snapshot's rows are from different moments. "
             f"Restoring it needs {option}."
         )
-    if manifest.has_paged_timers:
-        warn("Timers in timer_pages are not copied: flowstate cannot read that table.")
-    return SnapshotSummary(len(labels), count, path.stat().st_size)
-
-
-def _copy_timers(catalog: Catalog, writer: SnapshotWriter) -> None:
-    try:
-        table = catalog.store.actual_table(tables.timers(catalog.spec.path))
-    except MissingError:
-        return
-    writer.add(table)
-    count = 0
-    for rows in paging.scan(catalog.store, table, Span()):
-        writer.add(table, rows)
-        catalog.report("Reading timers", count := count + len(rows))
+    return SnapshotSummary(len(labels), count, path.stat().st_size, manifest.is_partial)

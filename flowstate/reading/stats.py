@@ -11,7 +11,8 @@ from operator import itemgetter
 from flowstate.flow.keys import Key, StoredKey
 from flowstate.reporting import warn
 from flowstate.selecting.criteria import Criteria
-from flowstate.selecting.scan import Scan, by_state
+from flowstate.selecting.pages import by_state
+from flowstate.selecting.scan import Scan
 from flowstate.selecting.sources import KeyedRow
 from flowstate.states import names
 from flowstate.states.catalog import Catalog

@@ -2,40 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flowstate.errors import UsageError
-from flowstate.flow import yson
-from flowstate.flow.keys import KeySchema, StoredKey
-from flowstate.flow.yson import Value
+from flowstate.reporting import spelled
+from flowstate.selecting.match import Match
 from flowstate.selecting.shard import Shard
 from flowstate.selecting.where import Where
-from flowstate.states.state import StateSpec
-from flowstate.storage.store import Span
-from flowstate.values import key_text
+from flowstate.values import times
 
 if TYPE_CHECKING:
     from flowstate.selecting.named_keys import NamedKeys
 
-KeyTest = Callable[[StoredKey], bool]
-
 
 @dataclass(frozen=True)
 class Criteria:
-    """A selection without its states. `keys` names keys whether or not they hold a value."""
+    """A selection without its states. `keys` names keys whether or not they hold a value. Times are Unix times."""
 
     keys: NamedKeys | None = None
     prefix: tuple[object, ...] = ()
+    match: tuple[Match, ...] = ()
     where: Where | None = None
     shard: Shard = Shard()  # noqa: RUF009 - it is frozen.
+    sample: float | None = None
+    written_before: float | None = None
+    written_after: float | None = None
     limit: int | None = None
 
     @classmethod
     def parse(
-        cls, keys: Any = None, prefix: Any = (), where: Any = None, shard: Any = None, limit: Any = None
+        cls,
+        keys: Any = None,
+        prefix: Any = None,
+        match: object = None,
+        where: str | Callable[[Any, Any], object] | None = None,
+        shard: str | None = None,
+        sample: float | None = None,
+        older_than: object = None,
+        newer_than: object = None,
+        limit: int | None = None,
     ) -> Criteria:
         """From the arguments of `State.select`."""
         if keys is not None:
@@ -44,36 +52,54 @@ class Criteria:
             keys = NamedKeys(keys)
         if limit is not None and (not isinstance(limit, int) or limit < 0):
             raise UsageError(f"limit is a number of keys, 0 or more. Got {limit!r}.")
+        if sample is not None and not (isinstance(sample, (int, float)) and 0 < sample <= 1):
+            raise UsageError(
+                spelled("sample is a share above 0, up to 1.", "--sample is above 0%, up to 100%.")
+            )
+        if isinstance(prefix, (Mapping, Set)):
+            raise UsageError(
+                "prefix is the values of the first key columns, in order. To name columns, use match=."
+            )
         if isinstance(prefix, (str, bytes)) or not isinstance(prefix, Iterable):
             prefix = () if prefix is None else (prefix,)
+        now = time.time()
         return cls(
             keys,
             tuple(prefix),
-            None if where is None else Where(where),
+            () if match is None else Match.parse(match),
+            None if where is None else Where(where, now),
             Shard() if shard is None else Shard.parse(shard),
+            None if sample == 1 else sample,
+            None if older_than is None else times.parse_age(older_than, now),
+            None if newer_than is None else times.parse_age(newer_than, now),
             limit,
         )
 
-    def span(self, state: StateSpec) -> Span:
-        """The one range of rows that holds every selected key."""
-        if leading := self.leading(state.key):
-            return state.span(leading)
-        return state.span((), *self.shard.hashes(state.key))
+    @property
+    def is_by_age(self) -> bool:
+        return self.written_before is not None or self.written_after is not None
 
-    def leading(self, schema: KeySchema) -> list[Value]:
-        """What every selected key starts with, as it is stored."""
-        prefix = key_text.parse_prefix(schema, self.prefix)
-        return schema.leading(prefix) if prefix and schema.columns else prefix
+    @property
+    def needs_write_times(self) -> bool:
+        return self.is_by_age or (self.where is not None and self.where.uses("written_at"))
 
-    def key_tests(self, state: StateSpec) -> list[KeyTest]:
-        """What a key that was read must still pass."""
-        tests: list[KeyTest] = []
-        schema = state.key
-        if prefix := key_text.parse_prefix(schema, self.prefix):
-            tests.append(lambda key: yson.same(schema.given_values(key)[: len(prefix)], prefix))
-        is_read_as_a_range = 0 in schema.hashes and self.keys is None and not self.leading(schema)
-        if self.shard.count > 1 and not is_read_as_a_range:
-            tests.append(self.shard.test(schema))
-        if self.keys is not None and state.is_wildcard:
-            tests.append(partial(self.keys.includes, state))
-        return tests
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it leaves any key out."""
+        return self != Criteria()
+
+    def check_is_for_writing(self) -> None:
+        if any(match.column is None for match in self.match):
+            example = spelled('match={"user": "ann"}', "--match user=ann")
+            raise UsageError(
+                f"A write must name the column that it matches, as in {example}: a value may be in several."
+            )
+
+    def remarks(self) -> list[str]:
+        """The dates that the ages came to, for a preview."""
+        bounds = {"before": self.written_before, "after": self.written_after}
+        return [
+            f"Selected: last written {side} {times.describe(at)}"
+            for side, at in bounds.items()
+            if at is not None
+        ]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from flowstate.errors import FlowStateError, UsageError, UserCodeError
@@ -12,21 +14,29 @@ from flowstate.flow.keys import Key, KeySchema
 from flowstate.flow.yson import Value
 from flowstate.reporting import did_you_mean, spelled
 from flowstate.states.state import Entry
+from flowstate.storage.store import WRITTEN_AT
+from flowstate.values import times
 from flowstate.values.codec import Codec
 
-_OWN_NAMES = ("value", "key")
+# A key column with one of the last names wins over it.
+_OWN_NAMES = ("value", "key", "written_at", "size", "now", "timedelta")
 
 
 class Where:
     """A user's test of an entry. `needs_value` says whether the payload must be decoded for it."""
 
-    def __init__(self, test: str | Callable[[Key, Value], object]) -> None:
+    def __init__(self, test: str | Callable[[Key, Value], object], now: float) -> None:
         self._test = test
+        self._now = datetime.fromtimestamp(now, timezone.utc)
         self._names: set[str] = set()
         self._compiled: dict[Codec, Callable[[dict[str, Any]], Any]] = {}
         self.needs_value = True
         if callable(test):
             self._title = "The where function"
+            try:
+                inspect.signature(test).bind(None, None)
+            except (TypeError, ValueError):
+                raise UsageError("A where function must take two arguments: a key and its value.") from None
         elif isinstance(test, str):
             self._title = spelled(f"where={test!r}", f"--where {test}")
             self._parse(test)
@@ -48,19 +58,27 @@ class Where:
         self._names = {node.id for node in names} - bound
         self.needs_value = any(node.id == "value" for node in names)
 
-    def check_names(self, schema: KeySchema) -> None:
-        known = [*_OWN_NAMES, *schema.positions]
-        for name in sorted(self._names.difference(known, vars(builtins))):
-            raise UsageError(f'{self._title} uses "{name}", which is unknown. {did_you_mean(name, known)}')
+    def uses(self, name: str) -> bool:
+        return name in self._names
+
+    def needs_row(self, schema: KeySchema) -> bool:
+        """Whether it looks at more than a key of this schema."""
+        return self.needs_value or bool(self._names & {"written_at", "size"} - schema.positions.keys())
+
+    def columns(self, known: Sequence[str]) -> set[str]:
+        """Which of the `known` key columns it cannot do without. Any other unknown name is an error."""
+        for name in sorted(self._names.difference(_OWN_NAMES, known, vars(builtins))):
+            choices = did_you_mean(name, [*_OWN_NAMES, *known])
+            raise UsageError(f'{self._title} uses "{name}", which is unknown. {choices}')
+        return self._names.intersection(known).difference(_OWN_NAMES)
 
     def matches(self, entry: Entry, codec: Codec, value: Value) -> bool:
         key = entry.state.public_key(entry.key)
         try:
             if callable(self._test):
                 return bool(self._test(key, value))
-            scope: dict[str, Any] = {
-                name: key.get(name) for name in self._names if name in entry.state.key.positions
-            }
+            scope = self._about_the_row(entry)
+            scope.update((name, key.get(name)) for name in self._names if name in entry.state.key.positions)
             scope["key"], scope["value"] = key, codec.for_expression(value) if self.needs_value else None
             if codec not in self._compiled:
                 self._compiled[codec] = codec.compile_expression(self._tree)
@@ -73,3 +91,11 @@ class Where:
             raise UserCodeError(
                 f"{self._title} raised {type(error).__name__}: {error}, on {entry.state.name_key(entry.key)}."
             ) from error
+
+    def _about_the_row(self, entry: Entry) -> dict[str, Any]:
+        scope: dict[str, Any] = {"now": self._now, "timedelta": timedelta}
+        if entry.row and "written_at" in self._names:
+            scope["written_at"] = times.from_seconds(entry.row.get(WRITTEN_AT))
+        if entry.row and "size" in self._names:
+            scope["size"] = entry.state.stored_sizes([entry.row])[0]
+        return scope

@@ -9,16 +9,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from flowstate import limits
-from flowstate.errors import UsageError
+from flowstate.errors import RefusedError, UsageError
+from flowstate.flow import tables
 from flowstate.flow.keys import StoredKey
-from flowstate.flow.spec import PipelineSpec, packs_new_rows
+from flowstate.flow.spec import Computation, PipelineSpec, TimerStream, packs_new_rows
+from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
-from flowstate.reporting import Progress
+from flowstate.reporting import Progress, warn
 from flowstate.states import kinds
 from flowstate.states.external import ExternalState
 from flowstate.states.state import Entry, StateSpec
 from flowstate.storage import paging
-from flowstate.storage.store import Row, Store, Transaction
+from flowstate.storage.store import MissingError, Row, Store, Transaction
 from flowstate.values.codec import Codec
 from flowstate.values.codecs import Codecs
 
@@ -36,6 +38,7 @@ class Catalog:
     def __post_init__(self) -> None:
         self._stored: dict[tuple[Value, Value], StateSpec] = {}
         self._with_columns: dict[StateSpec, StateSpec] = {}
+        self._timers: dict[str, StateSpec] = {}
         self._page_sizes: dict[StateSpec, paging.PageSize] = defaultdict(paging.PageSize)
 
     def afresh(self) -> Catalog:
@@ -82,6 +85,57 @@ class Catalog:
         if state not in self._with_columns:
             self._with_columns[state] = state.in_table(self.store.actual_table(state.table))
         return self._with_columns[state]
+
+    @cached_property
+    def _timers_table(self) -> Table | None:
+        try:
+            return self.store.actual_table(tables.timers(self.spec.path))
+        except MissingError:
+            return None
+
+    def holds_timers(self, computation: str) -> bool:
+        """Whether there is a table of timers, and a snapshot copied this computation's."""
+        scope = self.store.scope
+        return (scope is None or scope.includes_all_of(computation)) and self._timers_table is not None
+
+    def timers(self, computation: str) -> StateSpec:
+        """A computation's timers, as a state."""
+        if self._timers_table is None or not self.holds_timers(computation):
+            advice = (
+                f" A snapshot holds them only if it covers {computation}/* whole." if self.store.scope else ""
+            )
+            raise UsageError(f"{self.store.location} does not hold the timers of {computation}.{advice}")
+        if computation not in self._timers:
+            self._timers[computation] = kinds.timers(self.spec, computation, self._timers_table)
+        return self._timers[computation]
+
+    def computations_with_timers(self) -> list[str]:
+        """Those that have rows in the table of timers, removed ones too."""
+        table = self._timers_table
+        return (
+            [name for name in paging.computations(self.store, table) if isinstance(name, str)]
+            if table
+            else []
+        )
+
+    @cached_property
+    def paged_timers(self) -> list[Value]:
+        """The computations that keep timers in `timer_pages`, where we can neither see nor change them."""
+        by_spec = [name for name, body in self.spec.computations.items() if body.has_paged_timers]
+        return by_spec + self.store.computations_with_timer_pages()
+
+    def sees_timers(self, computation: str, writes: bool) -> bool:
+        """Whether a computation's timers are all in the table. If not, it warns a reader and refuses a writer."""
+        if computation not in self.paged_timers:
+            return True
+        problem = f"{computation} has paged timers, in timer_pages, which flowstate cannot read"
+        if writes:
+            raise RefusedError(f"{problem} or change. Leave its timers out.")
+        warn(f"{problem}: they are not shown.")
+        return False
+
+    def timer_streams(self, computation: str) -> dict[str, TimerStream]:
+        return self.spec.computations.get(computation, Computation()).timer_streams
 
     def is_covered(self, state: StateSpec) -> bool:
         return self.store.scope is None or state.is_in(self.store.scope)

@@ -17,18 +17,23 @@ def counterpart(source: StateSpec, catalog: Catalog) -> StateSpec:
     where = catalog.store.location
     declared = [state for state in catalog.declared if state.label == source.label and not state.joins]
     alike = [state for state in declared if state.kind == source.kind]
-    state = next(iter(alike + declared), None) or stored_counterpart(source, catalog)
     if source.computation and source.computation not in catalog.spec.computations and source.key.columns:
         raise RefusedError(f"{where} has no computation {source.computation}. Name only the other states.")
+    if source.is_timers:
+        return _keyed_alike(source, catalog.timers(source.computation), catalog)
+    state = next(iter(alike + declared), None) or stored_counterpart(source, catalog)
     if state.kind != source.kind:
         there = state.kind if declared or not state.is_leftover else "not declared"
         raise RefusedError(
             f"{source.label} was {source.kind}, and in {where} it is {there}. Name only the other states."
         )
-    state = catalog.covered(state)
+    return _keyed_alike(source, catalog.covered(state), catalog)
+
+
+def _keyed_alike(source: StateSpec, state: StateSpec, catalog: Catalog) -> StateSpec:
     if state.key != source.key:
         raise RefusedError(
-            f"{source.label} had the key {source.key}, and in {where} its key is {state.key}. "
+            f"{source.label} had the key {source.key}, and in {catalog.store.location} its key is {state.key}. "
             "Move the values with a migration."
         )
     return state

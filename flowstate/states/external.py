@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import ClassVar
 
 from flowstate.errors import UsageError
 from flowstate.flow import text, yson
@@ -23,6 +24,8 @@ class ExternalState(StateSpec):
 
     layout = "columns"
     updates_rows = owns_table = True
+    # The payload of a row that counts as holding nothing.
+    _no_value: ClassVar[bytes | None] = b"{}"
 
     @cached_property
     def address(self) -> str:
@@ -60,7 +63,7 @@ class ExternalState(StateSpec):
         payloads = yson.dumps_each([self._columns(row or {}) for row in rows])
         if rows:
             yield [
-                Entry(self, key, None if payload == b"{}" else payload, row)
+                Entry(self, key, None if row is None or payload == self._no_value else payload, row)
                 for key, payload, row in zip(keys, payloads, rows, strict=True)
             ]
 

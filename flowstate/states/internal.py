@@ -176,6 +176,7 @@ class CompanionState(BareState):
     """A state of a Python, Java or Go computation: its accessor's bytes, in an envelope `{payload = …}`."""
 
     layout = "envelope"
+    holds_bytes = True
 
     @property
     def is_leftover(self) -> bool:

@@ -15,6 +15,7 @@ from flowstate.flow.yson import Value
 from flowstate.states.external import ExternalState
 from flowstate.states.internal import BareState, CompanionState, PartitionState
 from flowstate.states.state import StateSpec
+from flowstate.states.timers import NAME, TimerState
 
 
 def stored(spec: PipelineSpec, computation: Value, name: Value) -> BareState:
@@ -37,6 +38,12 @@ def stored(spec: PipelineSpec, computation: Value, name: Value) -> BareState:
     )
 
 
+def timers(spec: PipelineSpec, computation: str, table: Table) -> TimerState:
+    """A computation's timers, given the table as it really is."""
+    key = spec.computations.get(computation, Computation()).key
+    return TimerState(computation, NAME, "timers", key, table)
+
+
 def declared(spec: PipelineSpec) -> Iterator[StateSpec]:
     """The states that a spec names. The external ones lack their tables' columns."""
     for computation, body in spec.computations.items():
@@ -56,8 +63,8 @@ def parse(node: Value) -> StateSpec:
     """The state that `StateSpec.describe` recorded."""
     layout, row_names = node.pop("layout"), (node["computation"], node["name"])
     node |= {"key": KeySchema(parse_columns(node["key"])), "table": Table.parse(node["table"])}
-    if layout == ExternalState.layout:
-        return ExternalState(**node)
+    if layout in (ExternalState.layout, TimerState.layout):
+        return (TimerState if layout == TimerState.layout else ExternalState)(**node)
     node["computation"], node["name"] = map(printable_name, row_names)
     node["row_names"] = split_label(node["joins"]) if node["joins"] else row_names
     if node["kind"] == "partition":

@@ -14,13 +14,15 @@ from flowstate.states.internal import ANY_NAME
 from flowstate.states.state import StateSpec
 from flowstate.storage import paging
 
+EVERY_STATE = "*"
+
 _ROWS_SAMPLED = 20_000
 
 
 def is_several(name: str) -> bool:
-    """Whether a name is `computation/*`."""
+    """Whether a name is `computation/*`, or `*`."""
     _check_printable(name)
-    return split_label(name.removeprefix("/"))[1] == ANY_NAME
+    return name == EVERY_STATE or split_label(name.removeprefix("/"))[1] == ANY_NAME
 
 
 def one_state(states: StateSpec | Scope) -> StateSpec:
@@ -76,7 +78,7 @@ def check_computation(catalog: Catalog, name: str) -> None:
 
 
 def _find(catalog: Catalog, text: str) -> StateSpec:
-    if text.endswith(ANY_NAME) or not text.strip("/"):
+    if text == EVERY_STATE or text.endswith(ANY_NAME) or not text.strip("/"):
         raise _not_one_state(f'"{text}"')
     bare = [state for state in catalog.declared if state.name == slashed(text)]
     computation, _, name = text.removeprefix("/").partition("/")
@@ -107,8 +109,12 @@ def scope(catalog: Catalog, names: Sequence[str], system: bool = False) -> Scope
     """The named states; with no names, all that the store holds, but for joined tables."""
     if not names:
         return _whole_scope(catalog, system)
-    labels, computations = set(), set()
+    labels, computations = set[str](), set[str]()
     for name in names:
+        if name == EVERY_STATE:
+            every = _every_keyed_state(catalog)
+            labels, computations = labels | every.labels, computations | every.computations
+            continue
         if not is_several(name):
             state = _find(catalog, name)
             if not catalog.is_covered(state):
@@ -119,19 +125,75 @@ def scope(catalog: Catalog, names: Sequence[str], system: bool = False) -> Scope
         if catalog.store.scope is not None and not catalog.store.scope.includes_all_of(computation):
             raise catalog.not_covered(f"all of {computation}")
         computations.add(computation)
-        labels.update(state.label for state in _own_states(catalog) if state.computation == computation)
-    return Scope(frozenset(labels), frozenset(computations))
+        labels.update(state.label for state in _declared_own(catalog) if state.computation == computation)
+    return Scope(frozenset(labels), frozenset(computations), any_computation=EVERY_STATE in names)
+
+
+def _every_keyed_state(catalog: Catalog) -> Scope:
+    """The own states of every computation in the spec, as far as a snapshot covers them."""
+    held, computations = catalog.store.scope, frozenset(catalog.spec.computations)
+    whole = frozenset(name for name in computations if held is None or held.includes_all_of(name))
+    labels = {state.label for state in _declared_own(catalog) if catalog.is_covered(state)}
+    if held is not None and whole != computations:
+        stored = (catalog.stored(*split_label(label)) for label in held.labels)
+        labels.update(
+            state.label for state in stored if state.computation in computations and not state.is_system
+        )
+        labels.difference_update(state.label for state in catalog.declared if state.is_joined)
+        warn(f"The snapshot does not hold all the states of {', '.join(sorted(computations - whole))}.")
+    return Scope(frozenset(labels), whole)
+
+
+def computations_in(catalog: Catalog, states: Scope) -> set[str]:
+    """The computations that a scope has any state or timer of, but for removed ones that it does not name."""
+    named = {split_label(label)[0] for label in states.labels} | states.computations | states.timers
+    return (named | (catalog.spec.computations.keys() if states.whole else set())) - {""}
+
+
+def with_timers(catalog: Catalog, states: Scope) -> Scope:
+    """A scope with the timers of its computations. A snapshot must hold those that there can be."""
+    computations = computations_in(catalog, states)
+    needed = {name for name in computations if catalog.holds_timers(name) or catalog.timer_streams(name)}
+    if not computations:
+        raise UsageError("A partition state has no timers.")
+    return replace(
+        states, timers=frozenset(catalog.timers(name).computation for name in needed or computations)
+    )
+
+
+def with_held_timers(catalog: Catalog, states: Scope) -> Scope:
+    """A scope with the timers of each computation that it takes whole, where the store holds them."""
+    removed = catalog.computations_with_timers() if states.whole else []
+    computations = computations_in(catalog, states).union(removed)
+    return replace(
+        states,
+        timers=frozenset(
+            name for name in computations if states.includes_all_of(name) and catalog.holds_timers(name)
+        ),
+    )
 
 
 def _whole_scope(catalog: Catalog, system: bool) -> Scope:
-    held = catalog.store.scope or Scope(frozenset(state.label for state in _own_states(catalog)), whole=True)
+    held = catalog.store.scope or Scope(
+        frozenset(state.label for state in _declared_own(catalog)), whole=True
+    )
     left_out = {state.label for state in catalog.declared if state.is_joined}
     if not system:
         left_out.update(label for label in held.labels if catalog.stored(*split_label(label)).is_system)
     return replace(held, labels=held.labels - left_out, system=system and held.whole)
 
 
-def _own_states(catalog: Catalog) -> list[StateSpec]:
+def own_states(catalog: Catalog, computation: str) -> list[StateSpec]:
+    """A computation's declared states that are keyed as it is, as far as the store covers them."""
+    own = [
+        state
+        for state in _declared_own(catalog)
+        if state.computation == computation and catalog.is_covered(state)
+    ]
+    return [usable for state in own if (usable := catalog.usable(state)).key == state.key]
+
+
+def _declared_own(catalog: Catalog) -> list[StateSpec]:
     return [state for state in catalog.declared if not state.is_joined and state.table.path]
 
 

@@ -72,6 +72,10 @@ class StateSpec(ABC):
     updates_rows: ClassVar[bool] = False
     # Whether the state has a table to itself. If so, it has no packed rows.
     owns_table: ClassVar[bool] = False
+    # Whether its payloads are the user's own bytes, which any codec may have written.
+    holds_bytes: ClassVar[bool] = False
+    # Whether its rows are timers, of which one key may have many.
+    is_timers: ClassVar[bool] = False
 
     @cached_property
     def label(self) -> str:
@@ -94,7 +98,7 @@ class StateSpec(ABC):
 
     @property
     def is_wildcard(self) -> bool:
-        """Whether this stands for every state that its computation keeps in its table."""
+        """Whether one key may have several rows here, which only a range read can find."""
         return False
 
     @property
@@ -141,12 +145,20 @@ class StateSpec(ABC):
     def span_of_key(self, key: StoredKey) -> Span:
         return self.span(key)
 
+    def owner(self, key: StoredKey) -> StoredKey:
+        """The computation's key that a row belongs to. Only timers have more in theirs."""
+        return key
+
+    def message_id(self, key: StoredKey) -> str | None:
+        """What tells a timer from the others of its key. None for any other state."""
+        return None
+
     def name_key(self, key: StoredKey) -> str:
         """The state and a key, for a message."""
         return f"{self.label} {shortened(key_text.line(self.key, key), 200)}"
 
     def public_key(self, key: StoredKey) -> Key:
-        return Key(self.key, key)
+        return Key(self.key, self.owner(key))
 
     # Rows
 
@@ -171,6 +183,10 @@ class StateSpec(ABC):
     @abstractmethod
     def packing(self, row: Row) -> str:
         """How a row is laid out, in a few words."""
+
+    def remarks(self, before: StoredPayload, after: StoredPayload) -> list[str]:
+        """What a change means, where its fields do not say so plainly."""
+        return []
 
     def is_packed(self, row: Row) -> bool | None:
         return None

@@ -39,6 +39,7 @@ class ClusterStore:
     """The store of a pipeline on a cluster. Reads outside a transaction are retried."""
 
     scope: Scope | None = None
+    is_partial = is_sample = False
 
     def __init__(self, connection: Connection, path: str) -> None:
         self._connection = connection
@@ -95,11 +96,11 @@ class ClusterStore:
         pages = paging.look_up(fetch, [[name] for name in names], paging.PageSize(len(names)))
         return [dig(row, "value") for rows in pages for row in rows]
 
-    def has_paged_timers(self) -> bool:
+    def computations_with_timer_pages(self) -> list[Value]:
         try:
-            return bool(self.read(Table(f"{self._path}/timer_pages", (), ()), Span(), 1).rows)
+            return list(paging.computations(self, tables.timer_page_meta(self._path)))
         except MissingError:
-            return False
+            return []
 
     def actual_table(self, table: Table) -> Table:
         try:
@@ -172,7 +173,7 @@ class _ClusterTransaction:
         body = bytearray()
         for shape, group in itertools.groupby(sorted(rows, key=tuple), tuple):
             alike, names = list(group), [name for name in shape if name not in computed]
-            body += yson.dumps_rows(names, [[row[name] for row in alike] for name in names])
+            body += yson.dumps_rows(names, [[row[name] for row in alike] for name in names], table.key_names)
         parameters = {"path": table.path, "update": update} | self._within
         self._connection.call("insert_rows", parameters, bytes(body))
 
@@ -205,7 +206,9 @@ def _lookup(connection: Connection, table: Table, keys: Sequence[RowKey], extra:
 def _key_rows(table: Table, keys: Sequence[RowKey]) -> bytes:
     """Keys as a request's body, without the expression columns: a table refuses to be given those."""
     given = {column.name: index for index, column in enumerate(table.keys) if not column.expression}
-    return yson.dumps_rows(list(given), [[key[index] for key in keys] for index in given.values()])
+    return yson.dumps_rows(
+        list(given), [[key[index] for key in keys] for index in given.values()], table.key_names
+    )
 
 
 def _stamp(page: Page) -> Page:

@@ -105,6 +105,10 @@ class Database:
         except (IndexError, TypeError, yson.YsonError):
             raise self.damaged(f"its {name} is unreadable") from None
 
+    def optional_meta(self, name: str) -> Value:
+        """A row that older files lack, or None."""
+        return self.meta(name) if self.execute("select 1 from meta where name = ?", name) else None
+
     def set_meta(self, name: str, value: Value) -> None:
         try:
             self.execute("insert or replace into meta values (?, ?)", name, yson.dumps(value))
@@ -150,9 +154,10 @@ class NewFile:
         self._format = file_format
         self.database = Database(f"{self._path.as_uri()}?nolock=1", f"a new {file_format.noun} in {folder}")
 
-    def publish(self, path: Path, overwrite: bool = False) -> None:
+    def publish(self, path: Path, version: int, overwrite: bool = False) -> None:
+        """Give the file its name. `version` is the oldest format that can hold it, so older releases can too."""
         self.database.execute(f"pragma application_id = {self._format.application_id}")
-        self.database.execute(f"pragma user_version = {self._format.version}")
+        self.database.execute(f"pragma user_version = {version}")
         self.database.commit()
         self.database.close()
         with disk_errors(path):

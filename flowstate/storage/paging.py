@@ -9,7 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from flowstate.flow import yson
 from flowstate.flow.tables import Table
+from flowstate.flow.yson import Value
 from flowstate.limits import MIB
 from flowstate.storage.store import Page, ReadLimitError, Row, RowKey, Span, Store
 
@@ -26,7 +28,7 @@ _JOIN_SECONDS = 2
 
 
 class PageSize:
-    """Starts small, since one value may be 16 MiB, and follows the size of the rows that come back."""
+    """How many rows to ask for. It starts small, as one value may be 16 MiB, and follows what comes back."""
 
     def __init__(self, rows: int = _FIRST_ROWS) -> None:
         self.rows = rows
@@ -59,6 +61,14 @@ def scan(store: Store, table: Table, span: Span, stamped: bool = False) -> Itera
     return _one_ahead(pages) if store.location.cluster else pages
 
 
+def computations(store: Store, table: Table) -> Iterator[Value]:
+    """The computations that have rows in one of Flow's tables. It reads one row of each."""
+    lower = "\0"
+    while rows := store.read(table, Span(lower=lower), 1, keys_only=True).rows:
+        yield (name := rows[0]["computation_id"])
+        lower = yson.from_bytes(yson.to_bytes(name) + b"\0")
+
+
 def walk_keys(store: Store, table: Table, span: Span) -> Iterator[list[Row]]:
     """Only the key columns of each row."""
     size, after = PageSize(_FIRST_KEYS), span.after
@@ -70,7 +80,7 @@ def walk_keys(store: Store, table: Table, span: Span) -> Iterator[list[Row]]:
 
 
 def _scan(store: Store, table: Table, span: Span, stamped: bool) -> Iterator[list[Row]]:
-    """Rows that a filter drops count against a query's limit, so a filter suits only a common name.
+    """Page through a span. Rows that a filter drops count against a query's limit, so it suits a common name.
 
     For a rare one, and until we know which it is, we read keys and look up those that have the name.
     """

@@ -31,7 +31,7 @@ from flowstate.storage.store import (
 FORMAT = FileFormat(
     "snapshot",
     application_id=int.from_bytes(b"FlSn", "big"),
-    version=1,
+    version=2,
     schema="""
         create table tables (id integer primary key, description blob not null);
         create table rows (table_id integer not null, key blob not null, cells blob not null, written_at integer);
@@ -42,13 +42,15 @@ FORMAT = FileFormat(
 
 @dataclass(frozen=True)
 class Manifest:
-    """What a snapshot says about itself."""
+    """What a snapshot says about itself. One that `is_partial` holds only the keys that a selection chose."""
 
     origin: Location
     run_state: RunState
     coverage: Scope
     has_paged_timers: bool = False
     is_demo: bool = False
+    is_partial: bool = False
+    is_sample: bool = False
     id: str = field(default_factory=lambda: os.urandom(16).hex())
     taken_at: int = field(default_factory=lambda: int(time.time()))
 
@@ -61,10 +63,20 @@ class Manifest:
 
     def describe(self) -> Value:
         """What `parse` reads back."""
-        return asdict(self) | {"coverage": self.coverage.describe()}
+        node = asdict(self) | {"coverage": self.coverage.describe()}
+        if self.version == 1:
+            del node["is_partial"], node["is_sample"]
+        return node
+
+    @property
+    def version(self) -> int:
+        """A release that took a partial snapshot for a whole one would delete every other key."""
+        return 2 if self.is_partial else 1
 
 
 class SnapshotStore:
+    """The store of a snapshot file."""
+
     def __init__(self, path: Path) -> None:
         self._database = Database.open(path, FORMAT)
         self._rows = _Rows(self._database)
@@ -72,6 +84,7 @@ class SnapshotStore:
         self.location = Location(str(path.resolve()), snapshot_id=self.manifest.id)
         self.origin = self.manifest.origin
         self.scope: Scope | None = self.manifest.coverage
+        self.is_partial, self.is_sample = self.manifest.is_partial, self.manifest.is_sample
 
     def spec(self) -> Value:
         return self._database.meta("spec")
@@ -82,8 +95,10 @@ class SnapshotStore:
     def run_state(self) -> RunState:
         return self.manifest.run_state
 
-    def has_paged_timers(self) -> bool:
-        return self.manifest.has_paged_timers
+    def computations_with_timer_pages(self) -> list[Value]:
+        if not self.manifest.has_paged_timers:
+            return []
+        return list(self._database.optional_meta("paged_timers") or self.spec()["computations"])
 
     def actual_table(self, table: Table) -> Table:
         return self._rows.find(table)[1]
@@ -109,7 +124,7 @@ class SnapshotStore:
 
 
 class SnapshotWriter:
-    """Fills a new snapshot, which appears at its path only on `finish`."""
+    """A new snapshot, which appears at its path only on `finish`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -121,6 +136,9 @@ class SnapshotWriter:
         self._rows.create(table)
         self._rows.put(table, rows)
 
+    def note_paged_timers(self, computations: list[Value]) -> None:
+        self._file.database.set_meta("paged_timers", computations)
+
     def finish(self, manifest: Manifest, spec: Value, dynamic_spec: Value, overwrite: bool = False) -> None:
         for name, value in (
             ("manifest", manifest.describe()),
@@ -128,7 +146,7 @@ class SnapshotWriter:
             ("dynamic_spec", dynamic_spec),
         ):
             self._file.database.set_meta(name, value)
-        self._file.publish(self._path, overwrite)
+        self._file.publish(self._path, manifest.version, overwrite)
 
     def close(self) -> None:
         self._file.close()

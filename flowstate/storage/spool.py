@@ -21,12 +21,16 @@ class Spool:
     def __iter__(self) -> Iterator[tuple[bytes, int, str]]:
         return self._database.stream("select key, line, text from records order by key, line")
 
-    def __contains__(self, key: bytes) -> bool:
-        return bool(self._database.execute("select 1 from records where key = ? limit 1", key))
+    def texts(self, key: bytes) -> list[str]:
+        """The different texts of one key."""
+        return [
+            text for (text,) in self._database.execute("select distinct text from records where key = ?", key)
+        ]
 
-    def keys(self) -> Iterator[bytes]:
-        """Each once."""
-        return (key for (key,) in self._database.stream("select distinct key from records order by key"))
+    def keys(self, lower: bytes, upper: bytes) -> Iterator[bytes]:
+        """Each key in a range, once."""
+        statement = "select distinct key from records where key >= ? and key < ? order by key"
+        return (key for (key,) in self._database.stream(statement, lower, upper))
 
     def close(self) -> None:
         self._database.close()

@@ -112,6 +112,9 @@ class Store(Protocol):
     origin: Location
     # The states that a snapshot holds. A cluster holds them all.
     scope: Scope | None
+    # Whether a snapshot holds only some keys of those states, and whether chance chose them.
+    is_partial: bool
+    is_sample: bool
 
     def spec(self) -> Value: ...
 
@@ -119,8 +122,8 @@ class Store(Protocol):
 
     def run_state(self) -> RunState: ...
 
-    def has_paged_timers(self) -> bool:
-        """Whether Flow keeps timers in `timer_pages`, which we cannot read."""
+    def computations_with_timer_pages(self) -> list[Value]:
+        """Those that keep timers in `timer_pages`, which we cannot read."""
 
     def actual_table(self, table: Table) -> Table:
         """The table at this path, with the columns that it really has."""

@@ -70,7 +70,9 @@ def payload_of(value: Value, codec: Codec, replacing: bytes | None = None) -> by
 
 
 def is_blank(value: Value, codec: Codec) -> bool:
-    return isinstance(value, Text) and value._reader.is_blank(codec)
+    return (
+        value._reader.is_blank(codec) if isinstance(value, Text) else isinstance(value, bytes) and not value
+    )
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Times in ISO 8601, as databases and spreadsheets export them."""
+"""Times: in ISO 8601, as databases and spreadsheets export them, and as spans such as 30d."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ _TIME = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_SPAN_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)([smhdw])")
+_SPAN = re.compile(f"([+-]?)(?:{_SPAN_PART.pattern})+")
 _EXAMPLE = "A time looks like 2030-01-31T12:00:00Z, or 2030-01-31 14:00:00+02:00."
 
 
@@ -36,7 +39,63 @@ def parse_nanoseconds(text: str, default_zone: tzinfo | None = None) -> int:
     return elapsed // timedelta(seconds=1) * 10**9 + int((match["fraction"] or "").ljust(9, "0"))
 
 
-def from_seconds(seconds: int | None) -> datetime | None:
+def parse_age(given: object, now: float) -> float:
+    """The Unix time for a time, or for a span with no sign: that long before `now`."""
+    if isinstance(given, str) and (match := _SPAN.fullmatch(given.strip())):
+        if match[1]:
+            raise UsageError(f'An age takes no sign: write "{given.strip()[1:]}" for that long ago.')
+        return now - _span_seconds(given)
+    if isinstance(given, timedelta):
+        if given < timedelta():
+            raise UsageError("An age cannot be negative.")
+        return now - given.total_seconds()
+    return _parse_time(given, now, "30d")
+
+
+def parse_trigger(given: object, now: float) -> float:
+    """The Unix time for a time, or for a signed span from `now`."""
+    if isinstance(given, timedelta) or (isinstance(given, str) and _SPAN.fullmatch(given.strip())):
+        return now + parse_shift(given)
+    return _parse_time(given, now, "+30m")
+
+
+def parse_shift(given: object) -> float:
+    """The seconds in a span that says which way it goes."""
+    if isinstance(given, timedelta):
+        return given.total_seconds()
+    match = _SPAN.fullmatch(text := f"{given}".strip())
+    if match is None:
+        raise UsageError(f'"{shortened(text)}" is not a span, such as +90s, -30m, +12h or +30d.')
+    if not match[1]:
+        raise UsageError(f'A timer needs a sign: write "+{text}" for later, or "-{text}" for earlier.')
+    return -_span_seconds(text) if match[1] == "-" else _span_seconds(text)
+
+
+def _span_seconds(text: str) -> float:
+    return sum(float(number) * _UNITS[unit] for number, unit in _SPAN_PART.findall(text))
+
+
+def _parse_time(given: object, now: float, span: str) -> float:
+    if isinstance(given, datetime):
+        if given.utcoffset() is None:
+            raise UsageError("This datetime has no time zone. Give it one, such as tzinfo=timezone.utc.")
+        return given.timestamp()
+    text = f"{given}".strip()
+    if text.lower() == "now":
+        return now
+    if not _TIME.fullmatch(text):
+        raise UsageError(
+            f'"{shortened(text)}" is neither a time, "now", nor a span with its unit, such as {span}. {_EXAMPLE}'
+        )
+    return parse_nanoseconds(text, timezone.utc) / 10**9
+
+
+def describe(seconds: float | None) -> str:
+    """A Unix time for people: as a date, or as the number if it is none."""
+    return iso(from_seconds(seconds)) or f"{seconds}"
+
+
+def from_seconds(seconds: float | None) -> datetime | None:
     """A Unix time. None for one that is missing, or that no calendar holds."""
     try:
         return None if seconds is None else _EPOCH + timedelta(seconds=int(seconds))

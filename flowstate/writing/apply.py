@@ -154,7 +154,7 @@ class Applier:
                 self._conflicts.add(read.group, read.state, read.key)
 
     def _clear_to_go(self, found: list[_Found]) -> list[_Found]:
-        """Those that no conflict holds back."""
+        """The changes that may be written: after a conflict, none, or with `skip_conflicts` those of other groups."""
         if not self._conflicts:
             return found
         skips = self._options.skip_conflicts

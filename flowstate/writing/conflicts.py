@@ -126,13 +126,19 @@ class Conflicts:
         groups = self._database.stream("select grp, state, key from groups where grp not in started")
         if migration := self._header.migration:
             schema = next(state.key for state in self._states.values() if state.label == migration.state)
-            return ((schema, run.source_of(group) or key) for group, _, key in groups)
+            return ((schema, run.source_of(group) or self._owner(state, key)) for group, state, key in groups)
         others = (
             (change.group, change.state, change.key)
             for change in run.changes()
             if self.blocks(change.group) and not self.is_started(change.group)
         )
-        return ((self._states[state].key, key) for _, state, key in itertools.chain(groups, others))
+        return (
+            (self._states[state].key, self._owner(state, key))
+            for _, state, key in itertools.chain(groups, others)
+        )
+
+    def _owner(self, state: int, key: bytes) -> bytes:
+        return order.encode(self._states[state].owner(order.decode(key)))
 
     def close(self) -> None:
         self._database.close()

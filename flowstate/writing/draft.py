@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 
 from flowstate import limits
-from flowstate.flow import yson
+from flowstate.flow import order, yson
+from flowstate.flow.keys import StoredKey
 from flowstate.flow.yson import Value
 from flowstate.states.state import StateSpec
 from flowstate.storage import paging
@@ -17,6 +18,7 @@ from flowstate.writing import run_file
 from flowstate.writing.change import Change
 from flowstate.writing.header import Header
 from flowstate.writing.run_file import PlanNotes, Read, RunFile
+from flowstate.writing.timers import keep_moves_together
 
 _MOST_RETYPED = 20
 
@@ -29,12 +31,15 @@ class Draft:
         self.shares_rows = False
         self._database = Database.scratch(run_file.FORMAT.schema)
         self._database.execute("create temp table split (grp integer primary key)")
+        self._database.execute(
+            "create temp table arrivals (state integer, key blob, primary key (state, key))"
+        )
         self._states: dict[str, int] = {}
         self._described: dict[str, tuple[StateSpec, Codec]] = {}
         self._retyped: Counter[tuple[str, ...]] = Counter()
         self._sources: list[tuple[int, bytes]] = []
         self._sharing: set[int] = set()
-        self._is_indexed = False
+        self._is_indexed = self._has_timer_arrivals = self._is_out_of_order = False
 
     def state_id(self, state: StateSpec) -> int:
         """The number of a state in this run. Two states that are the same rows have one."""
@@ -65,6 +70,11 @@ class Draft:
         statement = f"insert or replace into changes (phase, {run_file.COLUMNS}) values ({values})"
         self._database.execute_many(statement, map(run_file.to_row, changes))
 
+    def add_late(self, change: Change) -> None:
+        """Add a change to a group that has ended."""
+        self._is_out_of_order = True
+        self.add([replace(change, seq=self._database.execute("select max(seq) + 1 from changes")[0][0])])
+
     def remove(self, seq: int) -> None:
         self._database.execute("delete from changes where seq = ?", seq)
 
@@ -76,6 +86,37 @@ class Draft:
         statement = f"select {run_file.COLUMNS} from changes where state = ? and key = ?"
         rows = self._database.execute(statement, self.state_id(state), key)
         return (run_file.from_row(rows[0]), self._described[state.address][1]) if rows else None
+
+    def changed_states(self) -> list[StateSpec]:
+        return [state for state, _ in self._described.values()]
+
+    def changes_by_key(self, state: StateSpec) -> Iterator[Change]:
+        """A state's changes in key order. The draft may be changed meanwhile, at keys that have gone by."""
+        self._index()
+        statement, last = (
+            f"select {run_file.COLUMNS} from changes where state = ? and key > ? order by key limit ?",
+            b"",
+        )
+        while rows := self._database.execute(statement, self.state_id(state), last, paging.PAGE_ROWS):
+            last = rows[-1][3]
+            yield from map(run_file.from_row, rows)
+
+    def note_timer_arrival(self, state: StateSpec, key: StoredKey) -> None:
+        """Remember that a timer was moved here, since the store cannot tell."""
+        self._has_timer_arrivals = True
+        self._database.execute(
+            "insert or ignore into arrivals values (?, ?)", self.state_id(state), order.encode(key)
+        )
+
+    def timer_arrivals(self, state: StateSpec, owner: StoredKey) -> list[StoredKey]:
+        """The timers that were moved to a key."""
+        if not self._has_timer_arrivals:
+            return []
+        statement = "select key from arrivals where state = ? and key >= ? and key < ?"
+        bounds = order.encode_prefix([owner]), order.encode_prefix_end([owner])
+        return [
+            order.decode(key) for (key,) in self._database.execute(statement, self.state_id(state), *bounds)
+        ]
 
     def _index(self) -> None:
         """Index the changes by row. Most plans never look back, and do not pay for it."""
@@ -111,7 +152,7 @@ class Draft:
             if len(self._retyped) < _MOST_RETYPED or (state.label, *field) in self._retyped:
                 self._retyped[(state.label, *field)] += 1
 
-    def seal(self, header: Header) -> RunFile:
+    def seal(self, header: Header, remarks: Sequence[str] = ()) -> RunFile:
         """Decide which groups must be split, and give the finished plan."""
         self._write_buffers()
         execute = self._database.execute
@@ -124,15 +165,27 @@ class Draft:
         too_large = f"count(*) > {limits.TRANSACTION_ROWS} or total(size) > {limits.TRANSACTION_BYTES}"
         if execute(f"select {too_large} from {sizes}")[0][0]:
             execute(f"insert or ignore into split select grp from {sizes} group by grp having {too_large}")
+        timers = [self.state_id(state) for state in self.changed_states() if state.is_timers]
+        if (timers and keep_moves_together(self._database, timers)) or self._is_out_of_order:
+            self._renumber()
         if execute("select 1 from split limit 1"):
             phase = f"case when after is null then {run_file.SPLIT_DELETE} else {run_file.SPLIT_WRITE} end"
             execute(f"update changes set phase = {phase} where grp in split")
         retyped = [[*field, count] for field, count in self._retyped.items()]
         self._database.set_meta("outline", asdict(PlanNotes(self.unchanged, self.shares_rows, retyped)))
+        self._database.set_meta("remarks", list(remarks))
         self._database.set_meta("header", header.describe())
         self._database.set_meta("status", run_file.PLANNED)
         self._database.commit()
         return RunFile(self._database, is_draft=True)
+
+    def _renumber(self) -> None:
+        """Give each group's changes consecutive numbers again."""
+        execute = self._database.execute
+        execute("create temp table numbers (old integer primary key, new integer)")
+        execute("insert into numbers select seq, row_number() over (order by grp, seq) from changes")
+        execute("update changes set seq = -seq")
+        execute("update changes set seq = (select new from numbers where old = -changes.seq)")
 
     def _split_readers_from_writers(self) -> None:
         """A row that one group read and another wrote is shared. Its change guards it, not its digest."""

@@ -28,6 +28,7 @@ class Migration:
     shard: int = 0
     shards: int = 1
     repeats: tuple[str, ...] = ()
+    is_sample: bool = False
 
     def overlaps(self, other: Migration) -> bool:
         is_same_script = self.script == other.script or self.digest == other.digest
@@ -82,9 +83,16 @@ class Header:
         node = asdict(self)
         if migration := node["migration"]:
             migration["excused"] = migration.pop("repeats")
+            if not migration["is_sample"]:
+                del migration["is_sample"]
         if undoes := node["undoes"]:
             undoes["reached"] = undoes.pop("sent")
         return node
+
+    @property
+    def version(self) -> int:
+        """The oldest format that can hold this header."""
+        return 2 if self.migration and self.migration.is_sample else 1
 
     @property
     def root(self) -> str:

@@ -39,6 +39,19 @@ def to_undo(run_id: str) -> str:
     return spelled(f'flowstate.find_run("{run_id}").plan_undo().apply()', f"flowstate undo {run_id}")
 
 
+def sample_refusal() -> RefusedError:
+    dry_run = spelled("Look at its plan", "Add --dry-run")
+    return RefusedError(
+        "A migration runs once, and nothing could select the keys that a sample leaves. So one of a sample never "
+        f"goes to a real pipeline.\n{dry_run}, rehearse it on a snapshot, or run it on every key."
+    )
+
+
+def check_is_no_sample(header: Header) -> None:
+    if header.migration and header.migration.is_sample and header.location.cluster:
+        raise sample_refusal()
+
+
 class History:
     """The runs of a home at one moment, newest first, and the ids of those that could not be read."""
 
@@ -88,6 +101,8 @@ class History:
 
     def admit(self, header: Header, again: bool, fail_fast: bool) -> Header:
         """The header for a new plan. With `again`, it names the runs that it may repeat."""
+        if fail_fast:
+            check_is_no_sample(header)
         if header.migration and again:
             return replace(
                 header, migration=replace(header.migration, repeats=tuple(self._repeated_by(header)))

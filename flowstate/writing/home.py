@@ -75,7 +75,7 @@ class Home:
             stub.database.start_filling(run_file.FORMAT.schema)
             stub.database.set_meta("header", run.header.describe())
             stub.database.set_meta("status", run.status)
-            stub.publish(self.run_path(run.id), overwrite=True)
+            stub.publish(self.run_path(run.id), run.header.version, overwrite=True)
         with disk_errors(folder):
             for path in set(folder.glob(f"{run.id}.*")) - {self.run_path(run.id)}:
                 path.unlink()

@@ -6,6 +6,7 @@ import shlex
 from dataclasses import dataclass, field
 
 from flowstate.allowances import Allowances
+from flowstate.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class WriteOptions:
     max_changes: int | None = None
     again: bool = False
     read_only: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_changes, (int, type(None))):
+            raise UsageError(f"max_changes is a number of changes. Got {self.max_changes!r}.")
 
     def flags(self) -> list[str]:
         """The options that a later command on the same run will need too."""

@@ -36,7 +36,7 @@ WHOLE, SPLIT_WRITE, SPLIT_DELETE = PHASES = range(3)
 FORMAT = FileFormat(
     "run",
     application_id=int.from_bytes(b"FlRn", "big"),
-    version=1,
+    version=2,
     schema="""
         create table states (id integer primary key, description blob not null, codec blob not null);
         create table changes (
@@ -123,6 +123,16 @@ class RunFile:
         return {number: kinds.parse(yson.loads(description)) for number, description in rows}
 
     @property
+    def version(self) -> int:
+        """The oldest format that can hold this run."""
+        return 2 if any(state.is_timers for state in self.states.values()) else self.header.version
+
+    @property
+    def remarks(self) -> list[str]:
+        """What its preview says beside the changes, such as the date that an age came to."""
+        return list(self.database.optional_meta("remarks") or [])
+
+    @property
     def labels(self) -> tuple[str, ...]:
         return tuple(state.label for state in self.states.values())
 
@@ -190,6 +200,9 @@ class RunFile:
     def pending(self, phase: int) -> Iterator[Change]:
         return self.changes(f"phase = {phase} and {_PENDING}")
 
+    def pending_in(self, state: int) -> Iterator[Change]:
+        return self.changes(f"state = {state} and {_PENDING}")
+
     def effective(self) -> Iterator[Change]:
         """All but those of an undo that found the old value already there."""
         return self.changes(f"status not in {(KEPT, FENCING)}")
@@ -255,7 +268,7 @@ class RunFile:
         with contextlib.closing(NewFile(path.parent, FORMAT)) as copy:
             copy.database.execute("pragma journal_mode = off")
             self.database.copy_to(copy.database)
-            copy.publish(path)
+            copy.publish(path, self.version)
 
     def mark(self, marks: Sequence[tuple[str, Sequence[Change]]]) -> None:
         """Give changes new statuses, durably and all at once."""

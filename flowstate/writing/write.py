@@ -12,10 +12,12 @@ from flowstate.writing import gate, guards
 from flowstate.writing.apply import Applier
 from flowstate.writing.change import SENT, WAITING
 from flowstate.writing.conflicts import Conflicts
+from flowstate.writing.history import check_is_no_sample
 from flowstate.writing.home import Home
 from flowstate.writing.options import WriteOptions
 from flowstate.writing.run_file import APPLIED, PLANNED, UNFINISHED, RunFile
 from flowstate.writing.summary import Summary
+from flowstate.writing.timers import check_timers
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,11 @@ class Write:
             if run.status == PLANNED and header.undoes:
                 history.check_is_free(header.undoes.run, for_undo=True)
                 guards.check_chain(header, self.home, history)
-        if checks_spec and not header.undoes:  # An undo must work after the spec is rolled back.
-            guards.check_spec(run, self.catalog.afresh())
+        if checks_spec:
+            catalog = self.catalog.afresh()
+            if not header.undoes:  # An undo must work after the spec is rolled back.
+                guards.check_spec(run, catalog)
+            check_timers(run, catalog)
         if most is not None and run.size > most:
             raise RefusedError(
                 f"This run has {counted(run.size, 'change')}, and {spelled('max_changes', '--max-changes')} is "
@@ -86,6 +91,7 @@ class Write:
         return Summary(run.id, APPLIED)
 
     def _pass_gate(self, run: RunFile) -> None:
+        check_is_no_sample(run.header)
         if not run.size:
             return
         if not run.sent_count():

@@ -5,7 +5,7 @@ import pytest
 from yt import yson
 
 from tests.harness import PROFILE, WORDS, P, at, put_word, tally
-from tests.shop import PARTITION, add_words
+from tests.shop import PARTITION, add_words, page_timers
 from tests.standin import DropConnection
 
 
@@ -80,20 +80,21 @@ def test_inspect_shows_all_that_a_key_holds(cli, shop):
     }
     assert report["timers"] == [
         {
+            "computation": "visits",
+            "key": ["ann", 7],
             "stream": "expiry",
             "message_id": "m1",
             "trigger_at": "2030-03-17T17:46:40+00:00",
             "trigger_timestamp": 1_900_000_000,
+            "event_timestamp": 1_700_000_000,
+            "system_timestamp": 1_700_000_001,
         }
     ]
 
 
 def test_inspect_never_says_no_timers_when_it_cannot_see_them(cli, shop):
-    pages = shop.cluster.create_table(
-        f"{P}/timer_pages", [{"name": "id", "type": "string", "sort_order": "ascending"}]
-    )
     assert "No timers" in cli("inspect", P, "counter", "hello").out
-    pages.put({"id": "a"})
+    page_timers(shop, "counter")
     done = cli("inspect", P, "counter", "hello")
     assert "No timers" not in done.out
     assert "timer_pages" in done.err

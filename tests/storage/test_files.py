@@ -10,7 +10,7 @@ from tests.shop import DATA, PARTITION
 
 def newer(path):
     with contextlib.closing(sqlite3.connect(path)) as database:
-        database.execute("pragma user_version = 2")
+        database.execute("pragma user_version = 99")
 
 
 def foreign(path):
@@ -66,3 +66,30 @@ def test_what_a_killed_process_left_is_removed_by_the_next(cli):
     cli("snapshot", P, "s.flowstate")
     assert not left.exists()
     assert (cli.folder / "s.flowstate").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_version_2_snapshot_opens_whole(cli, shop):
+    snapshot = shutil.copy(DATA / "v2.flowstate", cli.folder)
+    shop.put_payload("visits", "/pages", ["bob", 1], b"{}")
+    assert cli.lines("diff", snapshot, P, "--with-timers") == []
+    cli.commit("clear", P, "visits/*", "ann", "7", "--with-timers")
+    assert tally(cli.commit("restore", P, snapshot, "--with-timers")) == {"created": 3}
+    assert shop.payload("visits", "/pages", "bob", 1) == b"{}"
+
+
+def test_a_version_2_run_opens_whole(cli, shop):
+    run = shutil.copy(DATA / "v2.run", cli.folder)
+    (line,) = cli.lines("history", run)
+    assert (line["state"], line["key"], line["message_id"]) == ("visits/@timers", ["ann", 7], "m1")
+    cli.commit("apply", run, "--to", P)
+    assert shop.triggers() == {"m1": 1_900_003_600}
+
+
+def test_a_file_has_the_lowest_version_that_holds_it(cli):
+    cli("snapshot", P, "whole")
+    cli("snapshot", P, "partial", "--match", "user=ann")
+    cli("snapshot", "partial", "copy")
+    cli("clear", P, "visits/*", "--all", "--plan", "states")
+    cli("clear", P, "visits/*", "--all", "--with-timers", "--plan", "timers")
+    versions = {"whole": 1, "partial": 2, "copy": 2, "states": 1, "timers": 2}
+    assert {name: (cli.folder / name).read_bytes()[63] for name in versions} == versions

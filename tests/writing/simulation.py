@@ -54,7 +54,8 @@ PROCESSES.set_forkserver_preload(
         "tenacity",
         "tests.harness",
         "flowstate.storage.cluster",
-        "flowstate.cli.review",
+        "flowstate.plan",
+        "flowstate.planning.migrate",
         *(f"flowstate.cli.commands.{name}" for name in ("bulk", "runs", "writing")),
     ]
 )

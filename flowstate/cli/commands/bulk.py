@@ -15,6 +15,7 @@ from flowstate.values import printing
     options.STATE,
     options.file_argument("script"),
     options.SELECTION,
+    options.AGE,
     options.AGAIN,
     options.CODEC,
     options.WRITE,
@@ -63,21 +64,31 @@ def import_command(given: Arguments, file: str) -> None:
 
 
 @command(
-    "snapshot", options.PIPELINE, options.file_argument(), options.STATES, options.FORMAT, options.UNDECLARED
+    "snapshot",
+    options.PIPELINE,
+    options.file_argument(),
+    options.STATES,
+    options.SELECTION,
+    options.FORMAT,
+    options.UNDECLARED,
 )
 def snapshot_command(given: Arguments, file: str, state_names: tuple[str, ...]) -> None:
     """Copy the spec and the rows, as stored, to a FILE that must not exist.
 
-    Every command takes that file in place of a pipeline. By default it holds all but joined tables.
+    Every command takes that file in place of a pipeline. By default it holds all but joined tables. With a
+    selection it is partial, and restoring it deletes nothing.
 
     \b
     Example:
       flowstate snapshot //home/shop/pipeline before.flowstate
     """
-    taken = given.pipeline.snapshot(file, *state_names, **given.state_options)
+    taken = given.pipeline.snapshot(file, *state_names, **given.scan_options)
     if given.terminal.form == "text":
+        partial = " It is partial." if taken.partial else ""
         counts = f"{counted(taken.rows, 'row')} of {counted(taken.states, 'state')}"
-        given.terminal.show([printing.safe(f"Saved {counts} in {file} ({printing.size(taken.bytes)}).")])
+        given.terminal.show(
+            [printing.safe(f"Saved {counts} in {file} ({printing.size(taken.bytes)}).{partial}")]
+        )
 
 
 @command(
@@ -85,23 +96,29 @@ def snapshot_command(given: Arguments, file: str, state_names: tuple[str, ...]) 
     options.PIPELINE,
     options.file_argument(),
     options.STATES,
+    options.WITH_TIMERS,
+    options.SELECTION,
     options.CODEC,
     options.WRITE,
     options.FORMAT,
     options.UNDECLARED,
 )
-def restore_command(given: Arguments, file: str, state_names: tuple[str, ...]) -> None:
+def restore_command(given: Arguments, file: str, state_names: tuple[str, ...], with_timers: bool) -> None:
     """Make a pipeline's states equal those in a snapshot FILE, deleting keys added since.
 
-    Source offsets and timers stay as they are.
+    A partial snapshot deletes nothing. Source offsets stay as they are, and so do timers by default.
 
     \b
-    Example:
+    Examples:
       flowstate restore //home/shop/pipeline before.flowstate counter/word-state
+      flowstate restore //home/shop/pipeline before.flowstate --match user=ann --with-timers
     """
     refuse_early(given)
     carry_out(
-        given, given.pipeline.plan_restore(file, *state_names, allow=given.allow, **given.state_options)
+        given,
+        given.pipeline.plan_restore(
+            file, *state_names, with_timers=with_timers, allow=given.allow, **given.scan_options
+        ),
     )
 
 
@@ -110,11 +127,13 @@ def restore_command(given: Arguments, file: str, state_names: tuple[str, ...]) -
     options.PIPELINE,
     options.file_argument("other"),
     options.STATES,
+    options.WITH_TIMERS,
+    options.SELECTION,
     options.CODEC,
     options.FORMAT,
     options.UNDECLARED,
 )
-def diff_command(given: Arguments, other: str, state_names: tuple[str, ...]) -> int:
+def diff_command(given: Arguments, other: str, state_names: tuple[str, ...], with_timers: bool) -> int:
     """Show how the values in OTHER differ from those in PIPELINE. Either may be a snapshot.
 
     Packing is not a difference. Exits 1 if there are any.
@@ -126,7 +145,9 @@ def diff_command(given: Arguments, other: str, state_names: tuple[str, ...]) -> 
     from flowstate.cli.views.runs import show_differences
 
     terminal = given.terminal
-    count = show_differences(terminal, given.pipeline.diff(other, *state_names, **given.state_options))
+    count = show_differences(
+        terminal, given.pipeline.diff(other, *state_names, with_timers=with_timers, **given.scan_options)
+    )
     if terminal.form == "text" and not terminal.out.is_closed:
         terminal.note(f"{counted(count, 'difference')}." if count else "No differences.")
     return int(count > 0)

@@ -14,6 +14,7 @@ from flowstate.cli.views import listing
     "scan",
     options.STATE,
     options.SELECTION,
+    options.AGE,
     click.option("--limit", type=click.IntRange(0), metavar="N", help="Stop after N keys."),
     options.flag("--keys-only", help="Leave out the values."),
     options.CODEC,
@@ -23,16 +24,20 @@ from flowstate.cli.views import listing
 def scan_command(given: Arguments, limit: int | None, keys_only: bool) -> None:
     """Stream a state's keys and values in stored order: a table on a terminal, JSON lines in a pipe.
 
-    A row that does not decode is named on stderr, the scan goes on, and it exits 5 at the end.
+    STATE may be computation/* for all its states, or * for those of every computation. A row that does
+    not decode is named on stderr, the scan goes on, and it exits 5 at the end.
 
     \b
     Examples:
       flowstate scan //home/shop/pipeline counter/word-state --limit 20
+      flowstate scan //home/shop/pipeline '*' --match user=ann
       flowstate scan //home/shop/pipeline word-state --where 'value["count"] > 9' --format json
     """
     terminal, keys = given.terminal, given.state.select(**given.selection(), limit=limit)
     if given.form == "text" or (given.form is None and terminal.out.is_terminal):
-        listing.show_scan_table(terminal, keys.pages(keys_only=keys_only), keys_only)
+        listing.show_scan_table(
+            terminal, keys.pages(keys_only=keys_only), keys_only, given.state_name.endswith("*")
+        )
     else:
         listing.show_scan_lines(terminal, keys.dump(given.form or "json", keys_only=keys_only))
 
@@ -92,7 +97,15 @@ def watch_command(given: Arguments, interval: float, count: int | None) -> None:
     show_watch(given.terminal, given.state.watch(given.key, interval=interval, count=count))
 
 
-@command("stats", options.PIPELINE, options.STATES, options.FORMAT, options.UNDECLARED)
+@command(
+    "stats",
+    options.PIPELINE,
+    options.STATES,
+    options.SELECTION,
+    options.AGE,
+    options.FORMAT,
+    options.UNDECLARED,
+)
 def stats_command(given: Arguments, state_names: tuple[str, ...]) -> None:
     """Count each state's keys and stored bytes, with a histogram of sizes and the largest keys.
 
@@ -105,12 +118,21 @@ def stats_command(given: Arguments, state_names: tuple[str, ...]) -> None:
     """
     from flowstate.cli.views.audit import show_stats
 
-    show_stats(given.terminal, given.pipeline.stats(*state_names, **given.state_options))
+    show_stats(given.terminal, given.pipeline.stats(*state_names, **given.scan_options))
 
 
-@command("check", options.PIPELINE, options.STATES, options.CODEC, options.FORMAT, options.UNDECLARED)
+@command(
+    "check",
+    options.PIPELINE,
+    options.STATES,
+    options.SELECTION,
+    options.AGE,
+    options.CODEC,
+    options.FORMAT,
+    options.UNDECLARED,
+)
 def check_command(given: Arguments, state_names: tuple[str, ...]) -> int:
-    """Find rows that do not decode, undeclared states, and keys that Flow will never look up.
+    """Find rows that do not decode, undeclared states, keys that Flow will never look up, and bad timers.
 
     Where a codec is named it checks payloads too, and finds protobuf fields that the schema lacks.
     Exits 1 if it finds anything. Each finding can be pasted into get or clear.
@@ -122,4 +144,4 @@ def check_command(given: Arguments, state_names: tuple[str, ...]) -> int:
     """
     from flowstate.cli.views.audit import show_findings
 
-    return int(show_findings(given.terminal, given.pipeline.check(*state_names, **given.state_options)) > 0)
+    return int(show_findings(given.terminal, given.pipeline.check(*state_names, **given.scan_options)) > 0)

@@ -22,7 +22,7 @@ _TOUR = (
     ("The states come from the pipeline's spec.", "states {file}"),
     ("Which keys look wrong?", """scan {file} word-state --where 'value["count"] < 0' --format text"""),
     (
-        "All that this key holds: YSON, raw bytes, protobuf, an external row, a timer.",
+        "All that this key holds: YSON, raw bytes, protobuf, an external row.",
         "inspect {file} counter flow",
     ),
     ("Fix it. Without --commit you are asked first.", "set {file} word-state flow --field count=41 --commit"),
@@ -36,7 +36,15 @@ _TOUR = (
         "Its second: a default that is left as it is creates no row.",
         "set {file} word-state new --default '{{count=0}}' --field count=0 --commit",
     ),
-    ("An external state is a map of its columns.", "get {file} totals hello --format json"),
+    ("With only a user's name, search every state.", "scan {file} '*' --match ann --format text"),
+    (
+        "One of her timers was set in milliseconds. Mend it.",
+        "timers set {file} carts ann berlin --at +30m --commit",
+    ),
+    (
+        "Expire the carts that have not changed for a month, timers and all.",
+        "clear {file} 'carts/*' --older-than 30d --with-timers --dry-run",
+    ),
 )
 # The tour is about its own file, whatever the user has set for real work.
 _SETTINGS = {"FLOWSTATE_CONFIG": os.devnull, "FLOWSTATE_READ_ONLY": "0"}
@@ -44,7 +52,7 @@ _SETTINGS = {"FLOWSTATE_CONFIG": os.devnull, "FLOWSTATE_READ_ONLY": "0"}
 
 @command("demo", options.file_argument(default="demo.flowstate"))
 def demo_command(given: Arguments, file: str) -> int:
-    """Make a snapshot of a small word-count pipeline, and run real commands on it.
+    """Make a snapshot of a small pipeline, and run real commands on it.
 
     FILE is demo.flowstate by default. An earlier demo is replaced, and any other file is left alone.
 

@@ -35,6 +35,7 @@ from flowstate.values.files.user_file import UserFile
     options.DEFAULT,
     options.INPUT_FORMAT,
     options.SELECTION,
+    options.AGE,
     options.CODEC,
     options.WRITE,
     options.FORMAT,
@@ -77,30 +78,33 @@ def set_command(
     "clear",
     options.STATE,
     options.KEY,
+    options.WITH_TIMERS,
     options.SELECTION,
+    options.AGE,
     options.CODEC,
     options.WRITE,
     options.FORMAT,
     options.UNDECLARED,
 )
-def clear_command(given: Arguments) -> None:
+def clear_command(given: Arguments, with_timers: bool) -> None:
     """Remove the value of a key, or of a selection of keys.
 
-    With computation/* as STATE, it removes them from every state of that computation. Timers stay.
+    STATE may be computation/* for all its states, or * for those of every computation. Timers stay, unless
+    --with-timers and the key keeps no state.
 
     \b
     Examples:
       flowstate clear //home/shop/pipeline counter/word-state hello
-      flowstate clear //home/shop/pipeline 'visits/*' --prefix ann
+      flowstate clear //home/shop/pipeline '*' --match user=ann --with-timers
+      flowstate clear //home/shop/pipeline 'visits/*' --older-than 30d --with-timers
     """
     keys = given.state.select(**given.selection(required=True))
     refuse_early(given)
-    summary = carry_out(given, keys.plan_clear())
-    if given.state_name.endswith("/*") and summary.deleted:
-        given.terminal.warn(
-            "The timers of these keys stay, and so does the run's own copy of their values. "
-            f"To delete that: flowstate history {summary.run or 'RUN'} --forget"
-        )
+    summary = carry_out(given, keys.plan_clear(with_timers=with_timers))
+    if given.state_name.endswith("*") and summary.deleted:
+        timers = "" if with_timers else "The timers of these keys stay, without --with-timers. "
+        forget = f"flowstate history {summary.run or 'RUN'} --forget"
+        given.terminal.warn(f"{timers}The run keeps its own copy of their values. To delete that: {forget}")
 
 
 @command(

@@ -47,7 +47,9 @@ def show_findings(terminal: Terminal, findings: Iterable[Finding]) -> int:
         if terminal.form == "text":
             terminal.show(_finding_lines(terminal.out, finding))
         else:
-            terminal.records([printing.record(finding)])
+            terminal.records(
+                [{name: value for name, value in printing.record(finding).items() if value is not None}]
+            )
         if terminal.out.is_closed:
             return totals.total()
     if terminal.form == "text":
@@ -57,12 +59,14 @@ def show_findings(terminal: Terminal, findings: Iterable[Finding]) -> int:
 
 
 def _finding_lines(stream: Stream, finding: Finding) -> list[str]:
-    """A finding, with the arguments to paste after `get PIPELINE` or `clear PIPELINE`."""
+    """A finding, with the arguments to paste after `get PIPELINE` or `clear PIPELINE`, or `timers clear PIPELINE`."""
     arguments = [
         finding.state,
         *key_text.option(finding.key),
         *(["--undeclared"] if finding.undeclared else []),
     ]
+    if finding.message_id is not None:
+        arguments = [finding.state.partition("/")[0], *arguments[1:], "--id", finding.message_id]
     return [
         f"{stream.paint(f'{finding.problem:14}', 'red')}  {stream.paint(shlex.join(arguments), '')}",
         stream.paint(f"{'':14}  {finding.detail}", "dim"),

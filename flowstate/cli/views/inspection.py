@@ -8,6 +8,7 @@ from typing import Any
 from flowstate import DecodeError, Inspection, NoValueError, StateValue
 from flowstate.cli.terminal import Stream, Terminal
 from flowstate.cli.views import layout
+from flowstate.cli.views.timers import trigger
 from flowstate.reporting import counted
 from flowstate.values import key_text, printing, times
 
@@ -55,8 +56,7 @@ def _lines(stream: Stream, found: Inspection) -> Iterator[str]:
     elif found.timers_complete:
         yield stream.paint("No timers", "dim")
     for timer in found.timers[:_MOST_TIMERS]:
-        when = times.iso(timer.trigger_at) or timer.trigger_timestamp
-        yield stream.paint(f"  {when}  {timer.stream}  {timer.message_id}", "")
+        yield stream.paint(f"  {trigger(timer)}  {timer.stream}  {timer.message_id}", "")
     if len(found.timers) > _MOST_TIMERS:
         yield stream.paint(
             f"  … and {len(found.timers) - _MOST_TIMERS:,} more: --format json has them all", "dim"

@@ -13,8 +13,6 @@ from flowstate.values import key_text, printing
 if TYPE_CHECKING:
     from flowstate import Item, Pipeline, StateInfo
 
-_WIDEST_KEY = 48
-
 
 def show_states(terminal: Terminal, pipeline: Pipeline) -> None:
     from flowstate.cli.views import layout
@@ -41,30 +39,26 @@ def show_scan_lines(terminal: Terminal, pages: Iterable[bytes]) -> None:
             return
 
 
-def show_scan_table(terminal: Terminal, pages: Iterable[list[Item]], keys_only: bool) -> None:
-    """Print rows as they come, in columns as wide as the first ones need."""
+def show_scan_table(
+    terminal: Terminal, pages: Iterable[list[Item]], keys_only: bool, names_states: bool
+) -> None:
     from flowstate.cli.views import layout
 
-    widths: list[int] | None = None
-    for page in filter(None, pages):
-        rows = [_cells(item, keys_only) for item in page]
-        if widths is None:
-            headings = [name.upper() for name in key_text.headings(page[0].key)] + (
-                [] if keys_only else ["VALUE"]
-            )
-            widths = [min(width, _WIDEST_KEY) for width in layout.column_widths([headings, *rows])]
-            terminal.show([terminal.out.paint(layout.row_line(headings, widths), "bold")])
-        room = 2**31 if keys_only else terminal.out.width
-        terminal.show(layout.row_line(row, widths, room) for row in rows)
-        if terminal.out.is_closed:
-            return
-    if widths is None:
+    def cells(item: Item) -> list[str]:
+        key = [item.state, key_text.option(item.key)[1]] if names_states else key_text.cells(item.key)
+        return key if keys_only else [*key, _value_cell(item)]
+
+    def headings(item: Item) -> list[str]:
+        names = ["state", "key"] if names_states else key_text.headings(item.key)
+        return [name.upper() for name in names] + ([] if keys_only else ["VALUE"])
+
+    if not layout.stream_table(terminal, pages, headings, cells, cuts_last=not keys_only):
         terminal.note("No keys.")
 
 
-def _cells(item: Item, keys_only: bool) -> list[str]:
-    cells = key_text.cells(item.key)
+def _value_cell(item: Item) -> str:
     try:
-        return cells if keys_only else [*cells, printing.line(item.value)]
+        shown = printing.line(item.value)
     except DecodeError as error:
-        return [*cells, f"({error})"]
+        return f"({error})"
+    return f"({item.codec}?) {shown}" if item.guess and item.codec != "yson" else shown

@@ -59,7 +59,8 @@ def show_differences(terminal: Terminal, differences: Iterable[Difference]) -> i
 def _difference_record(difference: Difference) -> dict[str, Any]:
     sides = {"before": difference.before, "after": difference.after}
     values = {side: _view(value) for side, value in sides.items() if value is not None}
-    return {"state": difference.state} | key_text.fields_of(difference.key) | values
+    timer = {} if difference.message_id is None else {"message_id": difference.message_id}
+    return {"state": difference.state} | key_text.fields_of(difference.key) | timer | values
 
 
 def _view(value: Any) -> Any:

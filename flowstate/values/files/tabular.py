@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from flowstate import limits
+from flowstate.errors import UsageError
+from flowstate.reporting import warn
 from flowstate.values.files.encoding import LineError, too_long
 
 _SEPARATORS = ",;\t"
@@ -26,12 +28,37 @@ class Sheet:
     header_line: int
     rows: Iterator[tuple[int, list[str]]]
 
+    def names(self, known: Sequence[str]) -> list[str]:
+        """Which of the `known` names each header is, whatever its case and padding; "" for any other."""
+        header = self.header or []
+        if len(header) > 1 and all(name[:1] == " " for name in header[1:]):
+            warn("The header has a space after each separator. In a string cell, such a space is kept.")
+        folded = {fold(name): name for name in reversed(known)}
+        names = [cell if cell in known else folded.get(fold(cell), "") for cell in map(str.strip, header)]
+        for name in filter(None, names):
+            if names.count(name) > 1:
+                raise LineError(self.header_line, f'the header names "{name}" twice.')
+        return names
+
+
+def cells_by_name(names: Sequence[str], row: Sequence[str], key_names: Sequence[str]) -> dict[str, str]:
+    """A row's cells that have a name and are not empty. A key's cell must not be."""
+    needed = max(index + 1 for index, name in enumerate(names) if name)
+    if len(row) < needed or "".join(row[len(names) :]).strip():
+        raise UsageError(f"expected {needed} cells ({', '.join(filter(None, names))}), and found {len(row)}.")
+    cells = {name: cell for name, cell in zip(names, row, strict=False) if name and cell}
+    for name in key_names:
+        if name not in cells:
+            raise UsageError(f'key column "{name}" is empty, which could be null or "". Use JSON for it.')
+    return cells
+
 
 def fold(name: str) -> str:
     return name.strip().strip('"').strip().casefold()
 
 
-def read_sheet(chunks: Iterable[str], key_names: Sequence[str], needs_header: bool) -> Sheet:
+def read_sheet(chunks: Iterable[str], keys: Sequence[Sequence[str]], is_key_file: bool) -> Sheet:
+    """`keys` are the column names of each key that the file may hold. A key file may name only some, or none."""
     lines = _lines(chunks)
     start: list[str] = []
     size = 0
@@ -41,13 +68,13 @@ def read_sheet(chunks: Iterable[str], key_names: Sequence[str], needs_header: bo
         if len(start) == _LINES_SEARCHED or size > limits.MIB:
             break
     filled = [(number, line) for number, line in enumerate(start, 1) if line.strip(f"{_SEPARATORS} \r\n")]
-    header, header_line, separator = _find_header(filled, key_names)
-    if header is None and needs_header:
+    header, header_line, separator = _find_header(filled, keys, is_key_file)
+    if header is None and not is_key_file:
         raise LineError(
-            1, f"found no header. Start the file with one that names {', '.join(key_names)} and the values."
+            1, f"found no header. Start the file with one that names {', '.join(keys[0])} and the values."
         )
     if header is None:
-        separator = _separator_without_header(filled, len(key_names))
+        separator = _separator_without_header(filled, len(keys[0]))
     elif len(header) == 1:
         separator = _NO_SEPARATOR
     return Sheet(
@@ -56,20 +83,27 @@ def read_sheet(chunks: Iterable[str], key_names: Sequence[str], needs_header: bo
 
 
 def _find_header(
-    filled: list[tuple[int, str]], key_names: Sequence[str]
+    filled: list[tuple[int, str]], keys: Sequence[Sequence[str]], is_key_file: bool
 ) -> tuple[list[str] | None, int, str]:
-    wanted = set(map(fold, key_names))
+    wanted = [set(map(fold, names)) for names in keys]
+    known = set().union(*wanted)
     for index, (number, line) in enumerate(filled):
         for separator in _SEPARATORS:
             cells = _cells(line, separator)
             names = list(filter(None, map(fold, cells)))
-            if wanted <= set(names) and (len(names) > 1 or _is_title(filled[:index], number)):
+            if any(key <= set(names) for key in wanted):
+                is_header = len(names) > 1 or _is_title(filled[:index], number)
+            else:
+                is_header = (
+                    is_key_file and bool(known.intersection(names)) and _is_title(filled[:index], number)
+                )
+            if is_header:
                 return cells, number, separator
     return None, 0, ""
 
 
 def _is_title(above: list[tuple[int, str]], header_line: int) -> bool:
-    """Whether the lines above a one-column header are a title. They, and the header, may all be keys."""
+    """Whether the lines above a header that could be a key are a title. They, and the header, may all be keys."""
     above = [(number, line) for number, line in above if not line.lower().startswith("sep=")]
     if not above:
         return True

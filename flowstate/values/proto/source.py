@@ -36,7 +36,7 @@ def load_proto(source: str, include: Iterable[str | os.PathLike[str]] = ()) -> A
     be held at once. `package.module:Class` and `file_pb2.py:Class` work too.
     """
     folders = [include] if isinstance(include, (str, os.PathLike)) else include
-    return load_class(source, [Path(folder) for folder in folders], Path())
+    return load_class(str(source), [Path(folder) for folder in folders], Path())
 
 
 def load_class(source: str, include: Sequence[Path], base: Path) -> type[Message]:

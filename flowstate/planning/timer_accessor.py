@@ -1,0 +1,125 @@
+"""The live timers that a migration or a batch gets from `ctx.timers`."""
+
+from __future__ import annotations
+
+import numbers
+import time
+from typing import Any
+
+from flowstate.errors import RefusedError, UsageError
+from flowstate.flow import order
+from flowstate.flow.keys import StoredKey, stored_key
+from flowstate.flow.yson import Value
+from flowstate.planning.batch import Batch
+from flowstate.planning.slot import ABSENT, Slot
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import StateSpec
+from flowstate.states.timers import EVENT, LATEST, STREAM, TRIGGER, is_valid_time
+from flowstate.values import times
+
+
+class TimerAccessor:
+    """One timer of a key. Assign its `trigger_timestamp`, in Unix seconds, to reschedule it."""
+
+    __slots__ = ("_batch", "_state", "_key")
+
+    def __init__(self, batch: Batch, state: StateSpec, key: StoredKey) -> None:
+        self._batch = batch
+        self._state = state
+        self._key = key
+
+    @property
+    def message_id(self) -> str:
+        """Its id, which no other timer of its stream has."""
+        return f"{self._state.message_id(self._key)}"
+
+    @property
+    def stream(self) -> Any:
+        """The name of its stream."""
+        return self._fields().get(STREAM)
+
+    @property
+    def event_timestamp(self) -> Any:
+        """The event time of the message that set it."""
+        return self._fields().get(EVENT)
+
+    @property
+    def trigger_timestamp(self) -> Any:
+        """When it fires, as it is stored."""
+        return self._fields().get(TRIGGER)
+
+    @trigger_timestamp.setter
+    def trigger_timestamp(self, seconds: int) -> None:
+        fields = self._fields()
+        if seconds != fields.get(TRIGGER):
+            _check_trigger(self._batch.catalog, self._state, self._key, fields.get(STREAM), seconds)
+            self._put(fields | {TRIGGER: int(seconds)})
+
+    def clear(self) -> None:
+        """Delete it."""
+        self._slot().clear(self._state.own_codec)
+
+    def move_to(self, key: object) -> None:
+        """Give it to another key, with its id and its times. This object then stands for it there."""
+        self._move(self._state, stored_key(self._state.key, key))
+
+    def _move(self, state: StateSpec, key: StoredKey) -> None:
+        fields, place = self._fields(), [key, self._key[1]]
+        self.clear()
+        self._state, self._key = state, place
+        self._put(fields)
+        self._batch.draft.note_timer_arrival(state, place)
+
+    def _slot(self) -> Slot:
+        return self._batch.slot(self._state, self._key)
+
+    def _fields(self) -> dict[str, Value]:
+        fields: dict[str, Value] = self._slot().get(self._state.own_codec, track=False)
+        if fields is ABSENT:
+            raise UsageError(f"{self._state.name_key(self._key)} has been cleared or moved.")
+        return fields
+
+    def _put(self, fields: dict[str, Value]) -> None:
+        codec = self._state.own_codec
+        self._slot().set_payload(codec, codec.encode(fields))
+
+    def __repr__(self) -> str:
+        return f"TimerAccessor({self._state.name_key(self._key)})"
+
+
+def live_timers(batch: Batch, state: StateSpec, key: StoredKey) -> list[TimerAccessor]:
+    """A key's timers as the plan has left them so far, in the order of their ids."""
+    places = {order.encode(place): place for place in batch.draft.timer_arrivals(state, key)}
+    for entry in batch.stored_timers(state, key):
+        slot = batch.slot(state, entry.key)
+        slot.stored = slot.stored or entry
+        places[slot.id] = entry.key
+    return [
+        TimerAccessor(batch, state, place)
+        for _, place in sorted(places.items())
+        if batch.slot(state, place).payload() is not None
+    ]
+
+
+def _check_trigger(catalog: Catalog, state: StateSpec, key: StoredKey, stream: Value, seconds: Any) -> None:
+    """Refuse a new trigger that would stop the job from starting."""
+    is_number = isinstance(seconds, numbers.Real) and not isinstance(seconds, bool)
+    if not is_number or seconds % 1 != 0:
+        raise UsageError(
+            f"{state.name_key(key)}: a trigger is a whole number of Unix seconds, not {seconds!r}."
+        )
+    check_is_a_date(int(seconds), f"The trigger of {state.name_key(key)}")
+    declared = catalog.timer_streams(state.computation).get(stream)
+    if declared and declared.is_swift and seconds > time.time():
+        raise RefusedError(
+            f'{state.name_key(key)} is on the swift stream "{stream}", whose triggers may not be in the future. '
+            f"{times.describe(int(seconds))} would stop its job."
+        )
+
+
+def check_is_a_date(seconds: int, subject: str) -> None:
+    if not is_valid_time(seconds):
+        hint = " Is it in milliseconds or nanoseconds?" if seconds > LATEST else ""
+        raise UsageError(
+            f"{subject} would be {seconds:d}, and must be Unix seconds after 0 and before the year 10000.{hint}"
+        )

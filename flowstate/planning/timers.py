@@ -1,0 +1,145 @@
+"""`timers set` and `timers clear`, and the merging of timers that a plan gives one trigger."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from flowstate.errors import UsageError
+from flowstate.flow import order, yson
+from flowstate.flow.yson import Value
+from flowstate.planning.batch import Batch
+from flowstate.planning.timer_accessor import TimerAccessor, check_is_a_date
+from flowstate.reporting import spelled
+from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.timers import TimerCriteria, selected_timers, timers_of
+from flowstate.states import names
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import Entry, StateSpec
+from flowstate.states.timers import EVENT, STREAM, TRIGGER
+from flowstate.storage import paging
+from flowstate.values import times
+from flowstate.writing.change import Change, digest
+from flowstate.writing.draft import Draft
+from flowstate.writing.header import new_header
+from flowstate.writing.run_file import Read, RunFile
+
+
+def plan_set(
+    catalog: Catalog,
+    computation: str | None,
+    criteria: Criteria,
+    wanted: TimerCriteria,
+    at: object,
+    shift: object,
+) -> RunFile:
+    if (at is None) == (shift is None):
+        raise UsageError(f"Give one of {spelled('at= and shift=', '--at and --shift')}.")
+    seconds = int(times.parse_shift(shift) if at is None else times.parse_trigger(at, time.time()))
+    if at is not None:
+        check_is_a_date(seconds, "The trigger")
+
+    def reschedule(timer: TimerAccessor) -> None:
+        timer.trigger_timestamp = (timer.trigger_timestamp or 0) + seconds if at is None else seconds
+
+    remarks = [] if at is None else [f"The new trigger is {times.describe(seconds)}"]
+    return _plan(catalog, "timers set", computation, criteria, wanted, reschedule, remarks)
+
+
+def plan_clear(
+    catalog: Catalog, computation: str | None, criteria: Criteria, wanted: TimerCriteria
+) -> RunFile:
+    return _plan(catalog, "timers clear", computation, criteria, wanted, TimerAccessor.clear, [])
+
+
+def _plan(
+    catalog: Catalog,
+    command: str,
+    computation: str | None,
+    criteria: Criteria,
+    wanted: TimerCriteria,
+    change: Callable[[TimerAccessor], None],
+    remarks: list[str],
+) -> RunFile:
+    if computation is None:
+        raise UsageError("Name the computation whose timers to change.")
+    header, batch = new_header(catalog, command), Batch(catalog, counts_rows=not wanted.orphans)
+    lacked = names.own_states(catalog, computation) if wanted.orphans else []
+
+    def step(timer: Entry) -> None:
+        change(TimerAccessor(batch, timer.state, timer.key))
+        batch.guard_absence(lacked, timer.state.owner(timer.key))
+
+    for page in selected_timers(catalog, computation, criteria, wanted, writes=True):
+        batch.plan_page(page, step)
+    merge_equal_triggers(batch)
+    return batch.seal(header, [*wanted.remarks(), *remarks])
+
+
+def merge_equal_triggers(batch: Batch) -> None:
+    """Where a plan leaves two timers of one key and stream with one trigger, keep the one that Flow would.
+
+    Flow leaves the other's row to fire after a restart, so it goes, in the group that made them meet.
+    """
+    catalog = batch.catalog
+    for state in [state for state in batch.draft.changed_states() if state.is_timers]:
+        for page in paging.in_pages(_by_owner(batch.draft, state), len):
+            stored = timers_of(catalog, state, [order.decode(changes[0].key)[0] for changes in page])
+            for changes in page:
+                owner = order.encode(order.decode(changes[0].key)[0])
+                for rivals in _rivals(catalog, state, stored[owner], changes):
+                    _keep_the_first(batch, rivals)
+
+
+# A timer as the plan leaves it: its fields, its stored entry if it has one, and the change to it if any.
+_Rival = tuple[dict[str, Value], Entry | None, Change | None]
+
+
+def _by_owner(draft: Draft, state: StateSpec) -> Iterator[list[Change]]:
+    """The changes to the timers of each key that gets a new or a rescheduled one."""
+    for _, group in itertools.groupby(
+        draft.changes_by_key(state), lambda change: order.encode(order.decode(change.key)[0])
+    ):
+        changes = list(group)
+        if any(change.after for change in changes):
+            yield changes
+
+
+def _rivals(
+    catalog: Catalog, state: StateSpec, stored: list[Entry], changes: list[Change]
+) -> Iterator[list[_Rival]]:
+    """The sets of one key's timers that have one stream and trigger through the plan's doing, the winner first."""
+    entries = {order.encode(entry.key): entry for entry in stored}
+    changed = {change.key: change for change in changes}
+    streams = catalog.timer_streams(state.computation)
+    meeting: dict[tuple[Value, Value], list[_Rival]] = defaultdict(list)
+    for key in sorted(entries | changed):
+        payload = changed[key].after if key in changed else entries[key].payload
+        fields: Value = yson.loads(payload) if isinstance(payload, bytes) else {}
+        if (stream := streams.get(fields.get(STREAM))) and stream.deduplicates:
+            meeting[fields[STREAM], fields.get(TRIGGER)].append((fields, entries.get(key), changed.get(key)))
+    for rivals in meeting.values():
+        if len(rivals) > 1 and any(change for _, _, change in rivals):
+            yield sorted(rivals, key=lambda rival: rival[0].get(EVENT) or math.inf)
+
+
+def _keep_the_first(batch: Batch, rivals: list[_Rival]) -> None:
+    draft, changes = batch.draft, [change for _, _, change in rivals if change]
+    group, number = changes[0].group, changes[0].state
+    if len({change.group for change in changes}) > 1:
+        draft.share_rows(*(change.group for change in changes))
+    (_, winner, winning_change), *losers = rivals
+    if winner and not winning_change:
+        draft.add_reads([Read(group, False, number, order.encode(winner.key), digest(winner.payload))])
+    for _, entry, change in losers:
+        if change is None:
+            assert entry is not None
+            draft.add_late(Change(0, group, number, order.encode(entry.key), entry.payload, None))
+        elif change.before is None:
+            draft.remove(change.seq)
+        else:
+            draft.add([replace(change, after=None)])

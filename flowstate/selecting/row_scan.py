@@ -1,0 +1,134 @@
+"""The first half of the one scan: from states and criteria to the rows whose keys may be selected."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from flowstate.errors import UsageError
+from flowstate.flow.scope import Scope
+from flowstate.reporting import spelled, warn
+from flowstate.selecting import key_filter, sources
+from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.key_filter import KeyFilter
+from flowstate.selecting.pages import by_key
+from flowstate.selecting.sources import KeyedRow
+from flowstate.states.catalog import Catalog
+from flowstate.states.internal import ANY_NAME
+from flowstate.states.state import StateSpec
+from flowstate.storage import paging
+
+if TYPE_CHECKING:
+    from flowstate.selecting.named_keys import KeySet
+
+
+class RowScan:
+    """One pass over the rows of a state or a scope whose keys pass the key filter.
+
+    `context` is a wider scope, whose rows for the same keys are read too. With `stamped`, rows have their
+    write times. A scan that `writes` refuses what a reader is only warned of.
+    """
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        states: StateSpec | Scope,
+        criteria: Criteria,
+        context: Scope | None,
+        stamped: bool,
+        writes: bool,
+    ) -> None:
+        if writes:
+            criteria.check_is_for_writing()
+        self.catalog = catalog
+        self.criteria = criteria
+        self.state = states if isinstance(states, StateSpec) else None
+        self.scope = states if isinstance(states, Scope) else None
+        self._context = context or self.scope
+        self._stamped = stamped or criteria.needs_write_times
+        self._writes = writes
+
+    @cached_property
+    def _every_source(self) -> list[list[StateSpec]]:
+        return [[self.state]] if self.state else sources.sources_of(self.catalog, self._context or Scope())
+
+    @cached_property
+    def named_keys(self) -> KeySet | None:
+        needs_names = self.scope is not None and (
+            self.scope.any_computation or len({alike[0].computation for alike in self._every_source}) > 1
+        )
+        if needs_names:
+            key_filter.check_is_keyed_alike(self.criteria)
+        if self.criteria.keys is None:
+            return None
+        return self.criteria.keys.read_for(list(itertools.chain(*self._every_source)), needs_names)
+
+    @cached_property
+    def looks_only_at_keys(self) -> bool:
+        where = self.criteria.where
+        needs_rows = where is not None and any(where.needs_row(alike[0].key) for alike in self._every_source)
+        return not self.criteria.is_by_age and not needs_rows
+
+    def check_looks_only_at_keys(self, job: str) -> None:
+        if not self.looks_only_at_keys or self.criteria.limit is not None:
+            raise UsageError(
+                f"{job} selects by the key alone: not by age or by a limit, and not by "
+                f"{spelled('a where', '--where')} that uses value, size or written_at."
+            )
+
+    def sources(self, names_left_out: bool = True) -> list[list[StateSpec]]:
+        """The sources to read. It says which states the criteria leave out, and whose timers cannot be seen."""
+        reasons = key_filter.left_out(
+            self.criteria, [alike[0] for alike in self._every_source], self.named_keys
+        )
+        kept = [alike for alike in self._every_source if alike[0] not in reasons]
+        for reason in dict.fromkeys(reasons.values()) if names_left_out else ():
+            left = [
+                source for alike in self._every_source if reasons.get(alike[0]) == reason for source in alike
+            ]
+            warn(f"Left out, since {reason}: {', '.join(self._labels(left))}.")
+        computations = [alike[0].computation for alike in kept]
+        if (self.criteria.is_by_age or self._context != self.scope) and len(set(computations)) < len(kept):
+            raise UsageError(
+                "An external table here is keyed otherwise than its computation, so a key's states cannot be "
+                "judged together. Name one state at a time, and clear timers by themselves."
+            )
+        for source in itertools.chain(*kept):
+            if source.is_timers:
+                self.catalog.sees_timers(source.computation, self._writes)
+        return kept
+
+    def _labels(self, left: Sequence[StateSpec]) -> Iterator[str]:
+        for source in left:
+            declared = self.catalog.spec.computations.get(source.computation)
+            if declared and declared.internal_states and source.name == ANY_NAME:
+                yield from (source.computation + name for name in declared.internal_states)
+            elif not source.is_timers or self.catalog.timer_streams(source.computation):
+                yield source.label if source.computation or not source.is_wildcard else "partition states"
+
+    def rows(self, alike: Sequence[StateSpec]) -> Iterator[list[KeyedRow]]:
+        """The rows of some sources whose keys pass the key filter, merged in key order, and not yet unpacked."""
+        streams = [self._rows_of(source) for source in alike]
+        if len(streams) == 1:
+            return streams[0]
+        return (sorted(itertools.chain(*pieces), key=by_key) for pieces in paging.aligned(streams, by_key))
+
+    def _rows_of(self, source: StateSpec) -> Iterator[list[KeyedRow]]:
+        keys, shard = KeyFilter(self.criteria, source, self.named_keys), self.criteria.shard
+        tests, count = keys.tests(), 0
+        for rows in sources.read(self.catalog, source, self._context, keys, shard, self._stamped):
+            count += len(rows)
+            self.catalog.report(f"Reading {source.label}", count, self._fraction(source, rows))
+            for test in tests:
+                rows = [row for row in rows if test(source.owner(row[1]))]
+            yield [row for row in rows if row[2] is not None] if self.scope else rows
+
+    def _fraction(self, source: StateSpec, rows: list[KeyedRow]) -> float | None:
+        """How far a scan has come. Hashes are spread evenly, so its last key's tells."""
+        last = source.owner(rows[-1][1]) if rows else []
+        if 0 not in source.key.hashes or self.criteria.prefix or not source.key.fits(last):
+            return None
+        lower, upper = self.criteria.shard.hashes(source.key)
+        return min(max(float((last[0] - (lower or 0)) / ((upper or 2**64) - (lower or 0))), 0.0), 1.0)

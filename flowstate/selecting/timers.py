@@ -1,0 +1,105 @@
+"""Selecting timers: by their keys, as any state is, and by what only a timer has."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from flowstate.flow import order
+from flowstate.flow.keys import StoredKey
+from flowstate.flow.scope import Scope
+from flowstate.flow.text import printable_name
+from flowstate.reporting import did_you_mean, warn
+from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.pages import by_key
+from flowstate.selecting.scan import Scan
+from flowstate.selecting.sources import read_ranges
+from flowstate.states import names
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import Entry, StateSpec
+from flowstate.states.timers import STREAM, TRIGGER
+from flowstate.values import times
+
+
+@dataclass(frozen=True)
+class TimerCriteria:
+    """What a selection asks of a timer, beside its key. `orphans` are those whose key holds no state."""
+
+    stream: str | None = None
+    message_id: str | None = None
+    due_before: float | None = None
+    due_after: float | None = None
+    orphans: bool = False
+
+    @classmethod
+    def parse(
+        cls, stream: str | None, message_id: str | None, due_before: object, due_after: object, orphans: bool
+    ) -> TimerCriteria:
+        before, after = (
+            None if at is None else times.parse_trigger(at, time.time()) for at in (due_before, due_after)
+        )
+        return cls(stream, message_id, before, after, orphans)
+
+    def matches(self, timer: Entry) -> bool:
+        row = timer.row or {}
+        trigger = row.get(TRIGGER) or 0
+        return (
+            self.stream in (None, printable_name(row.get(STREAM)))
+            and self.message_id in (None, timer.state.message_id(timer.key))
+            and (self.due_before is None or trigger < self.due_before)
+            and (self.due_after is None or trigger >= self.due_after)
+        )
+
+    def remarks(self) -> list[str]:
+        """The dates that the times came to, for a preview."""
+        bounds = {"before": self.due_before, "after": self.due_after}
+        return [f"Selected: due {side} {times.describe(at)}" for side, at in bounds.items() if at is not None]
+
+
+def selected_timers(
+    catalog: Catalog, computation: str | None, criteria: Criteria, wanted: TimerCriteria, writes: bool
+) -> Iterator[list[Entry]]:
+    """Pages of the selected timers of one computation, or of all, in key order."""
+    scope = _scope(catalog, computation)
+    context = None
+    if wanted.orphans:
+        declared = [f"{name}/*" for name in scope.timers if name in catalog.spec.computations]
+        own = names.scope(catalog, declared).labels if declared else frozenset()
+        context = replace(scope, labels=own, computations=scope.timers)
+    scan, has_found = Scan(catalog, scope, criteria, context=context, writes=writes), False
+    scan.check_looks_only_at_keys("A choice of timers")
+    for page in scan.pages():
+        with_state = {by_key(entry) for entry in page.read if not entry.state.is_timers}
+        timers = [
+            timer for timer in page.selected if wanted.matches(timer) and by_key(timer) not in with_state
+        ]
+        has_found |= bool(timers)
+        yield timers
+    streams = sorted({stream for name in scope.timers for stream in catalog.timer_streams(name)})
+    if not has_found and wanted.stream not in (None, *streams):
+        warn(f'The spec has no timer stream "{wanted.stream}". {did_you_mean(f"{wanted.stream}", streams)}')
+    scan.finish("Nothing was written." if writes else "")
+
+
+def timers_of(catalog: Catalog, state: StateSpec, keys: Iterable[StoredKey]) -> dict[bytes, list[Entry]]:
+    """The stored timers of some keys, by each key's encoding."""
+    wanted = dict(sorted({order.encode(key): key for key in keys}.items()))
+    found: dict[bytes, list[Entry]] = {place: [] for place in wanted}
+    for rows in read_ranges(catalog, state, iter(wanted.values()), are_whole=True):
+        for page in state.entries(list(map(state.key_of, rows)), rows):
+            for timer in page:
+                found.get(by_key(timer), []).append(timer)
+    return found
+
+
+def _scope(catalog: Catalog, computation: str | None) -> Scope:
+    if computation is not None:
+        names.check_computation(catalog, computation)
+        return Scope(timers=frozenset([catalog.timers(computation).computation]))
+    computations = {*catalog.spec.computations, *catalog.computations_with_timers()}
+    held = frozenset(filter(catalog.holds_timers, computations))
+    for name in sorted(computations - held):
+        if catalog.timer_streams(name):
+            warn(f"The timers of {name} are not shown: {catalog.store.location} does not hold them.")
+    return Scope(timers=held, any_computation=True)

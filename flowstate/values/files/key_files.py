@@ -1,0 +1,104 @@
+"""Key files, whatever their format, as lines that name a key or some of its columns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from flowstate.errors import UsageError
+from flowstate.flow.keys import KeySchema
+from flowstate.flow.yson import Value
+from flowstate.reporting import did_you_mean, warn
+from flowstate.values import syntax
+from flowstate.values.files import documents, records, tabular
+from flowstate.values.files.encoding import LineError
+from flowstate.values.files.user_file import UserFile
+from flowstate.values.inputs import Text
+
+_ARRAY_OF_RECORDS = re.compile(r'\[\s*\{\s*"?(?:key|partition|value|state|problem|computation)\b')
+
+
+class KeyLine(NamedTuple):
+    """One line of a key file: values by column name, or else a `whole` key with no names.
+
+    `about` is the state or `computation/*` that the line names, if any. `other_header` is a header of the
+    file that is no key column.
+    """
+
+    number: int
+    columns: dict[str, Value] | None
+    whole: syntax.Document | None = None
+    about: str = ""
+    other_header: str = ""
+
+
+def read_key_lines(file: UserFile, schemas: Sequence[KeySchema], needs_names: bool) -> Iterator[KeyLine]:
+    """Each line of a file of keys for these schemas. Values in it are ignored."""
+    with records.opened(file) as (start, chunks):
+        if records.is_structured(start):
+            names = {name for schema in schemas for name in schema.positions}
+            for number, text in documents.split(chunks, in_array=_ARRAY_OF_RECORDS.match(start) is not None):
+                with records.at_line(number):
+                    line = _from_document(number, syntax.parse(text.encode()), names)
+                    if needs_names and line.columns is None and not line.about:
+                        raise _needs_names()
+                yield line
+        elif start:
+            yield from _from_sheet(
+                file, chunks, [schema for schema in schemas if schema.columns], needs_names
+            )
+
+
+def _needs_names() -> UsageError:
+    return UsageError(
+        "these states are not keyed alike, so each key must say what its values are. "
+        'Add a header that names the columns, or give maps such as {"user": "ann"}.'
+    )
+
+
+def _from_document(number: int, document: syntax.Document, names: set[str]) -> KeyLine:
+    about, node = "", document.node if isinstance(document.node, dict) else {}
+    for field in ("key", "partition"):
+        # {"key": 5} is a map by column, for a column that is called key.
+        if field in node and (field not in names or isinstance(node[field], (list, dict))):
+            about = f"{node['computation']}/*" if "computation" in node else f"{node.get('state', '')}"
+            document = syntax.Document(node[field], document.is_json)
+            break
+    key = document.to_value()
+    if not isinstance(key, dict) or list(key) == ["$stored"]:
+        return KeyLine(number, None, document, about)
+    for name in key.keys() - names if not about else ():
+        raise UsageError(f'The key has no column "{name}". {did_you_mean(f"{name}", sorted(names))}')
+    if not key:
+        raise UsageError("This key names no column.")
+    return KeyLine(number, key, None, about)
+
+
+def _from_sheet(
+    file: UserFile, chunks: Iterator[str], schemas: Sequence[KeySchema], needs_names: bool
+) -> Iterator[KeyLine]:
+    if not schemas:
+        raise records.no_columns()
+    sheet = tabular.read_sheet(chunks, list(map(records.headers, schemas)), is_key_file=True)
+    columns = {
+        name: column for schema in schemas for name, column in records.columns_by_header(schema).items()
+    }
+    given = {name for schema in schemas for name in records.headers(schema)}
+    if sheet.header is None:
+        if needs_names:
+            raise LineError(1, f"{_needs_names()} The columns are: {', '.join(sorted(given))}.")
+        names, other = records.headers(schemas[0]), ""
+    else:
+        title = ", and the lines above it as a title" if sheet.header_line > 1 else ""
+        warn(f"{file.name}: reading line {sheet.header_line} as a header{title}.")
+        names = sheet.names(list(columns))
+        others = (header.strip() for header, name in zip(sheet.header, names, strict=True) if not name)
+        other = next(filter(None, others), "")
+    required = [name for name in names if name in given]
+    for number, row in sheet.rows:
+        with records.at_line(number):
+            cells = tabular.cells_by_name(names, row, required)
+        yield KeyLine(
+            number, {columns[name].name: Text(cell) for name, cell in cells.items()}, None, "", other
+        )
