@@ -167,3 +167,32 @@ def test_a_moved_timer_is_never_in_two_places_or_none(pipeline, shop, small_page
 def test_the_library_takes_spans(pipeline, shop):
     pipeline.timers("visits", ["ann", 7]).plan_set(shift=timedelta(hours=-1)).apply()
     assert shop.triggers() == {"m1": LATER - 3600}
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_move_never_lands_on_another_timer(pipeline, shop, is_read):
+    shop.put_timer("visits", ["bob", 1], "m1", LATER, stream="other")
+    with pytest.raises(flowstate.RefusedError, match="bob"), pipeline.batch("visits") as ctx:
+        assert not is_read or ctx.timers(["bob", 1])
+        ctx.timers(["ann", 7])[0].move_to(["bob", 1])
+    assert len(shop.timers.rows) == 2
+
+
+@pytest.mark.parametrize("finder", [("check", P), ("timers", "list", P, "--id", "bad")])
+def test_a_line_about_one_timer_selects_no_other(cli, shop, finder):
+    shop.put_timer("visits", ["ann", 7], "bad", LATER * 1000)
+    lines = cli(*finder, "--format", "json", status=int(finder[0] == "check")).stdout
+    cli.commit("timers", "clear", P, "visits", "--keys", "-", stdin=lines)
+    assert shop.triggers() == {"m1": LATER}
+
+
+def test_a_key_that_gains_a_state_after_the_plan_keeps_its_timers(cli, shop):
+    cli("clear", P, "visits/*", "--match", "user=ann", "--with-timers", "--plan", "p")
+    shop.put_payload("visits", "/profile", ["ann", 7], b"x")
+    cli("apply", "p", "--commit", status=4)
+
+
+def test_a_stream_that_became_swift_after_the_plan_refuses_it(cli, shop):
+    cli("timers", "set", P, *ANN, "--at", "+1h", "--plan", "p")
+    set_stream(shop, swift=True)
+    assert "swift" in cli("apply", "p", "--commit", status=3).err

@@ -217,6 +217,8 @@ class Batch:
         changed, changes, number = self._changed(state, codec, slots), [], self.draft.state_id(state)
         for slot in slots:
             assert slot.stored is not None and slot.write is not None
+            if slot.must_be_new and slot.stored.payload is not None:
+                raise slot.taken()
             if slot not in changed:
                 if slot.is_change:
                     self.draft.remove(slot.seq)

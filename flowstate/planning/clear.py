@@ -57,24 +57,23 @@ def _with_all_states_and_timers(catalog: Catalog, scope: Scope) -> Scope:
 def _whole_keys(scan: Scan, page: Page, context: Scope | None) -> Iterator[Entry]:
     """For each key: its selected entries, and its timers if it keeps no state.
 
-    Where a key was chosen by what it holds, the declared states that it lacks come too, as entries with no
-    payload. Those are only read, so that gaining one is a conflict.
+    Where a key goes for its age, or loses its timers, the declared states that it lacks come too, as entries
+    with no payload. Those are only read, so that gaining one is a conflict.
     """
-    selected = set(map(id, page.selected))
-    guards_absence = scan.criteria.is_by_age or (context is not None and not scan.looks_only_at_keys)
-    declared = (
-        names.own_states(scan.catalog, page.read[0].state.computation) if page.read and guards_absence else []
-    )
-    declared = [state for state in declared if state.is_in(context or scan.scope or Scope())]
+    if not page.read:
+        return
+    selected, is_by_age = set(map(id, page.selected)), scan.criteria.is_by_age
+    own = names.own_states(scan.catalog, page.read[0].state.computation) if is_by_age or context else []
+    declared = [state for state in own if state.is_in(context or scan.scope or Scope())]
     for _, group in itertools.groupby(page.read, by_key):
         entries = list(group)
         going = [entry for entry in entries if id(entry) in selected]
         timers = [entry for entry in entries if entry.state.is_timers]
-        yield from going
-        if timers and len(going) + len(timers) == len(entries):
-            is_selected = bool(going) or (scan.looks_only_at_keys and scan.passes_where(timers[0]))
-            yield from timers if is_selected else ()
-        if going:
-            key, held = going[0].key, {entry.state.address for entry in entries}
+        keeps_a_state = len(going) + len(timers) < len(entries)
+        if keeps_a_state or (timers and not going and not scan.selects_key_of(timers[0])):
+            timers = []
+        yield from going + timers
+        if timers or (going and is_by_age):
+            key, held = entries[0].state.owner(entries[0].key), {entry.state.address for entry in entries}
             lacked = (state for state in declared if state.address not in held and state.can_hold(key))
             yield from (Entry(state, key, None, None) for state in lacked)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final, NamedTuple
 
-from flowstate.errors import DecodeError, UsageError
+from flowstate.errors import DecodeError, RefusedError, UsageError
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.rows import Cells
 from flowstate.flow.yson import Value
@@ -32,7 +32,19 @@ class Slot:
     """
 
     __slots__ = (
-        *("state", "key", "id", "stored", "packed", "write", "seq", "group", "is_change", "digest"),
+        *(
+            "state",
+            "key",
+            "id",
+            "stored",
+            "packed",
+            "write",
+            "seq",
+            "group",
+            "is_change",
+            "digest",
+            "must_be_new",
+        ),
         *("touched_by", "_prefetch", "_seen", "_origin", "_value", "_codec", "_is_tracked", "_explicit"),
     )
 
@@ -46,6 +58,7 @@ class Slot:
         self.seq = self.group = 0  # Of the first write.
         self.is_change = False
         self.digest: bytes | None = None
+        self.must_be_new = False  # Whether it is an error if the stored row, once fetched, has a value.
         self.touched_by = 0
         self._prefetch = prefetch
         self._forget_live_value()
@@ -74,6 +87,18 @@ class Slot:
             self.stored = self.stored or self._prefetch.fetch(self.state, self.key)
             self._seen, self._origin = self.stored.payload, "store"
         return self._seen
+
+    def claim(self) -> None:
+        """Refuse a row that holds a value. Where that needs a request, it is checked later, with many others."""
+        if not (self._origin or self.write or self.stored):
+            self.must_be_new = True
+        elif self.payload() is not None:
+            raise self.taken()
+
+    def taken(self) -> RefusedError:
+        return RefusedError(
+            f"{self.state.name_key(self.key)} exists already, and would be lost. Clear it first."
+        )
 
     def get(self, codec: Codec, track: bool) -> Value:
         """The live value: the same object each time. Once it is tracked, changes to it are written."""

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import numbers
-import time
 from typing import Any
 
-from flowstate.errors import RefusedError, UsageError
+from flowstate.errors import UsageError
 from flowstate.flow import order
 from flowstate.flow.keys import StoredKey, stored_key
 from flowstate.flow.yson import Value
@@ -15,7 +14,7 @@ from flowstate.planning.slot import ABSENT, Slot
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
 from flowstate.states.timers import EVENT, LATEST, STREAM, TRIGGER, is_valid_time
-from flowstate.values import times
+from flowstate.writing.timers import check_not_in_the_future
 
 
 class TimerAccessor:
@@ -65,6 +64,9 @@ class TimerAccessor:
 
     def _move(self, state: StateSpec, key: StoredKey) -> None:
         fields, place = self._fields(), [key, self._key[1]]
+        if (destination := self._batch.slot(state, place)) is self._slot():
+            return
+        destination.claim()
         self.clear()
         self._state, self._key = state, place
         self._put(fields)
@@ -109,12 +111,7 @@ def _check_trigger(catalog: Catalog, state: StateSpec, key: StoredKey, stream: V
             f"{state.name_key(key)}: a trigger is a whole number of Unix seconds, not {seconds!r}."
         )
     check_is_a_date(int(seconds), f"The trigger of {state.name_key(key)}")
-    declared = catalog.timer_streams(state.computation).get(stream)
-    if declared and declared.is_swift and seconds > time.time():
-        raise RefusedError(
-            f'{state.name_key(key)} is on the swift stream "{stream}", whose triggers may not be in the future. '
-            f"{times.describe(int(seconds))} would stop its job."
-        )
+    check_not_in_the_future(catalog, state, key, stream, int(seconds))
 
 
 def check_is_a_date(seconds: int, subject: str) -> None:

@@ -44,7 +44,11 @@ def plan_set(
         check_is_a_date(seconds, "The trigger")
 
     def reschedule(timer: TimerAccessor) -> None:
-        timer.trigger_timestamp = (timer.trigger_timestamp or 0) + seconds if at is None else seconds
+        if at is None and not timer.trigger_timestamp:
+            raise UsageError(
+                f'Timer "{timer.message_id}" has no trigger to shift. Use {spelled("at=", "--at")}.'
+            )
+        timer.trigger_timestamp = timer.trigger_timestamp + seconds if at is None else seconds
 
     remarks = [] if at is None else [f"The new trigger is {times.describe(seconds)}"]
     return _plan(catalog, "timers set", computation, criteria, wanted, reschedule, remarks)

@@ -89,7 +89,8 @@ def pairs(
 ) -> Iterator[list[Pair]]:
     """Every selected key of the scope that has a value on either side, in pages of one state each.
 
-    A partial snapshot says nothing of a key that it lacks, so such a key is left out.
+    A partial snapshot says nothing of a key that it lacks, so such a key is left out: unless it is the one
+    that is written, or the other is a copy of its file.
     """
     scans = [Scan(catalog, scope, criteria, writes=writes) for catalog in (first, second.quietly())]
     scans[0].check_looks_only_at_keys("A comparison")
@@ -97,6 +98,11 @@ def pairs(
         {source.source_name: source for alike in scan.sources(scan is scans[0]) for source in alike}
         for scan in scans
     ]
+    is_copy = first.store.location.snapshot_id == second.store.location.snapshot_id
+    is_silent = (
+        first.store.is_partial and not writes and not is_copy,
+        second.store.is_partial and (writes or not is_copy),
+    )
     for name in sides[0] | sides[1]:
         sources = [side.get(name) for side in sides]
         streams = [
@@ -104,7 +110,7 @@ def pairs(
             for scan, source in zip(scans, sources, strict=True)
         ]
         for left, right in paging.aligned(streams, _by_row):
-            yield from _pair_up((left, right), (first, second), sources)
+            yield from _pair_up((left, right), (first, second), sources, is_silent)
     scans[0].finish("Nothing was written." if writes else "")
     scans[1].finish("Nothing was written." if writes else "")
 
@@ -115,7 +121,10 @@ def _by_row(row: KeyedRow) -> bytes:
 
 
 def _pair_up(
-    sides: Sequence[list[KeyedRow]], catalogs: Sequence[Catalog], sources: Sequence[StateSpec | None]
+    sides: Sequence[list[KeyedRow]],
+    catalogs: Sequence[Catalog],
+    sources: Sequence[StateSpec | None],
+    is_silent: tuple[bool, bool],
 ) -> Iterator[list[Pair]]:
     found = [{state.label: rows for state, rows in by_state(side).items()} for side in sides]
     for label, (example, *_) in (found[1] | found[0]).items():
@@ -130,7 +139,7 @@ def _pair_up(
             )
             for catalog, source, side in zip(catalogs, sources, rows, strict=True)
         ]
-        needs_old, needs_new = (catalog.store.is_partial for catalog in catalogs)
+        needs_old, needs_new = is_silent
         held = (
             (old, new)
             for old, new in zip(*entries, strict=True)

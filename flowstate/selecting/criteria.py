@@ -31,6 +31,7 @@ class Criteria:
     written_before: float | None = None
     written_after: float | None = None
     limit: int | None = None
+    is_by_share: bool = False  # By a shard or a sample, even one of every key.
 
     @classmethod
     def parse(
@@ -73,6 +74,7 @@ class Criteria:
             None if older_than is None else times.parse_age(older_than, now),
             None if newer_than is None else times.parse_age(newer_than, now),
             limit,
+            shard is not None or sample is not None,
         )
 
     @property
@@ -85,7 +87,7 @@ class Criteria:
 
     @property
     def is_narrow(self) -> bool:
-        """Whether it leaves any key out."""
+        """Whether it is anything but all keys."""
         return self != Criteria()
 
     def check_is_for_writing(self) -> None:

@@ -31,6 +31,8 @@ _Named = tuple[tuple[int, ...], Value]
 _STARTS, _PARTS = 0, 1
 # The text of a start that is no whole key.
 _ONLY_A_START = "\0"
+# In any other text, this parts a state's label from a timer's id.
+_BEFORE_ID = "\n"
 
 
 class NamedKeys:
@@ -99,6 +101,13 @@ class KeySet:
         keys = self._spool.keys(order.encode_prefix(head), order.encode_prefix_end(head))
         return (order.decode(key)[2] for key in keys)
 
+    def names(self, state: StateSpec, key: StoredKey) -> bool:
+        """Whether a line names this row. One about a state is not about others, nor one about a timer."""
+        named = [text.partition(_BEFORE_ID) for text in self.states_named(state, state.owner(key))]
+        if state.is_timers:
+            return any(not has_id or message_id == state.message_id(key) for _, has_id, message_id in named)
+        return any(label in ("", state.label) for label, _, _ in named)
+
     def states_named(self, state: StateSpec, key: StoredKey) -> set[str]:
         """The states for which lines name this key, where "" is all of them. Empty if none does."""
         number = self._number(state)
@@ -135,6 +144,7 @@ class KeySet:
                 first_other = first_other or line.number
                 continue
             label = "" if line.about.endswith(ANY_NAME) else line.about
+            label += "" if line.message_id is None else f"{_BEFORE_ID}{line.message_id}"
             self.names_states |= bool(label)
             try:
                 named = self._read_line(line, keyings)

@@ -88,7 +88,8 @@ class RowScan:
             left = [
                 source for alike in self._every_source if reasons.get(alike[0]) == reason for source in alike
             ]
-            warn(f"Left out, since {reason}: {', '.join(self._labels(left))}.")
+            if labels := ", ".join(self._labels(left)):
+                warn(f"Left out, since {reason}: {labels}.")
         computations = [alike[0].computation for alike in kept]
         if (self.criteria.is_by_age or self._context != self.scope) and len(set(computations)) < len(kept):
             raise UsageError(

@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from flowstate.errors import DecodeError, UserCodeError
 from flowstate.flow.keys import StoredKey
@@ -24,9 +24,6 @@ from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.storage.store import WRITTEN_AT
 from flowstate.values.codec import Codec
-
-if TYPE_CHECKING:
-    from flowstate.selecting.named_keys import KeySet
 
 # An expression that raises on this many keys, and has worked on none, is itself wrong.
 _HOPELESS = 20
@@ -84,6 +81,8 @@ class Scan(RowScan):
                     entries = self._in_scope(self.scope, entries)
                 if self.criteria.is_by_age:
                     entries = self._of_the_age(entries)
+                if (keys := self.named_keys) and keys.names_states:
+                    entries = [entry for entry in entries if keys.names(entry.state, entry.key)]
                 selected, rejected = (
                     self._filter(where, entries) if where else (self._within_limit(entries), [])
                 )
@@ -103,7 +102,7 @@ class Scan(RowScan):
         where, keys = self.criteria.where, self.named_keys
         for rows in self.rows([source]):
             if keys and keys.names_states:
-                rows = [row for row in rows if self._is_named(keys, row[0], row[1])]
+                rows = [row for row in rows if keys.names(row[0], row[1])]
             if where:
                 rows = [
                     row for row in rows if self._evaluate(where, Entry(row[0], row[1], None, row[2]), None)
@@ -122,20 +121,13 @@ class Scan(RowScan):
 
     def _in_scope(self, scope: Scope, entries: list[Entry]) -> list[Entry]:
         """Those that are more than context. A timer has no value or age to be selected by."""
-        takes_timers, keys = self.looks_only_at_keys, self.named_keys
+        takes_timers = self.looks_only_at_keys
         states = {state for state in set(map(itemgetter(0), entries)) if state.is_in(scope)}
-        entries = [
+        return [
             entry
             for entry in entries
             if entry.state in states and (takes_timers or not entry.state.is_timers)
         ]
-        if keys and keys.names_states:
-            return [entry for entry in entries if self._is_named(keys, entry.state, entry.key)]
-        return entries
-
-    @staticmethod
-    def _is_named(keys: KeySet, state: StateSpec, key: StoredKey) -> bool:
-        return state.is_timers or not keys.states_named(state, key).isdisjoint(("", state.label))
 
     def _of_the_age(self, entries: list[Entry]) -> list[Entry]:
         """The entries of the keys whose newest one is of the wanted age. One with no write time has no age."""
@@ -179,9 +171,10 @@ class Scan(RowScan):
             self._room -= matches is not False and (self._creates or entry.payload is not None)
         return selected, rejected
 
-    def passes_where(self, entry: Entry) -> bool:
-        """Whether an entry's key passes a `where` that looks only at keys."""
-        return self.criteria.where is None or bool(self._evaluate(self.criteria.where, entry, None))
+    def selects_key_of(self, entry: Entry) -> bool:
+        """Whether an entry that was read only as context has a key that is selected, whatever it holds."""
+        where = self.criteria.where
+        return self.looks_only_at_keys and (where is None or bool(self._evaluate(where, entry, None)))
 
     def _evaluate(self, where: Where, entry: Entry, value: Value) -> bool | None:
         """Whether an entry passes. None for a bad row."""

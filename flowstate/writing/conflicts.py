@@ -9,18 +9,21 @@ from pathlib import Path
 
 from flowstate.errors import ConflictError
 from flowstate.flow import order
-from flowstate.flow.keys import KeySchema
+from flowstate.flow.keys import StoredKey
+from flowstate.flow.yson import Value
 from flowstate.reporting import counted, spelled
+from flowstate.states.state import StateSpec
 from flowstate.storage.database import Database, disk_errors
 from flowstate.values import json_view, key_text
-from flowstate.writing.run_file import RunFile
+from flowstate.writing.change import Change
+from flowstate.writing.run_file import Read, RunFile
 
 _NAMED = 5
 _SCHEMA = """
     create table rows (state integer, key blob, has_result integer, primary key (state, key)) without rowid;
     create table groups (grp integer primary key, state integer, key blob);
     create table started (grp integer primary key);
-    create table skipped (file integer, key blob, primary key (file, key)) without rowid;
+    create table skipped (state integer, key blob, primary key (state, key)) without rowid;
 """
 
 
@@ -72,16 +75,16 @@ class Conflicts:
         """The error for a run that wrote all the rest. It saves the keys that are safe to redo."""
         for group in filter(self.blocks, run.started_groups()):
             self.note_started(group)
-        advice = ["The rest is written."]
+        advice = ["The rest is written."] if run.sent_count() else []
         if started := self._database.execute("select count(*) from groups where grp in started")[0][0]:
             advice.append(
                 f"{counted(started, 'skipped group')} already held this run's result, in whole or in part. "
                 "Redoing one would change it twice, so those are in no file of keys to redo."
             )
-        if paths := self._save_keys(run, stem):
+        if path := self._save_keys(run, stem):
             again = spelled(" and again=True", " --again") if self._header.migration else ""
             advice += [
-                f"The keys to redo are in {', '.join(map(str, paths))}",
+                f"The keys to redo are in {path}",
                 f"To redo them from their new values, repeat this with {spelled('keys=FILE', '--keys FILE')}{again}.",
             ]
         return self._error(
@@ -103,42 +106,48 @@ class Conflicts:
             )
         return ConflictError("\n".join([*lines, advice]))
 
-    def _save_keys(self, run: RunFile, stem: Path) -> list[Path]:
-        """Write the keys to redo as key files, one for each key schema, in place of any earlier attempt's."""
-        schemas: dict[KeySchema, int] = {}
-        for schema, key in self._keys_to_redo(run):
-            number = schemas.setdefault(schema, len(schemas))
-            self._database.execute("insert or ignore into skipped values (?, ?)", number, key)
-        paths = [
-            Path(f"{stem}.skipped{f'-{number + 1}' if number else ''}.jsonl") for number in schemas.values()
-        ]
+    def _save_keys(self, run: RunFile, stem: Path) -> Path | None:
+        """Write the keys to redo as a key file, in place of any earlier attempt's."""
+        for state, key in self._migrated_keys(run) if self._header.migration else self._changed_keys(run):
+            self._database.execute("insert or ignore into skipped values (?, ?)", state, key)
+        path = Path(f"{stem}.skipped.jsonl")
         with disk_errors(stem.parent):
             for stale in stem.parent.glob(f"{stem.name}.skipped*.jsonl"):
                 stale.unlink()
-            for (schema, number), path in zip(schemas.items(), paths, strict=True):
-                with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:  # noqa: PTH123
-                    for (key,) in self._database.stream("select key from skipped where file = ?", number):
-                        stream.write(json_view.dumps_lines([key_text.fields(schema, order.decode(key))]))
-        return paths
+            if not self._database.execute("select 1 from skipped limit 1"):
+                return None
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:  # noqa: PTH123
+                for state, key in self._database.stream("select state, key from skipped"):
+                    stream.write(json_view.dumps_lines([self._line(self._states[state], order.decode(key))]))
+        return path
 
-    def _keys_to_redo(self, run: RunFile) -> Iterator[tuple[KeySchema, bytes]]:
-        """The keys of the skipped groups; for a migration, those that it was called for."""
-        groups = self._database.stream("select grp, state, key from groups where grp not in started")
-        if migration := self._header.migration:
-            schema = next(state.key for state in self._states.values() if state.label == migration.state)
-            return ((schema, run.source_of(group) or self._owner(state, key)) for group, state, key in groups)
-        others = (
-            (change.group, change.state, change.key)
-            for change in run.changes()
-            if self.blocks(change.group) and not self.is_started(change.group)
+    def _line(self, state: StateSpec, key: StoredKey) -> dict[str, Value]:
+        """Among several states a line names its own, so that redoing it reaches no other."""
+        if self._header.migration or (len(self._states) == 1 and not state.is_timers):
+            return key_text.fields(state.key, key)
+        timer = {"message_id": state.message_id(key)} if state.is_timers else {}
+        return {"state": state.label} | key_text.fields(state.key, state.owner(key)) | timer
+
+    def _migrated_keys(self, run: RunFile) -> Iterator[tuple[int, bytes]]:
+        """The keys that the skipped groups were called for, in the state that is migrated."""
+        migrated = self._header.migration and self._header.migration.state
+        number = next(
+            (number for number, state in self._states.items() if state.label == migrated), min(self._states)
+        )
+        for group, state, key in self._database.stream("select * from groups where grp not in started"):
+            yield (
+                number,
+                run.source_of(group) or order.encode(self._states[state].owner(order.decode(key))),
+            )
+
+    def _changed_keys(self, run: RunFile) -> Iterator[tuple[int, bytes]]:
+        """The rows that the skipped groups would have changed, or read in order to change nothing."""
+        rows: Iterator[Change | Read] = itertools.chain(
+            run.changes(), (read for read in run.reads() if read.idle)
         )
         return (
-            (self._states[state].key, self._owner(state, key))
-            for _, state, key in itertools.chain(groups, others)
+            (row.state, row.key) for row in rows if self.blocks(row.group) and not self.is_started(row.group)
         )
-
-    def _owner(self, state: int, key: bytes) -> bytes:
-        return order.encode(self._states[state].owner(order.decode(key)))
 
     def close(self) -> None:
         self._database.close()

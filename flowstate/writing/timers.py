@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Sequence
 
 from flowstate.errors import RefusedError
 from flowstate.flow import order, text, yson
+from flowstate.flow.keys import StoredKey
 from flowstate.flow.yson import Value
 from flowstate.reporting import warn
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
-from flowstate.states.timers import STREAM
+from flowstate.states.timers import STREAM, TRIGGER
 from flowstate.storage import paging
 from flowstate.storage.database import Database
+from flowstate.values import times
 from flowstate.writing.run_file import RunFile
 
 
@@ -64,6 +67,18 @@ def check_timers(run: RunFile, catalog: Catalog) -> None:
                     _check_ids(state, catalog, names)
 
 
+def check_not_in_the_future(
+    catalog: Catalog, state: StateSpec, key: StoredKey, stream: Value, seconds: int
+) -> None:
+    """Refuse a new trigger that a swift stream does not allow."""
+    declared = catalog.timer_streams(state.computation).get(stream)
+    if declared and declared.is_swift and seconds > time.time():
+        raise RefusedError(
+            f'{state.name_key(key)} is on the swift stream "{stream}", whose triggers may not be in the future. '
+            f"{times.describe(seconds)} would stop its job."
+        )
+
+
 # For each row that the run changes: the name of the timer that `was` there, and of the one that will be.
 _SCHEMA = (
     "create table timers (key blob primary key, was blob, name blob); create index by_name on timers (name);"
@@ -74,6 +89,7 @@ def _check_streams(run: RunFile, number: int, catalog: Catalog, names: Database)
     """Check each timer's stream, and record in `names` what becomes of its id."""
     state, unknown = run.states[number], None
     streams = catalog.timer_streams(state.computation)
+    puts_back = run.header.undoes or run.header.command in ("restore", "move")
     for change in run.pending_in(number):
         key = order.decode(change.key)
         old, new = (
@@ -84,6 +100,8 @@ def _check_streams(run: RunFile, number: int, catalog: Catalog, names: Database)
             change.key,
             *(None if side is None else _name(key[1], side) for side in (old, new)),
         )
+        if old and new and old.get(TRIGGER) != new.get(TRIGGER) and not puts_back:
+            check_not_in_the_future(catalog, state, key, new.get(STREAM), new.get(TRIGGER) or 0)
         if new is not None and new.get(STREAM) not in streams and unknown is None:
             unknown = f"{state.name_key(key)} is on the stream {text.one_line(new.get(STREAM))}, which the spec lacks"
     if unknown and run.header.undoes:  # An undo must work on either side of a rollback.

@@ -1,5 +1,6 @@
 """Selections over many states: by a column, by a partial key file, by age and by sample."""
 
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -88,9 +89,10 @@ def test_a_file_of_users_erases_them_everywhere_and_can_be_undone(cli, users):
     assert len(users.triggers()) == 7
 
 
-def test_a_partial_header_with_a_typo_does_not_widen_a_delete(cli, users):
-    name = cli.write("keys.csv", "user,dya\nann,1\n")
-    assert "dya" in cli("clear", P, "visits/*", "--keys", name, "--commit", status=2).err
+@pytest.mark.parametrize("header", ["user,dya", "user,"])
+def test_a_partial_header_with_a_typo_does_not_widen_a_delete(cli, users, header):
+    name = cli.write("keys.csv", f"{header}\nann,1\n")
+    assert "may name nothing else" in cli("clear", P, "visits/*", "--keys", name, "--commit", status=2).err
 
 
 def test_requests_do_not_grow_with_the_lines_of_a_partial_file(cli, users):
@@ -153,6 +155,29 @@ def test_a_restore_of_one_user_leaves_the_others(pipeline, users):
     assert set(users.triggers()) == {"cy1", "cy2"}
     with pytest.raises(flowstate.UsageError, match="key alone"):
         pipeline.plan_restore("all", older_than=timedelta(days=1))
+
+
+def test_a_line_about_an_old_state_does_not_half_expire_its_key(cli, users):
+    line = b'{"state": "visits/profile", "key": ["bob", 1]}'
+    assert tally(cli.commit("clear", P, "visits/*", "--older-than", "30d", "--keys", "-", stdin=line)) == {}
+
+
+def test_the_keys_to_redo_are_only_the_rows_that_were_skipped(cli, users):
+    lines = b'{"state": "visits/pages", "key": ["bob", 1]}\n{"state": "ledger/balance", "key": [6]}'
+    cli("clear", P, "*", "--keys", "-", "--plan", "p", stdin=lines)
+    users.put_payload("visits", "/pages", ["bob", 1], b"1")
+    cli("apply", "p", "--skip-conflicts", "--commit", status=4)
+    (redo,) = cli.folder.glob("**/*.skipped.jsonl")
+    assert tally(cli.commit("clear", P, "*", "--keys", redo)) == {"deleted": 1}
+    assert users.payload("visits", "/profile", "bob", 1)
+
+
+def test_a_rehearsal_on_a_partial_snapshot_can_be_compared_and_restored(cli, users):
+    cli("snapshot", P, "s", "--match", "user=bob")
+    shutil.copy(cli.folder / "s", "t")
+    cli.commit("clear", "t", "pages", "--all")
+    assert len(cli.lines("diff", "s", "t", status=1)) == 2
+    assert cli.commit("restore", "t", "s")["created"] == 2
 
 
 @given(st.integers(1, 9999), st.sampled_from([("s", 1), ("m", 60), ("h", 3600), ("d", 86_400)]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -22,8 +23,8 @@ _ARRAY_OF_RECORDS = re.compile(r'\[\s*\{\s*"?(?:key|partition|value|state|proble
 class KeyLine(NamedTuple):
     """One line of a key file: values by column name, or else a `whole` key with no names.
 
-    `about` is the state or `computation/*` that the line names, if any. `other_header` is a header of the
-    file that is no key column.
+    `about` is the state or `computation/*` that the line names, if any. `other_header` is a header that is
+    no key column, or a cell under a blank one. A line about one timer has its `message_id`.
     """
 
     number: int
@@ -31,6 +32,7 @@ class KeyLine(NamedTuple):
     whole: syntax.Document | None = None
     about: str = ""
     other_header: str = ""
+    message_id: str | None = None
 
 
 def read_key_lines(file: UserFile, schemas: Sequence[KeySchema], needs_names: bool) -> Iterator[KeyLine]:
@@ -65,14 +67,14 @@ def _from_document(number: int, document: syntax.Document, names: set[str]) -> K
             about = f"{node['computation']}/*" if "computation" in node else f"{node.get('state', '')}"
             document = syntax.Document(node[field], document.is_json)
             break
-    key = document.to_value()
+    key, message_id = document.to_value(), node.get("message_id") if about else None
     if not isinstance(key, dict) or list(key) == ["$stored"]:
-        return KeyLine(number, None, document, about)
+        return KeyLine(number, None, document, about, message_id=message_id)
     for name in key.keys() - names if not about else ():
         raise UsageError(f'The key has no column "{name}". {did_you_mean(f"{name}", sorted(names))}')
     if not key:
         raise UsageError("This key names no column.")
-    return KeyLine(number, key, None, about)
+    return KeyLine(number, key, None, about, message_id=message_id)
 
 
 def _from_sheet(
@@ -99,6 +101,6 @@ def _from_sheet(
     for number, row in sheet.rows:
         with records.at_line(number):
             cells = tabular.cells_by_name(names, row, required)
-        yield KeyLine(
-            number, {columns[name].name: Text(cell) for name, cell in cells.items()}, None, "", other
-        )
+        unnamed = (cell for cell, name in itertools.zip_longest(row, names) if cell and not name)
+        values = {columns[name].name: Text(cell) for name, cell in cells.items()}
+        yield KeyLine(number, values, other_header=other or next(filter(str.strip, unnamed), ""))
