@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import flowstate
 from benchmark import fixtures
 from benchmark.measuring import measure
 from tests import shop as sample
@@ -24,6 +25,22 @@ FLOWSTATE = [sys.executable, "-m", "flowstate"]
 GET = [*FLOWSTATE, "get", P, "word-state", "hello"]
 SCAN = [*FLOWSTATE, "scan", P, "word-state", "--format", "json"]
 MIGRATE = [*FLOWSTATE, "migrate", P, "word-state", "add.py", "--commit", "--again"]
+RENAME = [*FLOWSTATE, "migrate", P, "word-state", "rename.py", "--commit"]
+MOVE = [*FLOWSTATE, "move", P, "word-state", "word-state-v2", "--commit"]
+CONVERT = [*FLOWSTATE, "convert", P, "word-state", "--was", "yson", "--proto", "word.proto:Word", "--commit"]
+REKEY = [*FLOWSTATE, "move", P, "word-state", "word-state", "--column", "word=word+'0'", "--dry-run"]
+FILES = {
+    "add.py": 'def migrate(ctx, key):\n    ctx.state("word-state", key).get()["count"] += 1\n',
+    "rename.py": """def migrate(ctx, key):
+    old = ctx.state("word-state", key)
+    ctx.state("word-state-v2", key).set(old.get())
+    old.clear()
+""",
+    "word.proto": """syntax = "proto3";
+message Last { int64 at = 1; }
+message Word { string word = 1; int64 count = 2; repeated string tags = 3; Last last = 4; }
+""",
+}
 PEER_GET = [BIN / "yt", "flow", "read-states", P, "--computation-id", "counter", "--key", "{word=hello}"]
 PEER_SCAN, PEER_MIGRATE = (
     [sys.executable, PEERS / name, P, "counter", "word-state"] for name in ("scan.py", "migrate.py")
@@ -66,6 +83,20 @@ def layouts(shop, keys):
         print(f"scan {name:8} {statistics.median(run([*SCAN, *options]).cpu for _ in range(3)):6.2f} s")
 
 
+def releases(shop, keys):
+    """`move` and `convert`, beside a script that renames a state."""
+    jobs = {"rename.py": RENAME, "move": MOVE, "convert": CONVERT}
+    for name, command in jobs.items():
+        print(f"{name:10} {statistics.median(undone(command).cpu for _ in range(3)):6.2f} s")
+
+
+def undone(command):
+    """The usage of a write, which is then taken back."""
+    usage = run(command)
+    run([*FLOWSTATE, "undo", flowstate.runs()[0].id, "--commit"])
+    return usage
+
+
 def latency(shop, keys):
     rounds = 7
     for name, command in {
@@ -91,6 +122,9 @@ def growth(shop, keys):
         "migrate": MIGRATE,
         "diff": [*FLOWSTATE, "diff", "s.flowstate", P, "--format", "json"],
         "restore": [*FLOWSTATE, "restore", P, "s.flowstate", "--plan", "restore.plan"],
+        "re-key": REKEY,
+        "convert": [*CONVERT[:-1], "--dry-run"],
+        "expire": [*FLOWSTATE, "clear", P, "*", "--newer-than", "1h", "--with-timers", "--dry-run"],
         "import": [*FLOWSTATE, "import", "s.flowstate", "word-state-v2", "import.jsonl", "--commit"],
     }
     usages = []
@@ -109,7 +143,7 @@ def growth(shop, keys):
 
 
 def main():
-    sections = {section.__name__: section for section in (peers, layouts, latency, growth)}
+    sections = {section.__name__: section for section in (peers, layouts, releases, latency, growth)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--keys", type=int, default=50_000)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
@@ -122,9 +156,8 @@ def main():
         with serve(shop.cluster) as address, tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             os.environ.update(YT_PROXY=address, FLOWSTATE_HOME="home")
-            Path("add.py").write_text(
-                'def migrate(ctx, key):\n    ctx.state("word-state", key).get()["count"] += 1\n'
-            )
+            for name, text in FILES.items():
+                Path(name).write_text(text)
             section(shop, options.keys)
 
 

@@ -19,6 +19,7 @@ from flowstate.settings import FilePath, ScanOptions, Settings, StateOptions
 from flowstate.state import State
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
+from flowstate.states.given_spec import GivenSpec
 from flowstate.states.internal import ANY_NAME
 from flowstate.storage.opening import open_store
 from flowstate.storage.store import Store
@@ -47,15 +48,19 @@ def open(
     config: FilePath | None = None,
     home: FilePath | None = None,
     progress: Progress | None = None,
+    spec: FilePath | None = None,
 ) -> Pipeline:
     """Open `//path`, `cluster://path` or a snapshot file.
 
     The cluster and the token are found as `yt` finds them, unless `proxy` names a cluster or `client` is a
     YtClient whose config to use. With `read_only`, or under FLOWSTATE_READ_ONLY=1, a write raises
     ReadOnlyStateError. `config` is a flowstate.toml, and `home` the folder that keeps runs. Long work calls
-    `progress(activity, rows, fraction)`.
+    `progress(activity, rows, fraction)`. `spec` is a runner's pipeline.yson, a bare spec or a snapshot, whose
+    spec is used in place of the pipeline's own.
     """
     settings = Settings.of(proxy, client, read_only, config, home, progress)
+    if spec is not None:
+        settings = replace(settings, spec=GivenSpec.read(spec))
     return Pipeline(open_store(os.fspath(path), proxy, settings.client_config), settings)
 
 
@@ -92,7 +97,7 @@ class Pipeline:
 
     def states(self) -> list[StateInfo]:
         """The states that the spec declares. It reads no state rows."""
-        return listing.states(Catalog(self._store))
+        return listing.states(Catalog(self._store, given_spec=self._settings.spec))
 
     def state(self, name: str, *, partition: str | None = None, **options: Unpack[StateOptions]) -> State:
         """The state `computation/name` or with a bare name; one `partition`'s; or all of `computation/*` or `*`."""
@@ -129,12 +134,17 @@ class Pipeline:
         catalog, criteria = self._scanning(options)
         return stats(catalog, states, criteria)
 
-    def check(self, *states: str, **options: Unpack[ScanOptions]) -> Iterator[Finding]:
-        """The rows and timers that Flow will not read as meant. Where a codec is named, payloads are checked too."""
+    def check(
+        self, *states: str, was: type | str | None = None, **options: Unpack[ScanOptions]
+    ) -> Iterator[Finding]:
+        """The rows and timers that Flow will not read as meant. Where a codec is named, payloads are checked too.
+
+        With the schema that values `was` written in, it finds those that the named one would misread.
+        """
         from flowstate.reading.check import check
 
         catalog, criteria = self._scanning(options)
-        return check(catalog, states, criteria)
+        return check(catalog, states, criteria, None if was is None else catalog.choices.earlier(was))
 
     def snapshot(self, path: FilePath, *states: str, **options: Unpack[ScanOptions]) -> SnapshotSummary:
         """Copy the spec and the rows, as stored, to a file that must not exist. `open` takes that file."""
@@ -156,7 +166,7 @@ class Pipeline:
         catalog, criteria = self._scanning(options)
         with contextlib.ExitStack() as opened:
             store = opened.enter_context(self._opened(other))
-            found = diff(catalog, replace(catalog, store=store), states, criteria, with_timers)
+            found = diff(catalog, catalog.beside(store), states, criteria, with_timers)
             return _and_then_close(found, opened.pop_all())
 
     def plan_restore(
@@ -174,7 +184,7 @@ class Pipeline:
         catalog, criteria = self._scanning(options)
         with self._opened(snapshot) as store:
             draft = plan_restore(
-                catalog, replace(catalog, store=store), states, criteria, Allowances(allow), with_timers
+                catalog, catalog.beside(store), states, criteria, Allowances(allow), with_timers
             )
         return Plan(draft, catalog, self._settings)
 

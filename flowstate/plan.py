@@ -266,11 +266,11 @@ class Run(_Changes):
     ) -> Plan:
         """The same changes as a new plan for another pipeline, such as the one that a rehearsal's snapshot is of."""
         if isinstance(pipeline, (str, os.PathLike)):
-            settings = self._settings
+            settings = replace(self._settings, spec=None)
             store = open_store(os.fspath(pipeline), settings.proxy, settings.client_config)
         else:
             settings, store = pipeline._settings, pipeline._store
-        catalog = Catalog(store, self._choices, self._undeclared, settings.progress)
+        catalog = Catalog(store, self._choices, self._undeclared, settings.progress, given_spec=settings.spec)
         with self._file() as run:
             draft = replay.plan_for(run, catalog, settings.home, Allowances(allow), again, fail_fast)
         return Plan(draft, catalog, settings)

@@ -105,5 +105,5 @@ def did_you_mean(name: str, choices: list[str], aliases: dict[str, str] | None =
     return f"Choose from: {first_few(choices, 20)}." if choices else "There are none."
 
 
-def first_few(items: list[str], count: int) -> str:
-    return ", ".join(items[:count]) + (f" and {len(items) - count:,} more" if len(items) > count else "")
+def first_few(items: list[str], count: int, separator: str = ", ") -> str:
+    return separator.join(items[:count]) + (f" and {len(items) - count:,} more" if len(items) > count else "")

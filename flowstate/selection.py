@@ -16,6 +16,7 @@ from flowstate.selecting.scan import Scan
 from flowstate.settings import FilePath, Settings
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
+from flowstate.states.given_spec import GivenSpec
 from flowstate.states.state import StateSpec
 from flowstate.values.fields import FieldEdit
 from flowstate.values.inputs import MISSING, Text
@@ -23,6 +24,8 @@ from flowstate.values.inputs import MISSING, Text
 if TYPE_CHECKING:
     from flowstate.plan import Plan
     from flowstate.planning.context import Context
+    from flowstate.planning.once import Once
+    from flowstate.planning.rekeying import Columns
     from flowstate.writing.run_file import RunFile
 
 
@@ -98,25 +101,73 @@ class Selection:
         self,
         migration: Callable[[Context, Key], object] | FilePath,
         *,
+        was: type | str | None = None,
+        to_spec: FilePath | None = None,
         again: bool = False,
         fail_fast: bool = False,
     ) -> Plan:
         """The plan of all that `migration(ctx, key)` does for each key. It is a function, or a script's path.
 
-        A migration runs once unless `again`. One that has run gets a warning here, and `apply` refuses it;
-        with `fail_fast` it is refused before it is planned.
+        `was` is the schema that shows the old values, and `to_spec` the spec of `ctx.next`. A migration runs once
+        unless `again`. One that has run gets a warning here, and `apply` refuses it; with `fail_fast` it is
+        refused before it is planned.
         """
         from flowstate.planning.migrate import plan_migrate
         from flowstate.planning.script import Script
 
-        state, script, history = (
-            names.one_state(self._states),
-            Script.of(migration, again),
-            self._settings.home.history(),
-        )
+        state, script = names.one_state(self._states), Script.of(migration, again)
+        catalog = self._into(to_spec) if to_spec or self._catalog.given_spec else self._catalog
+        old = None if was is None else catalog.choices.earlier(was)
         return self._plan(
-            plan_migrate(self._catalog, state, self._criteria, script, history, again, fail_fast)
+            plan_migrate(catalog, state, self._criteria, script, old, self._once(again, fail_fast))
         )
+
+    def plan_convert(
+        self,
+        was: type | str,
+        *,
+        rename: Mapping[str, str] | None = None,
+        drop: Iterable[str] = (),
+        again: bool = False,
+        fail_fast: bool = False,
+    ) -> Plan:
+        """The migration that rewrites each value from the schema it `was` in, or "yson", to the state's `proto=`.
+
+        Fields and enum values go by name. `rename` maps an old path to a new name, and `drop` lists old paths.
+        """
+        from flowstate.planning.convert import plan_convert
+
+        state, old = names.one_state(self._states), self._catalog.choices.earlier(was)
+        drops, once = [drop] if isinstance(drop, str) else drop, self._once(again, fail_fast)
+        return self._plan(plan_convert(self._catalog, state, self._criteria, old, rename or {}, drops, once))
+
+    def plan_move(
+        self,
+        to: str,
+        *,
+        to_spec: FilePath | None = None,
+        columns: Columns | None = None,
+        again: bool = False,
+        fail_fast: bool = False,
+    ) -> Plan:
+        """The migration that takes each key `to` a state, or to a `computation/*`, of `to_spec` or the live spec.
+
+        A new key takes its columns by name. `columns` gives the others, each as `where` is given.
+        """
+        from flowstate.planning.move import plan_move
+
+        once = self._once(again, fail_fast)
+        return self._plan(
+            plan_move(self._into(to_spec), self._states, self._criteria, to, columns or {}, once)
+        )
+
+    def _into(self, spec: FilePath | None) -> Catalog:
+        return self._catalog.followed_by(None if spec is None else GivenSpec.read(spec))
+
+    def _once(self, again: bool, fail_fast: bool) -> Once:
+        from flowstate.planning.once import Once
+
+        return Once(self._settings.home.history(), again, fail_fast)
 
     def _scan(self) -> Scan:
         return Scan(self._catalog, self._states, self._criteria)

@@ -14,6 +14,7 @@ from flowstate.errors import UsageError
 from flowstate.flow.keys import Key
 from flowstate.reporting import Progress, spelled
 from flowstate.states.catalog import Catalog
+from flowstate.states.given_spec import GivenSpec
 from flowstate.storage.store import Store
 from flowstate.values.codecs import CodecChoice, Codecs
 from flowstate.values.files.config import read_config
@@ -63,6 +64,7 @@ class Settings:
     named_home: Path | None
     progress: Progress | None
     starts_empty: bool = False
+    spec: GivenSpec | None = None
 
     @classmethod
     def of(
@@ -106,10 +108,17 @@ class Settings:
             )
         configured = read_config(self.config) if self.config else {}
         return Codecs(
-            next(iter(named), None), {name: choice.including(include) for name, choice in configured.items()}
+            next(iter(named), None),
+            {name: choice.including(include) for name, choice in configured.items()},
+            include,
         )
 
     def catalog(self, store: Store, options: StateOptions) -> Catalog:
         return Catalog(
-            store, self.codecs(options), options.get("undeclared", False), self.progress, self.starts_empty
+            store,
+            self.codecs(options),
+            options.get("undeclared", False),
+            self.progress,
+            self.starts_empty,
+            self.spec,
         )

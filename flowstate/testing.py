@@ -21,9 +21,9 @@ from flowstate.pipeline import Pipeline
 from flowstate.reporting import did_you_mean
 from flowstate.settings import FilePath, Settings
 from flowstate.states import kinds
+from flowstate.states.given_spec import GivenSpec
 from flowstate.storage.snapshot import Manifest, SnapshotStore, SnapshotWriter
 from flowstate.storage.store import Location
-from flowstate.values.files.spec_file import read_spec_file
 
 __all__ = ["make_demo", "pipeline"]
 
@@ -54,8 +54,8 @@ def make_demo(path: FilePath) -> None:
 def _write_empty_snapshot(
     path: Path, spec_file: FilePath, columns: Mapping[str, Mapping[str, Value]]
 ) -> None:
-    node, dynamic_spec = read_spec_file(spec_file)
-    declared = list(kinds.declared(PipelineSpec(_PATH, node)))
+    given = GivenSpec.read(spec_file)
+    declared = list(kinds.declared(PipelineSpec(_PATH, given.node)))
     paths = [state.table.path for state in declared if state.owns_table]
     for unknown in columns.keys() - paths:
         raise UsageError(f"The spec names no table {unknown}. {did_you_mean(unknown, paths)}")
@@ -68,7 +68,7 @@ def _write_empty_snapshot(
                 values = tuple(_column(*column) for column in columns[state.table.path].items())
                 writer.add(Table(state.table.path, state.key.columns, values, state.table.cluster))
         scope = Scope(frozenset(state.label for state in states), whole=True, system=True)
-        writer.finish(Manifest(Location(_PATH), RunState("stopped"), scope), node, dynamic_spec)
+        writer.finish(Manifest(Location(_PATH), RunState("stopped"), scope), given.node, given.dynamic_spec)
 
 
 def _column(name: str, column_type: Value) -> Column:

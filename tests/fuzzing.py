@@ -63,7 +63,7 @@ def fuzz_guess(data):
     reading.codec.text(reading.value).encode()
     json_view.dumps_lines([reading.codec.view(reading.value)])
     for before in (None, b"\x08\x01"):
-        "".join(differences.lines(before, data, TICKET, 80)).encode()
+        "".join(differences.lines(before, data, (TICKET, TICKET), 80)).encode()
 
 
 def fuzz_keys(data):

@@ -35,6 +35,7 @@ class Arguments:
     form: str | None = None
     undeclared: bool = False
     address: str = ""
+    spec: str | None = None
     state_name: str = ""
     partition: str | None = None
     key_arguments: tuple[str, ...] = ()
@@ -109,7 +110,9 @@ class Arguments:
         return self.state_options | self.selection()
 
     def open(self, address: str) -> flowstate.Pipeline:
-        return self._resources.enter_context(flowstate.open(address, proxy=self.proxy, **self._settings))
+        return self._resources.enter_context(
+            flowstate.open(address, proxy=self.proxy, spec=self.spec, **self._settings)
+        )
 
     def find_run(self, id_or_path: str) -> flowstate.Run:
         return flowstate.find_run(id_or_path, **self._settings, **self.state_options)

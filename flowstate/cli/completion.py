@@ -11,7 +11,9 @@ import flowstate
 def complete_states(context: click.Context, computations: bool, incomplete: str) -> list[str]:
     try:
         with flowstate.open(
-            context.params.get("address") or "", proxy=context.params.get("proxy")
+            context.params.get("address") or "",
+            proxy=context.params.get("proxy"),
+            spec=context.params.get("spec"),
         ) as pipeline:
             parts = [found.state.partition("/") for found in pipeline.states()]
     except flowstate.FlowStateError:

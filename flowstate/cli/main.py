@@ -36,6 +36,10 @@ COMMANDS = {
         "restore": ("bulk", "Make a pipeline's state equal a snapshot's."),
         "diff": ("bulk", "Compare two pipelines or snapshots."),
     },
+    "Releases": {
+        "convert": ("releases", "Rewrite values in a new protobuf schema."),
+        "move": ("releases", "Rename a state or a computation, or change its key."),
+    },
     "Runs": {
         "history": ("runs", "List past writes, or show one."),
         "apply": ("runs", "Apply a saved plan, or finish an interrupted run."),

@@ -101,6 +101,10 @@ def _complete_allowances(ctx: click.Context, param: click.Parameter, incomplete:
     return [name for name in ALLOWANCES if name.startswith(incomplete)]
 
 
+def state_name(metavar: str) -> Decorator:
+    return click.argument("state_name", metavar=metavar, shell_complete=_complete_states)
+
+
 def run_argument(required: bool = True) -> Decorator:
     def complete(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         from flowstate.cli.completion import complete_runs
@@ -147,12 +151,23 @@ _CONNECTION = _section(
     flag("-v", "--verbose", help="Show each request on stderr."),
     click.help_option("-h", "--help"),
 )
-PIPELINE = file_argument("address", metavar="PIPELINE")
+SPEC = _section(
+    "Spec",
+    single(
+        "--spec",
+        type=click.Path(readable=False),
+        metavar="FILE",
+        help="Read PIPELINE as if this were its spec: a pipeline.yson or a snapshot.",
+    ),
+)
+PIPELINE = _all(file_argument("address", metavar="PIPELINE"), SPEC)
+TO_SPEC = single("--to-spec", type=click.Path(readable=False), metavar="FILE", help="The spec to write into.")
+WAS = single("--was", metavar="SOURCE", help="The schema that the stored values were written in.")
 FORMAT = _section("Output", output_format())
 UNDECLARED = _section(
     "Names", flag("--undeclared", help="Reach a state or computation that the spec does not declare.")
 )
-STATE_NAME = click.argument("state_name", metavar="STATE", shell_complete=_complete_states)
+STATE_NAME = state_name("STATE")
 STATE = _all(
     PIPELINE,
     STATE_NAME,

@@ -22,6 +22,7 @@ from flowstate.writing.change import Change, digest
 from flowstate.writing.draft import Draft
 from flowstate.writing.header import Header
 from flowstate.writing.run_file import Read, RunFile
+from flowstate.writing.specs import outline
 from flowstate.writing.summary import Summary
 from flowstate.writing.timers import check_timers
 
@@ -174,6 +175,7 @@ class Batch:
 
     def seal(self, header: Header, remarks: Sequence[str] = ()) -> RunFile:
         """The finished plan. `remarks` are for its preview."""
+        self.draft.note_specs([outline(spec, self.draft.changed_states()) for spec in self.catalog.specs()])
         run = self.draft.seal(header, remarks)
         check_timers(run, self.catalog)
         return run

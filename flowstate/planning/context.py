@@ -10,7 +10,9 @@ from flowstate.planning.batch import Batch
 from flowstate.planning.external import ExternalStateAccessor
 from flowstate.planning.internal import StateAccessor
 from flowstate.planning.timer_accessor import TimerAccessor, live_timers
+from flowstate.reporting import spelled
 from flowstate.states import names
+from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
 from flowstate.values import codecs
 from flowstate.values.codec import Codec
@@ -26,8 +28,10 @@ class Context:
     A key is a scalar, a sequence, a mapping by column, a Key, or a message with `.key`.
     """
 
-    def __init__(self, batch: Batch, computation: str) -> None:
+    def __init__(self, batch: Batch, computation: str, catalog: Catalog | None = None) -> None:
         self._batch = batch
+        self._catalog = catalog or batch.catalog
+        self._next: Context | None = None
         self._computation = computation
         self._resolved: dict[tuple[str, Codec], tuple[StateSpec, Codec, bool]] = {}
         self._timers: StateSpec | None = None
@@ -37,6 +41,16 @@ class Context:
     def summary(self) -> Summary:
         """What the batch wrote, once its `with` block has ended."""
         return self._batch.summary
+
+    @property
+    def next(self) -> Context:
+        """This computation's context in the spec that a migration writes into. `computation` gives any other's."""
+        if self._catalog.next is None:
+            raise UsageError(
+                f"ctx.next is the context in another spec. Name one with {spelled('to_spec=', '--to-spec')}."
+            )
+        self._next = self._next or Context(self._batch, self._computation, self._catalog.next)
+        return self._next
 
     def state(self, name: str, key: object) -> StateAccessor[Any]:
         """The YSON accessor for an internal or native state."""
@@ -60,17 +74,22 @@ class Context:
 
     def timers(self, key: object) -> list[TimerAccessor]:
         """A key's timers, each of which can be rescheduled, cleared or moved."""
-        if self._timers is None:
-            self._batch.catalog.sees_timers(self._computation, writes=True)
-            self._timers = self._batch.catalog.timers(self._computation)
-        return live_timers(self._batch, self._timers, stored_key(self._timers.key, key))
+        state = self._timer_state()
+        return live_timers(self._batch, state, stored_key(state.key, key))
 
     def computation(self, name: str) -> Context:
         """Another computation's context, in the same batch."""
         if name not in self._others:
-            names.check_computation(self._batch.catalog, name)
-            self._others[name] = Context(self._batch, name)
+            names.check_computation(self._catalog, name)
+            self._others[name] = Context(self._batch, name, self._catalog)
         return self._others[name]
+
+    def _timer_state(self) -> StateSpec:
+        if self._timers is None:
+            names.check_computation(self._catalog, self._computation)
+            self._catalog.sees_timers(self._computation, writes=True)
+            self._timers = self._catalog.timers(self._computation)
+        return self._timers
 
     def _internal(self, name: str, key: object, wanted: Codec) -> StateAccessor[Any]:
         if (name, wanted) not in self._resolved:
@@ -89,7 +108,21 @@ class Context:
         return ExternalStateAccessor(self._batch, state, stored_key(state.key, key), codec)
 
     def _resolve(self, name: str, external: bool) -> StateSpec:
-        catalog = self._batch.catalog
+        catalog = self._catalog
         if not self._computation:  # A migration of a partition state.
             return names.resolve(catalog, name, is_partition=True)
-        return catalog.covered(names.in_computation(catalog, self._computation, name, external))
+        state = names.in_computation(catalog, self._computation, name, external)
+        if external and catalog.scope is not None and catalog is not self._batch.catalog:
+            self._expect_table(state)
+        return catalog.covered(state)
+
+    def _expect_table(self, state: StateSpec) -> None:
+        """In a snapshot, a table that only the next spec names starts empty, with the columns of its namesake."""
+        earlier = self._batch.catalog
+        for other in earlier.declared:
+            if (
+                other.kind == state.kind == "external"
+                and other.name == state.name
+                and earlier.has_table(other)
+            ):
+                self._catalog.expect_table(state, like=earlier.usable(other).table)

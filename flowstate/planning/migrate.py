@@ -5,20 +5,19 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from flowstate.errors import DecodeError, FlowStateError, RefusedError, StoreError, UserCodeError
+from flowstate.errors import DecodeError, FlowStateError, StoreError, UserCodeError
 from flowstate.flow.keys import Key
 from flowstate.planning.batch import Batch
 from flowstate.planning.context import Context
+from flowstate.planning.once import Once, check_within_shard
 from flowstate.planning.script import Function, Script, users_traceback
 from flowstate.planning.timers import merge_equal_triggers
-from flowstate.reporting import spelled, warn
+from flowstate.reporting import warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.scan import Scan
-from flowstate.selecting.shard import Shard
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
-from flowstate.writing.header import Migration, new_header
-from flowstate.writing.history import History
+from flowstate.values.codecs import CodecChoice
 from flowstate.writing.run_file import RunFile
 
 
@@ -27,20 +26,18 @@ def plan_migrate(
     state: StateSpec,
     criteria: Criteria,
     script: Script,
-    history: History,
-    again: bool,
-    fail_fast: bool,
+    was: CodecChoice | None,
+    once: Once,
 ) -> RunFile:
-    shard, folder = criteria.shard, Path.cwd()
-    is_sample = criteria.sample is not None or catalog.store.is_sample
-    migration = Migration(
-        script.name, script.digest, state.label, shard.index, shard.count, is_sample=is_sample
-    )
-    header = history.admit(new_header(catalog, "migrate", migration), again, fail_fast)
-    batch = Batch(catalog)
+    """`was` is the codec of the stored values, if the script writes them in another."""
+    header = once.header(catalog, "migrate", state.label, criteria, script.name, script.digest)
+    scan = Scan(catalog.read_with(was) if was else catalog, state, criteria, writes=True, creates=True)
+    batch, folder = Batch(catalog), Path.cwd()
+    if was:
+        batch.draft.note_old_codec(state, state.suited(was.codec))
     batch.draft.state_id(state)
     try:
-        _call_for_each(batch, Scan(catalog, state, criteria, writes=True, creates=True), state, script.load())
+        _call_for_each(batch, scan, state, script.load())
     finally:
         os.chdir(folder)  # The caller's paths must mean what they did, wherever the script went.
     merge_equal_triggers(batch)
@@ -67,7 +64,7 @@ def _call_for_each(batch: Batch, scan: Scan, state: StateSpec, function: Functio
     for page in scan.pages():
         batch.add_rejected(page.rejected)
         batch.plan_page([entry for entry in page.selected if entry.payload is not None], call, scan.bad_rows)
-        _check_within_shard(batch, state, scan.criteria.shard)
+        check_within_shard(batch.created, state, scan.criteria.shard)
     scan.finish("Nothing was written.")
     if late := batch.changed_too_late():
         warn(
@@ -76,14 +73,3 @@ def _call_for_each(batch: Batch, scan: Scan, state: StateSpec, function: Functio
         )
     if has_returned:
         warn("What migrate returns is ignored. To write a value, change it in place or call set.")
-
-
-def _check_within_shard(batch: Batch, migrated: StateSpec, shard: Shard) -> None:
-    """Another shard would take a key that this one created for one of its own, and migrate it again."""
-    is_ours = shard.test(migrated.key)
-    for state, key in batch.created if shard.count > 1 else ():
-        if state.address == migrated.address and not is_ours(key):
-            raise RefusedError(
-                f"The migration creates {state.name_key(key)}, outside shard {shard}. Another shard would migrate "
-                f"that key again.\nRun without {spelled('shard=', '--shard')}, or write to another state."
-            )

@@ -11,9 +11,9 @@ from flowstate.flow import order
 from flowstate.planning.transfer import Transfer
 from flowstate.reporting import spelled
 from flowstate.states.catalog import Catalog
-from flowstate.states.counterparts import counterpart
+from flowstate.states.counterparts import counterpart, in_the_same_place
 from flowstate.states.state import StateSpec
-from flowstate.writing import guards
+from flowstate.writing import guards, specs
 from flowstate.writing.change import WAITING, Change
 from flowstate.writing.draft import Draft
 from flowstate.writing.header import Reversal, new_header
@@ -36,6 +36,9 @@ def plan_undo(run: RunFile, catalog: Catalog, home: Home) -> RunFile:
     draft, count = Draft(), 0
     numbers = _copy_outline(run, draft, {})
 
+    if run.other_schema:
+        draft.note_other_schema(run.other_schema.reversed())
+
     def inverses() -> Iterator[Change]:
         nonlocal count
         for count, change in enumerate(run.sent(), 1):  # noqa: B007 - the header needs it.
@@ -51,16 +54,22 @@ def plan_for(
     run.check_has_data()
     if run.header.migration and run.header.migration.is_sample:
         raise sample_refusal()
+    if run.specs:
+        specs.check_agrees(run.specs, run.written_states, catalog)
+    find = in_the_same_place if run.specs else counterpart
+    targets = {number: find(state, catalog) for number, state in run.states.items()}
     transfers = {
-        number: Transfer(run.states[number], run.header.origin, catalog, allow) for number in run.effects
-    }
-    targets = {
-        number: transfers[number].target if number in transfers else counterpart(state, catalog)
-        for number, state in run.states.items()
+        number: Transfer(run.states[number], targets[number], run.header.origin, catalog, allow)
+        for number in run.effects
     }
     migration = run.header.migration and replace(run.header.migration, repeats=())
     header, draft = home.history().admit(new_header(catalog, "apply", migration), again, fail_fast), Draft()
     numbers = _copy_outline(run, draft, targets)
+
+    if run.other_schema:
+        draft.note_other_schema(run.other_schema)
+    if not run.specs:
+        draft.note_specs([specs.outline(spec, targets.values()) for spec in catalog.specs()])
 
     def moved(change: Change) -> Change:
         key = order.decode(change.key)
@@ -83,6 +92,7 @@ def _copy_outline(run: RunFile, draft: Draft, targets: dict[int, StateSpec]) -> 
     for number, state in (run.states | targets).items():
         draft.record_state(state, run.codec_description(number))
         numbers[number] = draft.state_id(state)
+    draft.note_specs(run.specs)
     draft.shares_rows = run.notes.shares_rows
     draft.split(run.split_groups())
     return numbers

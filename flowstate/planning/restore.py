@@ -16,6 +16,7 @@ from flowstate.reporting import Warnings, spelled, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
+from flowstate.states.counterparts import counterpart
 from flowstate.states.state import Entry, StateSpec
 from flowstate.values import codecs
 from flowstate.writing.header import new_header
@@ -94,7 +95,9 @@ class _Restoration:
                 self._transfers[source.address] = None
             else:
                 origin = self._snapshot.store.origin
-                self._transfers[source.address] = Transfer(source, origin, self._target, self._allow)
+                self._transfers[source.address] = Transfer(
+                    source, counterpart(source, self._target), origin, self._target, self._allow
+                )
         return self._transfers[source.address]
 
     def _is_newer(self, source: StateSpec) -> bool:

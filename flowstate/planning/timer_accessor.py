@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flowstate.errors import UsageError
 from flowstate.flow import order
@@ -15,6 +15,9 @@ from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
 from flowstate.states.timers import EVENT, LATEST, STREAM, TRIGGER, is_valid_time
 from flowstate.writing.timers import check_not_in_the_future
+
+if TYPE_CHECKING:
+    from flowstate.planning.context import Context
 
 
 class TimerAccessor:
@@ -58,12 +61,13 @@ class TimerAccessor:
         """Delete it."""
         self._slot().clear(self._state.own_codec)
 
-    def move_to(self, key: object) -> None:
-        """Give it to another key, with its id and its times. This object then stands for it there."""
-        self._move(self._state, stored_key(self._state.key, key))
+    def move_to(self, key: object, context: Context | None = None) -> None:
+        """Give it to another key, or to one of another `context`, with its id and its times.
 
-    def _move(self, state: StateSpec, key: StoredKey) -> None:
-        fields, place = self._fields(), [key, self._key[1]]
+        This object then stands for it there.
+        """
+        state = self._state if context is None else context._timer_state()
+        fields, place = self._fields(), [stored_key(state.key, key), self._key[1]]
         if (destination := self._batch.slot(state, place)) is self._slot():
             return
         destination.claim()

@@ -6,7 +6,7 @@ from flowstate.allowances import Allowances
 from flowstate.errors import RefusedError, UsageError
 from flowstate.flow.keys import StoredKey
 from flowstate.states.catalog import Catalog
-from flowstate.states.counterparts import check_still_declared, counterpart
+from flowstate.states.counterparts import check_still_declared
 from flowstate.states.state import StateSpec, StoredPayload
 from flowstate.storage.store import Location
 
@@ -14,8 +14,10 @@ from flowstate.storage.store import Location
 class Transfer:
     """The way from `source`, a state of the pipeline at `origin`, to its counterpart `target` in a catalog."""
 
-    def __init__(self, source: StateSpec, origin: Location, catalog: Catalog, allow: Allowances) -> None:
-        self.target = counterpart(source, catalog)
+    def __init__(
+        self, source: StateSpec, target: StateSpec, origin: Location, catalog: Catalog, allow: Allowances
+    ) -> None:
+        self.target = target
         self._source = source
         self._catalog = catalog
         here = catalog.store.location

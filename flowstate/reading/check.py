@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flowstate.errors import DecodeError, UsageError
 from flowstate.flow import tables, text
 from flowstate.flow.keys import Key
 from flowstate.flow.rows import Cells
+from flowstate.flow.scope import Scope
 from flowstate.flow.yson import Value
-from flowstate.reporting import first_few, spelled
+from flowstate.reading import release
+from flowstate.reporting import first_few, spelled, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.pages import by_state
 from flowstate.selecting.scan import Scan
@@ -19,45 +22,168 @@ from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.states.timers import STREAM, is_valid_time
 from flowstate.values.codec import Codec
+from flowstate.values.codecs import CodecChoice
+
+# What is wrong, its detail, and the remedy if a command has one.
+_Problem = tuple[str, str, str | None]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A problem with one row or timer. If its state is `undeclared`, reaching the row needs `undeclared=True`."""
+    """A problem with one row or timer, or with a table, which has no `key`.
+
+    If its state is `undeclared`, reaching the row needs `undeclared=True`. `remedy` is for people: the
+    commands that mend all findings of this cause, one a line.
+    """
 
     problem: str
     state: str
-    key: Key
+    key: Key | None
     detail: str
     undeclared: bool = False
     message_id: str | None = None
+    remedy: str | None = None
 
 
-def check(catalog: Catalog, states: Sequence[str], criteria: Criteria) -> Iterator[Finding]:
+def check(
+    catalog: Catalog, states: Sequence[str], criteria: Criteria, was: CodecChoice | None
+) -> Iterator[Finding]:
     choices = catalog.choices
-    if choices.option and choices.option.name == "proto" and not states:
+    if (was or (choices.option and choices.option.name == "proto")) and not states:
         raise UsageError(
             "Name the states that hold this protobuf class, or describe each one in flowstate.toml."
         )
     scope = names.with_held_timers(catalog, names.scope(catalog, states, system=True))
-    for state in names.labelled(catalog, scope):
-        state.named_codec(choices)  # A wrong class is better found before the scan.
-    return _findings(Scan(catalog, scope, criteria))
+    # A wrong class is better found before the scan.
+    named = [state.named_codec(choices) for state in names.labelled(catalog, scope)]
+    if was and not (was.codec.has_schema and any(codec and codec.has_schema for codec in named)):
+        options = spelled("was= and proto=", "--was and --proto")
+        raise UsageError(f"{options} must both be protobuf classes. To try a conversion from YSON, plan it.")
+    bad_tables = release.bad_tables(catalog, scope)
+    readable = replace(scope, labels=scope.labels - {state.label for state in bad_tables})
+    checker = _Checker(catalog, was.codec if was else None)
+    return itertools.chain(
+        checker.tables(bad_tables),
+        checker.rows(Scan(catalog.read_with(was) if was else catalog, readable, criteria)),
+        checker.abandoned_rows(release.abandoned_tables(catalog, scope), criteria)
+        if catalog.given_spec
+        else (),
+    )
 
 
-def _findings(scan: Scan) -> Iterator[Finding]:
-    for page in scan.pages():
-        for state, entries in by_state(page.selected).items():
-            codec = state.named_codec(scan.catalog.choices)
-            is_undeclared = state.is_leftover or (
-                state.is_timers and state.computation not in scan.catalog.spec.computations
+class _Checker:
+    """Judges tables and rows by a catalog's spec and codecs. `old` is the codec that wrote the values."""
+
+    def __init__(self, catalog: Catalog, old: Codec | None) -> None:
+        self._catalog = catalog
+        self._old = old
+        self._remedies = release.Remedies(catalog)
+
+    def tables(self, bad_tables: dict[StateSpec, str]) -> Iterator[Finding]:
+        for state, problem in bad_tables.items():
+            if self._catalog.scope is not None and not self._catalog.has_table(state):
+                warn(f"{state.label} is not checked: the snapshot does not hold {state.table.path}.")
+            else:
+                yield Finding("bad-table", state.label, None, problem, remedy=self._remedies.bad_table(state))
+
+    def abandoned_rows(self, scope: Scope, criteria: Criteria) -> Iterator[Finding]:
+        for page in Scan(self._catalog.live, scope, criteria).pages() if scope.labels else ():
+            for state, entries in by_state(page.selected).items():
+                detail, remedy = (
+                    f"only the live spec names {state.table.path}",
+                    self._remedies.changed_table(state),
+                )
+                for entry in entries:
+                    yield Finding(
+                        "undeclared", state.label, state.public_key(entry.key), detail, remedy=remedy
+                    )
+
+    def rows(self, scan: Scan) -> Iterator[Finding]:
+        watch = release.KeyWatch(self._catalog)
+        for page in scan.pages():
+            for state, entries in by_state(page.selected).items():
+                watch.see(state, entries)
+                yield from self._findings(state, entries)
+        scan.finish()
+
+    def _findings(self, state: StateSpec, entries: list[Entry]) -> Iterator[Finding]:
+        codec = state.named_codec(self._catalog.choices)
+        is_orphan = state.computation not in self._catalog.spec.computations
+        is_undeclared = state.is_leftover or (state.is_timers and is_orphan)
+        keys_fit = state.is_system or state.key.all_fit([state.owner(entry.key) for entry in entries])
+        olds = _decode(self._old if codec and codec.has_schema else None, entries)
+        for entry, old, value in zip(entries, olds, _decode(codec, entries), strict=True):
+            fits = keys_fit or state.key.fits(state.owner(entry.key))
+            if state.is_timers:
+                problems = self._timer_problems(state, value, fits, is_orphan)
+            else:
+                problems = itertools.chain(
+                    self._place_problems(state, fits, is_orphan),
+                    self._value_problems(entry, codec, old, value),
+                )
+            for problem, detail, remedy in problems:
+                key, message_id = state.public_key(entry.key), state.message_id(entry.key)
+                yield Finding(problem, state.label, key, detail, is_undeclared, message_id, remedy)
+
+    def _place_problems(self, state: StateSpec, fits: bool, is_orphan: bool) -> Iterator[_Problem]:
+        if state.is_leftover:
+            option = spelled("undeclared=True", "--undeclared")
+            remedy = self._remedies.removed_computation if is_orphan else self._remedies.removed_state
+            gone = "computation" if is_orphan else "state"
+            yield (
+                "undeclared",
+                f"the spec does not declare this {gone}; reach it with {option}",
+                remedy(state),
             )
-            keys_fit = state.is_system or state.key.all_fit([state.owner(entry.key) for entry in entries])
-            for entry, value in zip(entries, _decode(codec, entries), strict=True):
-                for problem, detail in _problems(scan.catalog, state, codec, entry, value, keys_fit):
-                    key, message_id = state.public_key(entry.key), state.message_id(entry.key)
-                    yield Finding(problem, state.label, key, detail, is_undeclared, message_id)
-    scan.finish()
+        if not fits:
+            yield (
+                "bad-key",
+                f"its hash, length or types do not fit {state.key}",
+                self._remedies.changed_key(state),
+            )
+
+    def _value_problems(
+        self, entry: Entry, codec: Codec | None, old: Value, value: Value
+    ) -> Iterator[_Problem]:
+        if isinstance(entry.payload, Cells):
+            yield "undecodable", entry.payload.reason, None
+            return
+        if isinstance(old, DecodeError):
+            yield "undecodable", f"under the old schema, {old}", None
+            return
+        is_explained = False
+        if old is not None and codec is not None:
+            from flowstate.values.proto import misreading
+
+            empty, is_parsed = codec.decode(b""), not isinstance(value, DecodeError)
+            if (
+                found := list(misreading.differences(old, value))
+                if is_parsed
+                else [misreading.unparsable(old, type(empty))]
+            ):
+                yield "misread", first_few(found, 10, "; "), self._remedies.misread(entry.state)
+                is_explained = not is_parsed or not misreading.has_removed_fields(old, empty.DESCRIPTOR)
+        if not is_explained:
+            yield from _payload_problems(codec, value)
+
+    def _timer_problems(
+        self, state: StateSpec, timer: Value, fits: bool, is_orphan: bool
+    ) -> Iterator[_Problem]:
+        """All that is wrong with a timer, as one problem, if anything is."""
+        remedies, faults = self._remedies, []
+        if (stream := timer.get(STREAM)) not in self._catalog.timer_streams(state.computation):
+            remedy = (
+                remedies.removed_computation(state) if is_orphan else remedies.removed_stream(state, stream)
+            )
+            faults.append((f"the spec has no timer stream {text.one_line(stream)} for it", remedy))
+        if not fits:
+            faults.append((f"its key does not fit {state.key}", remedies.changed_key(state)))
+        for name in tables.TIMER_TIMES:
+            if not is_valid_time(seconds := timer.get(name)):
+                fault = "missing" if seconds is None else f"{seconds:d}, which is no date"
+                faults.append((f"its {name} is {fault}", remedies.bad_time(state)))
+        if faults:
+            yield "bad-timer", "; ".join(detail for detail, _ in faults), faults[0][1]
 
 
 def _decode(codec: Codec | None, entries: Sequence[Entry]) -> list[Value]:
@@ -67,40 +193,11 @@ def _decode(codec: Codec | None, entries: Sequence[Entry]) -> list[Value]:
     return [next(values) if isinstance(entry.payload, bytes) else None for entry in entries]
 
 
-def _problems(
-    catalog: Catalog, state: StateSpec, codec: Codec | None, entry: Entry, value: Value, keys_fit: bool
-) -> Iterator[tuple[str, str]]:
-    if state.is_timers:
-        yield from (("bad-timer", fault) for fault in _timer_faults(catalog, entry, value, keys_fit))
-        return
-    if state.is_leftover:
-        gone = "state" if state.computation in catalog.spec.computations else "computation"
-        option = spelled("undeclared=True", "--undeclared")
-        yield "undeclared", f"the spec does not declare this {gone}; reach it with {option}"
-    if not keys_fit and not state.key.fits(entry.key):
-        yield "bad-key", f"its hash, length or types do not fit {state.key}"
-    if isinstance(entry.payload, Cells):
-        yield "undecodable", entry.payload.reason
-    elif isinstance(value, DecodeError):
-        yield "undecodable", str(value)
+def _payload_problems(codec: Codec | None, value: Value) -> Iterator[_Problem]:
+    if isinstance(value, DecodeError):
+        yield "undecodable", str(value), None
     elif codec is not None and codec.has_schema:
         if missing := value.FindInitializationErrors():
-            yield "undecodable", f"it lacks required fields: {', '.join(missing)}"
+            yield "undecodable", f"it lacks required fields: {', '.join(missing)}", None
         if unknown := codec.unknown_fields(value):
-            yield "unknown-fields", first_few(unknown, 10)
-
-
-def _timer_faults(catalog: Catalog, entry: Entry, timer: Value, keys_fit: bool) -> Iterator[str]:
-    """All that is wrong with a timer, as one sentence, if anything is."""
-    state, faults = entry.state, []
-    if timer.get(STREAM) not in catalog.timer_streams(state.computation):
-        faults.append(f"the spec has no timer stream {text.one_line(timer.get(STREAM))} for it")
-    if not keys_fit and not state.key.fits(state.owner(entry.key)):
-        faults.append(f"its key does not fit {state.key}")
-    for name in tables.TIMER_TIMES:
-        if not is_valid_time(seconds := timer.get(name)):
-            faults.append(
-                f"its {name} is {'missing' if seconds is None else f'{seconds:d}, which is no date'}"
-            )
-    if faults:
-        yield "; ".join(faults)
+            yield "unknown-fields", first_few(unknown, 10), None

@@ -11,7 +11,7 @@ from flowstate.flow import order
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.scope import Scope
 from flowstate.reading.difference import Difference, difference
-from flowstate.reporting import BadRows
+from flowstate.reporting import BadRows, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.pages import by_key, by_state
 from flowstate.selecting.scan import Scan
@@ -36,7 +36,20 @@ def diff(
         scope = replace(
             scope, timers=names.with_timers(first, scope).timers | names.with_timers(second, scope).timers
         )
+    _warn_of_other_keys(first, second, scope)
     return _differences(first, second, scope, criteria)
+
+
+def _warn_of_other_keys(first: Catalog, second: Catalog, scope: Scope) -> None:
+    for name in sorted(
+        names.computations_in(first, scope) & first.spec.computations.keys() & second.spec.computations.keys()
+    ):
+        ours, theirs = (side.spec.computations[name].key for side in (first, second))
+        if ours != theirs:
+            warn(
+                f"{name} is keyed differently on the two sides: {ours} and {theirs}. Keys are compared as they "
+                "are stored, so a moved one shows as removed and added."
+            )
 
 
 def _differences(first: Catalog, second: Catalog, scope: Scope, criteria: Criteria) -> Iterator[Difference]:
@@ -62,7 +75,7 @@ def _common_scope(first: Catalog, second: Catalog, states: Sequence[str]) -> Sco
     labels = frozenset().union(*(scope.labels for scope in scopes))
     computations = frozenset().union(*(scope.computations for scope in scopes))
     for catalog in (first, second):
-        if (held := catalog.store.scope) is None:
+        if (held := catalog.scope) is None:
             continue
         missing = {state.label for state in names.labelled(catalog, Scope(labels)) if not state.is_in(held)}
         partial = {name for name in computations if not held.includes_all_of(name)}

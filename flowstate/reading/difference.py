@@ -28,27 +28,29 @@ class Difference:
     message_id: str | None
     _title: tuple[StateSpec, StoredKey] = field(repr=False)
     _payloads: tuple[StoredPayload, StoredPayload] = field(repr=False)
-    _codec: Codec | None = field(repr=False)
+    _codecs: tuple[Codec | None, Codec | None] = field(repr=False)
 
     @cached_property
     def before(self) -> Value:
-        return self._value(self._payloads[0])
+        return self._value(self._payloads[0], self._codecs[0])
 
     @cached_property
     def after(self) -> Value:
-        return self._value(self._payloads[1])
+        return self._value(self._payloads[1], self._codecs[1])
 
-    def _value(self, payload: StoredPayload) -> Value:
+    def _value(self, payload: StoredPayload, codec: Codec | None) -> Value:
         if isinstance(payload, Cells):
             return yson.with_attributes(yson.loads(payload.data), {"corrupt": True})
-        return None if payload is None else guess.read(payload, self._codec).lossless_value()
+        return None if payload is None else guess.read(payload, codec).lossless_value()
 
     def text(self, width: int = 160) -> str:
         """For people: the key on one line, and below it the fields that differ, cut to `width`."""
         state, key = self._title
         before, after = self._payloads
         sign = "+" if before is None else "-" if after is None else "~"
-        lines = differences.lines(before, after, self._codec, width - 4)
+        lines = differences.lines(before, after, self._codecs, width - 4)
+        if not lines and self._codecs[0] is not self._codecs[1]:
+            lines = ["  (the same fields, in the other schema)"]
         lines += [f"  {remark}" for remark in state.remarks(before, after)]
         return "\n    ".join([printing.safe(f"{sign} {state.name_key(key)}"), *lines])
 
@@ -57,9 +59,15 @@ class Difference:
 
 
 def difference(
-    state: StateSpec, key: StoredKey, before: StoredPayload, after: StoredPayload, codec: Codec | None
+    state: StateSpec, key: StoredKey, before: StoredPayload, after: StoredPayload, *codecs: Codec | None
 ) -> Difference:
+    """`codecs` is one for both sides, or one for each."""
     payloads = state.unpacked(before), state.unpacked(after)
     return Difference(
-        state.label, state.public_key(key), state.message_id(key), (state, key), payloads, codec
+        state.label,
+        state.public_key(key),
+        state.message_id(key),
+        (state, key),
+        payloads,
+        (codecs[0], codecs[-1]),
     )

@@ -9,7 +9,9 @@ from flowstate.flow import order
 from flowstate.reading.difference import Difference, difference
 from flowstate.reporting import counted
 from flowstate.values import codecs, printing
+from flowstate.values.codec import Codec
 from flowstate.values.codecs import Codecs
+from flowstate.writing import specs
 from flowstate.writing.change import Change
 from flowstate.writing.run_file import RunFile
 from flowstate.writing.summary import Summary
@@ -54,11 +56,20 @@ def _outline(run: RunFile) -> Iterator[str]:
 
 def _differences(run: RunFile, found: Iterable[Change], choices: Codecs) -> Iterator[Difference]:
     """Changes as read by the codec that the user names now, or else by the one that the run was made with."""
-    named = {
-        number: run.states[number].named_codec(choices)
-        or codecs.from_description(run.codec_description(number))
-        for number in run.effects
-    }
+    sides = {number: _codecs(run, number, choices) for number in run.effects}
+    states = {number: specs.variants(run.specs, run.states[number]) for number in run.effects}
     for change in found:
-        state = run.states[change.state]
-        yield difference(state, order.decode(change.key), change.before, change.after, named[change.state])
+        key = order.decode(change.key)
+        state = specs.fitting(states[change.state], key)
+        yield difference(state, key, change.before, change.after, *sides[change.state])
+
+
+def _codecs(run: RunFile, number: int, choices: Codecs) -> tuple[Codec | None, Codec | None]:
+    """The codecs of a state's values before and after. No one schema reads both sides of a conversion."""
+    state, other = run.states[number], run.other_schema
+    named, recorded = state.named_codec(choices), codecs.from_description(run.codec_description(number))
+    if other is None or other.state != state.label or named is codecs.RAW:
+        return named or recorded, named or recorded
+    own = recorded if recorded and recorded.has_schema else named or recorded
+    old = codecs.from_description(other.codec)
+    return (old, own) if other.side == "before" else (own, old)

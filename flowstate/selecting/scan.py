@@ -182,7 +182,7 @@ class Scan(RowScan):
             self.bad_rows.add(value)
             return None
         try:
-            matches = where.matches(entry, self.codec(entry.state), value)
+            matches: bool = where.evaluate(entry, self.codec(entry.state), value, bool)
         except UserCodeError as error:
             self._failures += 1
             if self._failures >= _HOPELESS and not self._successes:

@@ -23,22 +23,25 @@ _OWN_NAMES = ("value", "key", "written_at", "size", "now", "timedelta")
 
 
 class Where:
-    """A user's test of an entry. `needs_value` says whether the payload must be decoded for it."""
+    """A user's test of an entry, or with a `title` any expression over one.
 
-    def __init__(self, test: str | Callable[[Key, Value], object], now: float) -> None:
+    `needs_value` says whether the payload must be decoded for it.
+    """
+
+    def __init__(self, test: str | Callable[[Key, Value], object], now: float, title: str = "") -> None:
         self._test = test
         self._now = datetime.fromtimestamp(now, timezone.utc)
         self._names: set[str] = set()
         self._compiled: dict[Codec, Callable[[dict[str, Any]], Any]] = {}
-        self.needs_value = True
+        self.needs_value, self.is_function = True, callable(test)
         if callable(test):
-            self._title = "The where function"
+            self._title = title or "The where function"
             try:
                 inspect.signature(test).bind(None, None)
             except (TypeError, ValueError):
-                raise UsageError("A where function must take two arguments: a key and its value.") from None
+                raise UsageError(f"{self._title} must take two arguments: a key and its value.") from None
         elif isinstance(test, str):
-            self._title = spelled(f"where={test!r}", f"--where {test}")
+            self._title = title or spelled(f"where={test!r}", f"--where {test}")
             self._parse(test)
         else:
             raise UsageError(f"where takes an expression or a function, not {type(test).__name__}.")
@@ -72,17 +75,20 @@ class Where:
             raise UsageError(f'{self._title} uses "{name}", which is unknown. {choices}')
         return self._names.intersection(known).difference(_OWN_NAMES)
 
-    def matches(self, entry: Entry, codec: Codec, value: Value) -> bool:
+    def evaluate(
+        self, entry: Entry, codec: Codec, value: Value, finish: Callable[[Any], Any] = lambda result: result
+    ) -> Any:
+        """The result for an entry, after `finish`, which may call the user's code too."""
         key = entry.state.public_key(entry.key)
         try:
             if callable(self._test):
-                return bool(self._test(key, value))
+                return finish(self._test(key, value))
             scope = self._about_the_row(entry)
             scope.update((name, key.get(name)) for name in self._names if name in entry.state.key.positions)
             scope["key"], scope["value"] = key, codec.for_expression(value) if self.needs_value else None
             if codec not in self._compiled:
                 self._compiled[codec] = codec.compile_expression(self._tree)
-            return bool(self._compiled[codec](scope))
+            return finish(self._compiled[codec](scope))
         except FlowStateError as error:
             raise error.reworded(f"{self._title}: {error}") from None
         except KeyboardInterrupt:

@@ -11,29 +11,36 @@ from functools import cached_property, partial
 from flowstate import limits
 from flowstate.errors import RefusedError, UsageError
 from flowstate.flow import tables
-from flowstate.flow.keys import StoredKey
+from flowstate.flow.keys import KeySchema, StoredKey
+from flowstate.flow.scope import Scope
 from flowstate.flow.spec import Computation, PipelineSpec, TimerStream, packs_new_rows
 from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
 from flowstate.reporting import Progress, warn
 from flowstate.states import kinds
 from flowstate.states.external import ExternalState
+from flowstate.states.given_spec import GivenSpec
 from flowstate.states.state import Entry, StateSpec
 from flowstate.storage import paging
 from flowstate.storage.store import MissingError, Row, Store, Transaction
 from flowstate.values.codec import Codec
-from flowstate.values.codecs import Codecs
+from flowstate.values.codecs import CodecChoice, Codecs
 
 
 @dataclass(eq=False)
 class Catalog:
-    """The states of a store. It reads the spec once. With `undeclared`, any name is taken at its word."""
+    """The states of a store. It reads the spec once. With `undeclared`, any name is taken at its word.
+
+    A `given_spec` stands in for the store's own. `next` is the catalog that a move or a migration writes into.
+    """
 
     store: Store
     choices: Codecs = field(default_factory=Codecs)
     undeclared: bool = False
     progress: Progress | None = None
     starts_empty: bool = False  # In a test's pipeline, a name that holds no rows is no sign of a typo.
+    given_spec: GivenSpec | None = None
+    next: Catalog | None = None
 
     def __post_init__(self) -> None:
         self._stored: dict[tuple[Value, Value], StateSpec] = {}
@@ -42,8 +49,34 @@ class Catalog:
         self._page_sizes: dict[StateSpec, paging.PageSize] = defaultdict(paging.PageSize)
 
     def afresh(self) -> Catalog:
-        """The same, with the spec as it is now."""
-        return replace(self)
+        """The same, with the store's own spec as it is now."""
+        return replace(self, given_spec=None, next=None)
+
+    @cached_property
+    def live(self) -> Catalog:
+        """The catalog of the store's own spec."""
+        return self.afresh() if self.given_spec else self
+
+    def followed_by(self, spec: GivenSpec | None) -> Catalog:
+        """The same, whose `next` has this spec, or else the live one."""
+        followed = copy.copy(self)
+        followed.next = replace(self, given_spec=spec) if spec else self.live
+        return followed
+
+    def beside(self, store: Store) -> Catalog:
+        """Another store under its own spec, read with the same options."""
+        return replace(self, store=store, given_spec=None)
+
+    def read_with(self, choice: CodecChoice) -> Catalog:
+        """The same, with another codec for every state."""
+        other = copy.copy(self)
+        other.choices = replace(self.choices, option=choice)
+        return other
+
+    def specs(self) -> list[PipelineSpec]:
+        """The specs that a write is made for. None are listed if that is only the live one."""
+        given = [catalog.spec for catalog in (self, self.next) if catalog and catalog.given_spec]
+        return [self.live.spec, *given] if given else []
 
     def quietly(self) -> Catalog:
         """The same, reporting no progress: of two that are read together, one is enough."""
@@ -57,7 +90,19 @@ class Catalog:
 
     @cached_property
     def spec(self) -> PipelineSpec:
-        return PipelineSpec(self.store.origin.path, self.store.spec())
+        return PipelineSpec(
+            self.store.origin.path, self.given_spec.node if self.given_spec else self.store.spec()
+        )
+
+    @cached_property
+    def scope(self) -> Scope | None:
+        """The states that a snapshot covers. Those that only a given spec has start empty, and so count too."""
+        held = self.store.scope
+        if held is None or self.given_spec is None:
+            return held
+        labels = {state.label for state in self.declared} - {state.label for state in self.live.declared}
+        computations = self.spec.computations.keys() - self.live.spec.computations.keys()
+        return replace(held, labels=held.labels | labels, computations=held.computations | computations)
 
     @cached_property
     def dynamic_spec(self) -> Value:
@@ -86,6 +131,29 @@ class Catalog:
             self._with_columns[state] = state.in_table(self.store.actual_table(state.table))
         return self._with_columns[state]
 
+    def has_table(self, state: StateSpec) -> bool:
+        try:
+            self.usable(state)
+        except (MissingError, UsageError):
+            return False
+        return True
+
+    def expect_table(self, state: StateSpec, like: Table) -> None:
+        """Let a snapshot that lacks an external state's table start an empty one, with another's value columns."""
+        self.store.expect_table(replace(like, path=state.table.path, keys=state.key.columns))
+
+    def table_problem(self, state: StateSpec) -> str | None:
+        """Why Flow could not keep an external state in its table, if it could not."""
+        try:
+            actual = KeySchema(self.usable(state).table.keys)
+        except (MissingError, UsageError):
+            return f"there is no sorted dynamic table {state.table.path}"
+        # A live pipeline whose table lacks only the expressions evidently works with it.
+        bare = KeySchema(tuple(replace(column, expression="") for column in state.key.columns))
+        if state.custom_class or actual == state.key or (actual == bare and not self.given_spec):
+            return None
+        return f"{state.table.path} is keyed by {actual}, and its computation by {state.key}"
+
     @cached_property
     def _timers_table(self) -> Table | None:
         try:
@@ -95,15 +163,13 @@ class Catalog:
 
     def holds_timers(self, computation: str) -> bool:
         """Whether there is a table of timers, and a snapshot copied this computation's."""
-        scope = self.store.scope
+        scope = self.scope
         return (scope is None or scope.includes_all_of(computation)) and self._timers_table is not None
 
     def timers(self, computation: str) -> StateSpec:
         """A computation's timers, as a state."""
         if self._timers_table is None or not self.holds_timers(computation):
-            advice = (
-                f" A snapshot holds them only if it covers {computation}/* whole." if self.store.scope else ""
-            )
+            advice = f" A snapshot holds them only if it covers {computation}/* whole." if self.scope else ""
             raise UsageError(f"{self.store.location} does not hold the timers of {computation}.{advice}")
         if computation not in self._timers:
             self._timers[computation] = kinds.timers(self.spec, computation, self._timers_table)
@@ -121,7 +187,10 @@ class Catalog:
     @cached_property
     def paged_timers(self) -> list[Value]:
         """The computations that keep timers in `timer_pages`, where we can neither see nor change them."""
-        by_spec = [name for name, body in self.spec.computations.items() if body.has_paged_timers]
+        specs = self.specs() or [self.spec]
+        by_spec = [
+            name for spec in specs for name, body in spec.computations.items() if body.has_paged_timers
+        ]
         return by_spec + self.store.computations_with_timer_pages()
 
     def sees_timers(self, computation: str, writes: bool) -> bool:
@@ -135,10 +204,13 @@ class Catalog:
         return False
 
     def timer_streams(self, computation: str) -> dict[str, TimerStream]:
+        """The streams that a computation's timers will run under."""
+        if self.next and computation in self.next.spec.computations:
+            return self.next.timer_streams(computation)
         return self.spec.computations.get(computation, Computation()).timer_streams
 
     def is_covered(self, state: StateSpec) -> bool:
-        return self.store.scope is None or state.is_in(self.store.scope)
+        return self.scope is None or state.is_in(self.scope)
 
     def covered(self, state: StateSpec) -> StateSpec:
         """A usable state, unless the store is a snapshot that left it out."""
@@ -147,8 +219,8 @@ class Catalog:
         return self.usable(state)
 
     def not_covered(self, label: str) -> UsageError:
-        assert self.store.scope is not None
-        held = ", ".join(sorted(self.store.scope.labels))
+        assert self.scope is not None
+        held = ", ".join(sorted(self.scope.labels))
         return UsageError(f"The snapshot {self.store.location} does not cover {label}. It holds: {held}.")
 
     def codec(self, state: StateSpec) -> Codec:

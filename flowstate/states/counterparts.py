@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from flowstate.errors import RefusedError
+from flowstate.flow import tables
 from flowstate.flow.spec import split_label
 from flowstate.reporting import spelled
 from flowstate.states.catalog import Catalog
@@ -28,6 +31,16 @@ def counterpart(source: StateSpec, catalog: Catalog) -> StateSpec:
             f"{source.label} was {source.kind}, and in {where} it is {there}. Name only the other states."
         )
     return _keyed_alike(source, catalog.covered(state), catalog)
+
+
+def in_the_same_place(source: StateSpec, catalog: Catalog) -> StateSpec:
+    """A state that the live spec may not have yet, or any more: in this pipeline's tables, or in its own."""
+    if source.is_timers:
+        return replace(source, table=catalog.store.actual_table(tables.timers(catalog.spec.path)))
+    if source.owns_table:
+        catalog.store.expect_table(source.table)
+        return replace(source, table=catalog.store.actual_table(source.table))
+    return replace(source, table=stored_counterpart(source, catalog).table)
 
 
 def _keyed_alike(source: StateSpec, state: StateSpec, catalog: Catalog) -> StateSpec:

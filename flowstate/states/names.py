@@ -48,7 +48,7 @@ def listed(catalog: Catalog) -> list[StateSpec]:
 def resolve(catalog: Catalog, text: str, is_partition: bool = False) -> StateSpec:
     """The state for `computation/name` or a bare name."""
     _check_printable(text)
-    return catalog.covered(catalog.stored("", slashed(text)) if is_partition else _find(catalog, text))
+    return catalog.covered(catalog.stored("", slashed(text)) if is_partition else find(catalog, text))
 
 
 def in_computation(catalog: Catalog, computation: str, name: str, external: bool | None = None) -> StateSpec:
@@ -77,7 +77,8 @@ def check_computation(catalog: Catalog, name: str) -> None:
         raise UsageError(f'The pipeline has no computation "{name}". {choices}\n{_undeclared_hint()}')
 
 
-def _find(catalog: Catalog, text: str) -> StateSpec:
+def find(catalog: Catalog, text: str) -> StateSpec:
+    """As `resolve`, for a state whose rows or table may not be there."""
     if text == EVERY_STATE or text.endswith(ANY_NAME) or not text.strip("/"):
         raise _not_one_state(f'"{text}"')
     bare = [state for state in catalog.declared if state.name == slashed(text)]
@@ -88,7 +89,7 @@ def _find(catalog: Catalog, text: str) -> StateSpec:
         raise UsageError(f'"{text}" could be {" or ".join(state.label for state in bare)}. Say which.')
     if bare:
         return bare[0]
-    partition, held = catalog.stored("", slashed(text)), catalog.store.scope
+    partition, held = catalog.stored("", slashed(text)), catalog.scope
     if (held and partition.label in held.labels) or (
         catalog.is_covered(partition) and holds_rows(catalog, partition)
     ):
@@ -116,13 +117,13 @@ def scope(catalog: Catalog, names: Sequence[str], system: bool = False) -> Scope
             labels, computations = labels | every.labels, computations | every.computations
             continue
         if not is_several(name):
-            state = _find(catalog, name)
+            state = find(catalog, name)
             if not catalog.is_covered(state):
                 raise catalog.not_covered(state.label)
             labels.add(state.joins or state.label)
             continue
         check_computation(catalog, computation := split_label(name.removeprefix("/"))[0])
-        if catalog.store.scope is not None and not catalog.store.scope.includes_all_of(computation):
+        if catalog.scope is not None and not catalog.scope.includes_all_of(computation):
             raise catalog.not_covered(f"all of {computation}")
         computations.add(computation)
         labels.update(state.label for state in _declared_own(catalog) if state.computation == computation)
@@ -131,7 +132,7 @@ def scope(catalog: Catalog, names: Sequence[str], system: bool = False) -> Scope
 
 def _every_keyed_state(catalog: Catalog) -> Scope:
     """The own states of every computation in the spec, as far as a snapshot covers them."""
-    held, computations = catalog.store.scope, frozenset(catalog.spec.computations)
+    held, computations = catalog.scope, frozenset(catalog.spec.computations)
     whole = frozenset(name for name in computations if held is None or held.includes_all_of(name))
     labels = {state.label for state in _declared_own(catalog) if catalog.is_covered(state)}
     if held is not None and whole != computations:
@@ -174,9 +175,7 @@ def with_held_timers(catalog: Catalog, states: Scope) -> Scope:
 
 
 def _whole_scope(catalog: Catalog, system: bool) -> Scope:
-    held = catalog.store.scope or Scope(
-        frozenset(state.label for state in _declared_own(catalog)), whole=True
-    )
+    held = catalog.scope or Scope(frozenset(state.label for state in _declared_own(catalog)), whole=True)
     left_out = {state.label for state in catalog.declared if state.is_joined}
     if not system:
         left_out.update(label for label in held.labels if catalog.stored(*split_label(label)).is_system)

@@ -118,6 +118,9 @@ class ClusterStore:
             )
         return replace(table, keys=keys, values=parse_columns(schema[len(keys) :]))
 
+    def expect_table(self, table: Table) -> None:
+        """On a cluster, tables are their owner's to create."""
+
     def lookup(self, table: Table, keys: Sequence[RowKey], stamped: bool = False) -> Page:
         extra = _WITH_TIMESTAMPS if stamped else {}
         page = retry(lambda: _lookup(self._connection_to(table), table, keys, extra))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -103,6 +104,9 @@ class SnapshotStore:
     def actual_table(self, table: Table) -> Table:
         return self._rows.find(table)[1]
 
+    def expect_table(self, table: Table) -> None:
+        self._rows.expect(table)
+
     def lookup(self, table: Table, keys: Sequence[RowKey], stamped: bool = False) -> Page:
         return self._rows.lookup(table, keys, stamped)
 
@@ -167,11 +171,17 @@ class _Rows:
             raise MissingError(f"The snapshot does not hold {table.path}.")
         return self._tables[table.cluster, table.path]
 
+    def expect(self, table: Table) -> None:
+        """Know a table that the file may lack. Its number comes from its path, so every process gives the same."""
+        number = zlib.crc32(table.path.encode()) + 2**32
+        self._tables.setdefault((table.cluster, table.path), (number, table))
+
     def create(self, table: Table) -> None:
-        if (table.cluster, table.path) not in self._tables:
-            number = len(self._tables) + 1
-            self._database.execute("insert into tables values (?, ?)", number, yson.dumps(table.describe()))
-            self._tables[table.cluster, table.path] = number, table
+        """Put a table in the file, unless it is there."""
+        number, table = self._tables.setdefault((table.cluster, table.path), (len(self._tables) + 1, table))
+        self._database.execute(
+            "insert or ignore into tables values (?, ?)", number, yson.dumps(table.describe())
+        )
 
     def lookup(self, table: Table, keys: Sequence[RowKey], stamped: bool = False) -> Page:
         number, statement = (
@@ -235,6 +245,7 @@ class _Rows:
         )
 
     def write(self, table: Table, rows: Sequence[Row], update: bool) -> None:
+        self.create(self.find(table)[1])
         if update:
             keys = ([row.get(name) for name in table.key_names] for row in rows)
             rows = [

@@ -128,6 +128,9 @@ class Store(Protocol):
     def actual_table(self, table: Table) -> Table:
         """The table at this path, with the columns that it really has."""
 
+    def expect_table(self, table: Table) -> None:
+        """Let a snapshot that lacks this table take it as empty, and gain it at its first write."""
+
     def lookup(self, table: Table, keys: Sequence[RowKey], stamped: bool = False) -> Page:
         """A row or None for each key, in order."""
 

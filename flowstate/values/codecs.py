@@ -10,13 +10,14 @@ from pathlib import Path
 from flowstate.flow.columns import Column
 from flowstate.flow.yson import Value
 from flowstate.values.codec import Codec
-from flowstate.values.raw_codec import RawCodec
+from flowstate.values.raw_codec import OpaqueCodec, RawCodec
 from flowstate.values.yson_codec import BareCodec, ColumnsCodec, UnnamedCodec, YsonCodec
 
 YSON = YsonCodec()
 RAW = RawCodec()
 BARE = BareCodec()
 UNNAMED = UnnamedCodec()
+OPAQUE = OpaqueCodec()
 _BY_CLASS: dict[type, Codec] = {}
 
 
@@ -49,6 +50,11 @@ class Codecs:
 
     option: CodecChoice | None = None
     configured: Mapping[str, CodecChoice] = field(default_factory=dict)
+    include: tuple[Path, ...] = ()
+
+    def earlier(self, was: str | type) -> CodecChoice:
+        """The codec that stored values were written with: "yson", or a protobuf class or source."""
+        return CodecChoice("yson") if was == "yson" else CodecChoice("proto", was, self.include, Path.cwd())
 
     def named(self, *names: str) -> Codec | None:
         """The codec for a state that goes by these names, if the user has named one."""

@@ -7,7 +7,7 @@ import difflib
 import itertools
 import os
 import unicodedata
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import AnyStr
 
 from flowstate import limits
@@ -31,12 +31,13 @@ _MISSING = object()
 _Line = tuple[str, str]
 
 
-def lines(before: Sized | None, after: Sized | None, codec: Codec | None, width: int) -> list[str]:
+def lines(before: Sized | None, after: Sized | None, named: Sequence[Codec | None], width: int) -> list[str]:
     """The plain lines of a difference. Each starts with "- ", "+ ", "! " or "  ", and fits in `width`.
 
-    A side is a payload, None for no value, or anything else for a corrupt row. With no `codec`, one is guessed.
+    A side is a payload, None for no value, or anything else for a corrupt row. `named` has each side's codec, or
+    None to guess it.
     """
-    found = list(itertools.islice(_difference(before, after, codec, width - 2), _MOST_COUNTED))
+    found = list(itertools.islice(_difference(before, after, named, width - 2), _MOST_COUNTED))
     half = _MOST_LINES // 2
     if len(found) == _MOST_COUNTED:
         found[_MOST_LINES:] = [(" ", "… thousands more lines")]
@@ -45,12 +46,14 @@ def lines(before: Sized | None, after: Sized | None, codec: Codec | None, width:
     return [f"{sign} {_cut(line, width - 2)}" for sign, line in found]
 
 
-def _difference(before: Sized | None, after: Sized | None, codec: Codec | None, room: int) -> Iterator[_Line]:
+def _difference(
+    before: Sized | None, after: Sized | None, named: Sequence[Codec | None], room: int
+) -> Iterator[_Line]:
     is_pair = isinstance(before, bytes) and isinstance(after, bytes)
     most = _MOST_COMPARED_BYTES if is_pair else _MOST_SHOWN_BYTES
     old, new = (
         guess.read(side, codec) if isinstance(side, bytes) and len(side) <= most else None
-        for side in (before, after)
+        for side, codec in zip((before, after), named, strict=True)
     )
     if old and new and old.name == new.name == "raw":
         yield from _line_diff(_text_lines(old), _text_lines(new))

@@ -65,3 +65,10 @@ class RawCodec(Codec):
         raise edit.error(
             f"raw bytes have no fields. Name a codec with {proto}, or give a whole value with {whole}."
         )
+
+
+class OpaqueCodec(RawCodec):
+    """For payloads that are carried as they are. A run records no codec for them, so a reader names its own."""
+
+    def describe(self) -> Value:
+        return None

@@ -17,7 +17,8 @@ from flowstate.values.codec import Codec
 from flowstate.writing import run_file
 from flowstate.writing.change import Change
 from flowstate.writing.header import Header
-from flowstate.writing.run_file import PlanNotes, Read, RunFile
+from flowstate.writing.run_file import OtherSchema, PlanNotes, Read, RunFile
+from flowstate.writing.specs import Outline
 from flowstate.writing.timers import keep_moves_together
 
 _MOST_RETYPED = 20
@@ -63,6 +64,18 @@ class Draft:
             yson.dumps(codec_description),
             self.state_id(state),
         )
+
+    def note_specs(self, outlines: list[Outline]) -> None:
+        """Record the specs that the run is made for, if the live one is not the only one."""
+        if outlines:
+            self._database.set_meta("specs", outlines)
+
+    def note_old_codec(self, state: StateSpec, codec: Codec) -> None:
+        """Record the codec that reads what a state held before, where the run changes its schema."""
+        self.note_other_schema(OtherSchema(state.label, codec.describe(), "before"))
+
+    def note_other_schema(self, other: OtherSchema) -> None:
+        self._database.set_meta("other_schema", asdict(other))
 
     def add(self, changes: Iterable[Change]) -> None:
         """Add changes. One replaces an earlier one with its `seq`. A group's changes have consecutive numbers."""

@@ -8,6 +8,7 @@ from flowstate.errors import RefusedError
 from flowstate.reporting import spelled
 from flowstate.states.catalog import Catalog
 from flowstate.states.counterparts import check_still_declared, counterpart
+from flowstate.writing import specs
 from flowstate.writing.header import Header
 from flowstate.writing.history import History
 from flowstate.writing.home import Home
@@ -35,6 +36,9 @@ def check_chain(header: Header, home: Home, history: History) -> None:
 
 def check_spec(run: RunFile, catalog: Catalog) -> None:
     """Refuse a run whose states have changed in the spec, or have left it."""
+    if run.specs:
+        specs.check_agrees(run.specs, run.written_states, catalog)
+        return
     for number, (created, updated, _) in run.effects.items():
         planned = run.states[number]
         now = counterpart(planned, catalog)

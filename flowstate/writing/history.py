@@ -119,7 +119,6 @@ class History:
         """Refuse a migration that has run before, or may have."""
         again = f"add {spelled('again=True', '--again')}"
         for run_id in self._repeated_by(header):
-            assert header.migration is not None
             if run_id in self._unreadable:
                 raise RefusedError(
                     f"Run {run_id} cannot be read, and may be this very migration. Make it readable or, "
@@ -127,8 +126,11 @@ class History:
                 )
             status = self.status(run_id)
             finish = f"To finish that run: {to_apply(run_id)}\n" if status == UNFINISHED else ""
+            earlier = self.runs[run_id].header
+            assert earlier.migration is not None
             raise RefusedError(
-                f"{header.migration.script} has already run on {header.migration.state}, as run {run_id} "
+                f"{earlier.command} with {earlier.migration.script} has already run on "
+                f"{earlier.migration.state}, as run {run_id} "
                 f"({status}).\n{finish}To run it a second time, {again}."
             )
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Final, NamedTuple
@@ -23,6 +23,7 @@ from flowstate.storage import paging
 from flowstate.storage.database import Database, FileFormat, NewFile
 from flowstate.writing.change import DONE, FENCING, KEPT, SENT, WAITING, Change
 from flowstate.writing.header import Header
+from flowstate.writing.specs import Outline
 from flowstate.writing.summary import Summary
 
 PLANNED: Final = "planned"
@@ -76,6 +77,18 @@ class PlanNotes:
     retyped: list[list[Value]]
 
 
+@dataclass(frozen=True)
+class OtherSchema:
+    """The codec of one `side` of a state's changes, "before" or "after", where the state's own reads only the other."""
+
+    state: str
+    codec: Value
+    side: str
+
+    def reversed(self) -> OtherSchema:
+        return replace(self, side="after" if self.side == "before" else "before")
+
+
 class RunFile:
     """A run's SQLite file. One that `is_draft` is a fresh plan in a temporary file, which vanishes with it."""
 
@@ -125,7 +138,22 @@ class RunFile:
     @property
     def version(self) -> int:
         """The oldest format that can hold this run."""
-        return 2 if any(state.is_timers for state in self.states.values()) else self.header.version
+        has_timers = any(state.is_timers for state in self.states.values())
+        return 2 if has_timers or self.specs or self.other_schema else self.header.version
+
+    @cached_property
+    def specs(self) -> list[Outline]:
+        """What each spec that it was made for says of its states. Empty if there was only the live one."""
+        return list(self.database.optional_meta("specs") or [])
+
+    @cached_property
+    def other_schema(self) -> OtherSchema | None:
+        found = self.database.optional_meta("other_schema")
+        return OtherSchema(**found) if found else None
+
+    @property
+    def written_states(self) -> list[StateSpec]:
+        return [self.states[number] for number in self.effects]
 
     @property
     def remarks(self) -> list[str]:

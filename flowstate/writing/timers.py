@@ -56,14 +56,17 @@ def keep_moves_together(draft: Database, timers: Sequence[int]) -> bool:
     return has_moved
 
 
-def check_timers(run: RunFile, catalog: Catalog) -> None:
-    """Refuse a run whose pending timers are paged, on an unknown stream, or have the id of another."""
+def check_timers(run: RunFile, catalog: Catalog, knows_streams: bool = True) -> None:
+    """Refuse a run whose pending timers are paged, on an unknown stream, or have the id of another.
+
+    Before a release, the live spec does not know the streams of a run that was made for the next one.
+    """
     for number, state in run.states.items():
         if state.is_timers and number in run.effects:
             catalog.sees_timers(state.computation, writes=True)
             if any(run.effects[number][:2]):
                 with contextlib.closing(Database.scratch(_SCHEMA)) as names:
-                    _check_streams(run, number, catalog, names)
+                    _check_streams(run, number, catalog, names, knows_streams)
                     _check_ids(state, catalog, names)
 
 
@@ -85,7 +88,7 @@ _SCHEMA = (
 )
 
 
-def _check_streams(run: RunFile, number: int, catalog: Catalog, names: Database) -> None:
+def _check_streams(run: RunFile, number: int, catalog: Catalog, names: Database, knows_streams: bool) -> None:
     """Check each timer's stream, and record in `names` what becomes of its id."""
     state, unknown = run.states[number], None
     streams = catalog.timer_streams(state.computation)
@@ -102,7 +105,7 @@ def _check_streams(run: RunFile, number: int, catalog: Catalog, names: Database)
         )
         if old and new and old.get(TRIGGER) != new.get(TRIGGER) and not puts_back:
             check_not_in_the_future(catalog, state, key, new.get(STREAM), new.get(TRIGGER) or 0)
-        if new is not None and new.get(STREAM) not in streams and unknown is None:
+        if knows_streams and new is not None and new.get(STREAM) not in streams and unknown is None:
             unknown = f"{state.name_key(key)} is on the stream {text.one_line(new.get(STREAM))}, which the spec lacks"
     if unknown and run.header.undoes:  # An undo must work on either side of a rollback.
         warn(f"{unknown}. Its job will not start until the spec has it again.")

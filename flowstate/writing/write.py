@@ -30,6 +30,11 @@ class Write:
     options: WriteOptions
     undone: RunFile | None = None
 
+    def __post_init__(self) -> None:
+        for state in self.given.states.values():
+            if state.kind == "external":
+                self.catalog.store.expect_table(state.table)
+
     def check(self, runs_gate: bool, reads_keys: bool) -> Summary:
         """What `apply` would write, and how many conflicts it would meet. It writes nothing."""
         if runs_gate:
@@ -78,7 +83,7 @@ class Write:
             catalog = self.catalog.afresh()
             if not header.undoes:  # An undo must work after the spec is rolled back.
                 guards.check_spec(run, catalog)
-            check_timers(run, catalog)
+            check_timers(run, catalog, knows_streams=not run.specs or bool(header.undoes))
         if most is not None and run.size > most:
             raise RefusedError(
                 f"This run has {counted(run.size, 'change')}, and {spelled('max_changes', '--max-changes')} is "
@@ -96,7 +101,7 @@ class Write:
             return
         if not run.sent_count():
             self._check_not_repeated(run)
-        gate.check_states(self.catalog.store, [run.states[state] for state in run.effects], self.options)
+        gate.check_states(self.catalog.store, run.written_states, self.options)
         if self.options.skip_conflicts and run.notes.shares_rows:
             self.options.allow.require(
                 "split-groups",

@@ -14,6 +14,8 @@ from flowstate.values import printing
     "migrate",
     options.STATE,
     options.file_argument("script"),
+    options.WAS,
+    options.TO_SPEC,
     options.SELECTION,
     options.AGE,
     options.AGAIN,
@@ -22,10 +24,11 @@ from flowstate.values import printing
     options.FORMAT,
     options.UNDECLARED,
 )
-def migrate_command(given: Arguments, script: str) -> None:
+def migrate_command(given: Arguments, script: str, was: str | None, to_spec: str | None) -> None:
     """Call migrate(ctx, key) in SCRIPT for each key that STATE holds, and write all that it changed.
 
-    Everything is planned and shown before anything is written. If the script raises, nothing is.
+    Everything is planned and shown before anything is written. If the script raises, nothing is. With
+    --to-spec, ctx.next is the context in that spec.
 
     \b
     Examples:
@@ -35,7 +38,9 @@ def migrate_command(given: Arguments, script: str) -> None:
     keys = given.state.select(**given.selection())
     refuse_early(given, takes_long=True)
     with given.terminal.running_users_code():
-        plan = keys.plan_migrate(script, again=given.again, fail_fast=not given.dry_run)
+        plan = keys.plan_migrate(
+            script, was=was, to_spec=to_spec, again=given.again, fail_fast=not given.dry_run
+        )
     carry_out(given, plan)
 
 

@@ -125,23 +125,28 @@ def stats_command(given: Arguments, state_names: tuple[str, ...]) -> None:
     "check",
     options.PIPELINE,
     options.STATES,
+    options.WAS,
     options.SELECTION,
     options.AGE,
     options.CODEC,
     options.FORMAT,
     options.UNDECLARED,
 )
-def check_command(given: Arguments, state_names: tuple[str, ...]) -> int:
+def check_command(given: Arguments, state_names: tuple[str, ...], was: str | None) -> int:
     """Find rows that do not decode, undeclared states, keys that Flow will never look up, and bad timers.
 
     Where a codec is named it checks payloads too, and finds protobuf fields that the schema lacks.
     Exits 1 if it finds anything. Each finding can be pasted into get or clear.
+
+    Before a release, --spec finds what the next spec would strand, and --was what the next schema would misread.
 
     \b
     Examples:
       flowstate check //home/shop/pipeline
       flowstate check //home/shop/pipeline counter/profile --proto profile.proto:shop.Profile
     """
-    from flowstate.cli.views.audit import show_findings
+    from flowstate.cli.views import findings
 
-    return int(show_findings(given.terminal, given.pipeline.check(*state_names, **given.scan_options)) > 0)
+    is_of_a_release = given.spec is not None or was is not None
+    show = findings.show_by_cause if is_of_a_release and given.terminal.form == "text" else findings.show_each
+    return int(show(given.terminal, given.pipeline.check(*state_names, was=was, **given.scan_options)) > 0)

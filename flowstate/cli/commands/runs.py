@@ -58,6 +58,7 @@ def _forget(given: Arguments, run: flowstate.Run) -> None:
         help="Make a new run of it, for this pipeline.",
     ),
     options.AGAIN,
+    options.SPEC,
     options.CODEC,
     options.WRITE,
     options.FORMAT,
@@ -76,6 +77,8 @@ def apply_command(given: Arguments, run: str, to: str | None) -> None:
         found, target = given.find_run(run), given.open(to)
         plan = found.plan_for(target, allow=given.allow, again=given.again, fail_fast=not given.dry_run)
         carry_out(given, plan, is_fresh=False)
+    elif given.spec is not None:
+        raise UsageError("A run remembers the specs that it was made for. --spec goes with --to.")
     elif given.plan_file is not None:
         raise UsageError(
             "This run is already a plan. --plan goes with --to, to plan it for another pipeline."

@@ -1,13 +1,11 @@
-"""`stats` and `check`: reports on whole states."""
+"""`stats`: the sizes of whole states."""
 
 from __future__ import annotations
 
 import math
-import shlex
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from flowstate import Finding, Stats
+from flowstate import Stats
 from flowstate.cli.terminal import Stream, Terminal
 from flowstate.cli.views import layout
 from flowstate.reporting import counted
@@ -37,37 +35,3 @@ def _stats_lines(stream: Stream, stats: Stats) -> Iterator[str]:
     for rank, large in enumerate(stats.largest):
         line = f"  {'' if rank else 'largest':11} {printing.size(large.bytes):>10}  {key_text.option(large.key)[1]}"
         yield stream.paint(layout.fit(line, stream.width), "")
-
-
-def show_findings(terminal: Terminal, findings: Iterable[Finding]) -> int:
-    """Print each finding as it comes, and return how many there were."""
-    totals: Counter[str] = Counter()
-    for finding in findings:
-        totals[finding.problem] += 1
-        if terminal.form == "text":
-            terminal.show(_finding_lines(terminal.out, finding))
-        else:
-            terminal.records(
-                [{name: value for name, value in printing.record(finding).items() if value is not None}]
-            )
-        if terminal.out.is_closed:
-            return totals.total()
-    if terminal.form == "text":
-        kinds = ", ".join(f"{count:,} {problem}" for problem, count in totals.items())
-        terminal.note(f"{counted(totals.total(), 'problem')}: {kinds}." if totals else "No problems found.")
-    return totals.total()
-
-
-def _finding_lines(stream: Stream, finding: Finding) -> list[str]:
-    """A finding, with the arguments to paste after `get PIPELINE` or `clear PIPELINE`, or `timers clear PIPELINE`."""
-    arguments = [
-        finding.state,
-        *key_text.option(finding.key),
-        *(["--undeclared"] if finding.undeclared else []),
-    ]
-    if finding.message_id is not None:
-        arguments = [finding.state.partition("/")[0], *arguments[1:], "--id", finding.message_id]
-    return [
-        f"{stream.paint(f'{finding.problem:14}', 'red')}  {stream.paint(shlex.join(arguments), '')}",
-        stream.paint(f"{'':14}  {finding.detail}", "dim"),
-    ]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from google.protobuf import empty_pb2, message_factory, unknown_fields
+from google.protobuf import descriptor_pb2, empty_pb2, message_factory, unknown_fields
 from google.protobuf.message import DecodeError
 
 ANY = "google.protobuf.Any"
@@ -64,6 +64,28 @@ def entry_fields(field: Any) -> tuple[Any, Any]:
     """The fields of a map's key and value."""
     by_name = field.message_type.fields_by_name
     return by_name["key"], by_name["value"]
+
+
+def item_field(field: Any) -> Any:
+    """The field that has the type of a field's values: itself, or a map's value field."""
+    return entry_fields(field)[1] if is_map(field) else field
+
+
+def has_default(field: Any) -> bool:
+    """Whether a field that is unset reads as a value. In a oneof, being unset is the meaning."""
+    return not (is_repeated(field) or field.message_type or field.containing_oneof)
+
+
+def enum_name(field: Any, number: int) -> str | None:
+    value = field.enum_type.values_by_number.get(number)
+    return None if value is None else str(value.name)
+
+
+def type_name(field: Any) -> str:
+    """A field's type, as a .proto file names it."""
+    if named := field.message_type or field.enum_type:
+        return str(named.full_name)
+    return str(descriptor_pb2.FieldDescriptorProto.Type.Name(field.type)).removeprefix("TYPE_").lower()
 
 
 def name_of(field: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import importlib.util
 import os
@@ -65,6 +66,17 @@ def describe_class(message_class: type[Message]) -> yson.Value:
     return {"name": "protobuf", "message": descriptor.full_name, "descriptors": descriptors}
 
 
+def fingerprint(descriptor: Any) -> str:
+    """A name for a message's schema, which is the same wherever its file lies and however that is laid out."""
+    facts = sorted(
+        f"{field.full_name} {field.number} {reflection.type_name(field)} {reflection.is_repeated(field)} "
+        f"{field.containing_oneof and field.containing_oneof.name} {field.has_default_value and field.default_value} "
+        f"{field.enum_type and sorted((value.name, value.number) for value in field.enum_type.values)}"
+        for field in reflection.reachable_fields(descriptor)
+    )
+    return f"{descriptor.full_name}@{hashlib.sha256(repr(facts).encode()).hexdigest()[:12]}"
+
+
 def schema_files(descriptor: Any) -> list[Any]:
     """Copies of the files that define a message type, its extensions, and what an Any in it may name."""
     waiting = [descriptor.file, *(field.file for field in reflection.reachable_fields(descriptor))]
@@ -123,6 +135,8 @@ def _from_module(module: ModuleType, where: str, name: str) -> type[Message]:
 
 def _compile(path: Path, include: Sequence[Path], base: Path) -> bytes:
     folders = [folder.resolve() for folder in (*include, path.resolve().parent, base)]
+    # Two versions of a schema may be included at once, and each must import its own files.
+    folders[:-1] = sorted(folders[:-1], key=lambda folder: not path.resolve().is_relative_to(folder))
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "descriptors.pb")
         command = [sys.executable, "-m", "grpc_tools.protoc", "--include_imports", f"-o{output}"]

@@ -35,10 +35,8 @@ def _field(message: Any, field: Any, value: Any) -> Value:
     if reflection.is_map(field):
         value_field = reflection.entry_fields(field)[1]
         items = sorted(reflection.entries(message, field).items(), key=lambda entry: repr(entry[0]))
-        return {_key(key): _single(value_field, item) for key, item in items}
-    return (
-        [_single(field, item) for item in value] if reflection.is_repeated(field) else _single(field, value)
-    )
+        return {_key(key): single(value_field, item) for key, item in items}
+    return [single(field, item) for item in value] if reflection.is_repeated(field) else single(field, value)
 
 
 def _key(key: Any) -> Value:
@@ -47,15 +45,15 @@ def _key(key: Any) -> Value:
     return key if isinstance(key, str) else str(key).lower()
 
 
-def _single(field: Any, value: Any) -> Value:
+def single(field: Any, value: Any) -> Value:
     if field.message_type is not None:
         return of(value)
     if field.enum_type is not None and value in field.enum_type.values_by_number:
         return field.enum_type.values_by_number[value].name
-    return _shortest(value) if field.type == field.TYPE_FLOAT else value
+    return shortest(value) if field.type == field.TYPE_FLOAT else value
 
 
-def _shortest(number: float) -> float:
+def shortest(number: float) -> float:
     """The shortest decimal that is this 32-bit float: 0.1, and not 0.10000000149011612."""
     for digits in range(6, 10):
         rounded = float(f"{number:.{digits}g}")

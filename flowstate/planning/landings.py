@@ -1,0 +1,93 @@
+"""Where the rows of a move land, kept on disk to find the ones that would overwrite something."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from flowstate.errors import RefusedError
+from flowstate.flow import order
+from flowstate.planning.route import Route
+from flowstate.reporting import spelled
+from flowstate.states.state import Entry, StateSpec
+from flowstate.storage.database import Database
+
+_NAMED = 5
+_SCHEMA = """
+    create table keys (new blob, old blob, primary key (new, old)) without rowid;
+    create table rows (role integer, address text, key blob, primary key (role, address, key)) without rowid;
+"""
+# A row that held a value and is a target; one that its value leaves; one that a value comes to.
+_HELD, _LEFT, _REACHED = range(3)
+
+
+class Landings:
+    """The old and the new place of each row that a move has planned."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self._database = Database.scratch(_SCHEMA)
+        self._targets: dict[str, StateSpec] = {}
+
+    def add(self, moves: Sequence[tuple[Entry, Entry]]) -> None:
+        """Record pairs of a source and its target, as they are stored."""
+        self._targets |= {state.address: state for state in {new.state for _, new in moves}}
+        self._note(_HELD, [new for _, new in moves if new.payload is not None])
+        if self._route.rekeying.keeps_keys:
+            return
+        self._database.execute_many(
+            "insert or ignore into keys values (?, ?)",
+            ([order.encode(entry.state.owner(entry.key)) for entry in (new, old)] for old, new in moves),
+        )
+        in_place = [(old, new) for old, new in moves if old.state.address == new.state.address]
+        self._note(_LEFT, [old for old, _ in in_place])
+        self._note(_REACHED, [new for _, new in in_place])
+
+    def _note(self, role: int, entries: Sequence[Entry]) -> None:
+        rows = ((role, entry.state.address, order.encode(entry.key)) for entry in entries)
+        self._database.execute_many("insert or ignore into rows values (?, ?, ?)", rows)
+
+    def is_reached(self, entry: Entry) -> bool:
+        """Whether a value has been planned to come to this row."""
+        statement = f"select 1 from rows where role = {_REACHED} and address = ? and key = ?"
+        address = entry.state.address
+        return address in self._targets and bool(
+            self._database.execute(statement, address, order.encode(entry.key))
+        )
+
+    def has_chains(self) -> bool:
+        """Whether a key moves onto one that moves on."""
+        statement = "select 1 from keys a join keys b on a.old = b.new where a.old != a.new limit 1"
+        return self._route.source.address == self._route.destination.address and bool(
+            self._database.execute(statement)
+        )
+
+    def check(self) -> None:
+        """Refuse two keys that land on one, and a target that keeps a value of its own."""
+        if lines := self._collisions() or self._overwritten():
+            advice = (
+                f"Merging is a script's job: see {spelled('plan_migrate(to_spec=)', 'migrate --to-spec')}."
+            )
+            raise RefusedError(
+                "\n".join(["This move would lose values, so nothing was written:", *lines, advice])
+            )
+
+    def _collisions(self) -> list[str]:
+        source, destination = self._route.source, self._route.destination
+        statement = "select new, min(old), max(old) from keys group by new having count(*) > 1 limit ?"
+        return [
+            f"  {source.name_key(first)} and {source.name_key(last)} both land on {destination.name_key(new)}"
+            for new, first, last in (
+                map(order.decode, row) for row in self._database.execute(statement, _NAMED)
+            )
+        ]
+
+    def _overwritten(self) -> list[str]:
+        with_role = "select address, key from rows where role = ?"
+        rows = self._database.execute(f"{with_role} except {with_role} limit ?", _HELD, _LEFT, _NAMED)
+        return [
+            f"  {self._targets[address].name_key(order.decode(key))} holds a value already"
+            for address, key in rows
+        ]
+
+    def close(self) -> None:
+        self._database.close()

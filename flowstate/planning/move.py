@@ -1,0 +1,165 @@
+"""`move`: take a state's payloads, or all of a computation's, to another name or key."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import Counter
+from dataclasses import replace
+
+from flowstate.errors import DecodeError, RefusedError, UsageError
+from flowstate.flow.keys import StoredKey
+from flowstate.flow.rows import Cells
+from flowstate.flow.scope import Scope
+from flowstate.planning.batch import Batch
+from flowstate.planning.landings import Landings
+from flowstate.planning.once import Once, check_within_shard
+from flowstate.planning.rekeying import Columns
+from flowstate.planning.route import Route
+from flowstate.planning.timers import merge_equal_triggers
+from flowstate.reporting import counted, warn
+from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.pages import by_key, by_state, decode_each
+from flowstate.selecting.scan import Page, Scan
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import Entry, StateSpec
+from flowstate.values import codecs
+from flowstate.values.codec import Codec
+from flowstate.writing.run_file import RunFile
+
+
+def plan_move(
+    catalog: Catalog, states: StateSpec | Scope, criteria: Criteria, to: str, columns: Columns, once: Once
+) -> RunFile:
+    """`catalog.next` is where `to` is found."""
+    assert catalog.next is not None
+    route = Route(catalog, states, catalog.next, to, columns)
+    where = criteria.where
+    if route.is_whole and (criteria.limit is not None or (where and where.needs_row(route.source.key))):
+        raise UsageError(
+            "A move of computation/* takes no limit and looks at no value, so that a key's states stay together."
+        )
+    name = f"the target {route.destination.label}"
+    header = once.header(catalog, "move", route.source.label, criteria, name, name)
+    scan = Scan(catalog, route.states, criteria, stamped=route.rekeying.needs_write_times, writes=True)
+    # A native state's name is taken at its word where it is the source's own.
+    is_renamed = route.source.name != route.destination.name
+    batch = Batch(replace(catalog, undeclared=catalog.undeclared or not is_renamed))
+    batch.draft.state_id(route.source)
+    with contextlib.closing(Landings(route)) as landings:
+        move = _Move(route, scan, batch, landings)
+        for page in scan.pages():
+            batch.add_rejected(page.rejected)
+            move.plan_page(page)
+            check_within_shard(batch.created, route.source, criteria.shard)
+        scan.finish("Nothing was written.")
+        landings.check()
+        batch.draft.shares_rows |= landings.has_chains()
+    move.warn_of_what_stays()
+    merge_equal_triggers(batch)
+    return batch.seal(header, criteria.remarks())
+
+
+class _Move:
+    """A move while it is being planned."""
+
+    def __init__(self, route: Route, scan: Scan, batch: Batch, landings: Landings) -> None:
+        self._route = route
+        self._scan = scan
+        self._batch = batch
+        self._landings = landings
+        self._strays = 0
+        self._flows_own: Counter[str] = Counter()
+
+    def plan_page(self, page: Page) -> None:
+        keys = self._new_keys(self._movable(page))
+        moves = list(zip((entry for entry, _ in keys), self._targets(keys), strict=True))
+        self._landings.add(moves)
+        targets, batch = (target for _, target in moves), self._batch
+
+        def carry(entry: Entry) -> None:
+            target, leaving = next(targets), batch.slot(entry.state, entry.key)
+            arriving = batch.slot(target.state, target.key)
+            if arriving is leaving:
+                return
+            if not self._landings.is_reached(entry):
+                leaving.clear(self._codec(entry.state))
+            arriving.stored, arriving.packed = arriving.stored or target, entry.packed
+            arriving.set_payload(self._codec(target.state), _payload_for(target, entry))
+
+        batch.plan_page([entry for entry, _ in moves], carry)
+
+    def _codec(self, state: StateSpec) -> Codec:
+        """Payloads are compared as bytes, whatever they hold."""
+        return codecs.OPAQUE if state.holds_bytes else state.own_codec
+
+    def _movable(self, page: Page) -> list[Entry]:
+        entries, schema = page.selected, self._route.source.key
+        if self._route.is_whole and not self._scan.looks_only_at_keys:  # Timers have no age of their own.
+            selected, keys = set(map(id, entries)), set(map(by_key, entries))
+            entries = [
+                own
+                for own in page.read
+                if id(own) in selected or (own.state.is_timers and by_key(own) in keys)
+            ]
+        entries = [entry for entry in entries if entry.payload is not None]
+        if self._route.is_whole and any(state.is_system for state in by_state(entries)):
+            self._flows_own.update(entry.state.label for entry in entries if entry.state.is_system)
+            entries = [entry for entry in entries if not entry.state.is_system]
+        if schema.all_fit([entry.state.owner(entry.key) for entry in entries]):
+            return entries
+        fitting = [entry for entry in entries if schema.fits(entry.state.owner(entry.key))]
+        self._strays += len(set(map(by_key, entries))) - len(set(map(by_key, fitting)))
+        return fitting
+
+    def _new_keys(self, entries: list[Entry]) -> list[tuple[Entry, StoredKey]]:
+        """Each entry with its key in the target. One whose value is needed, and cannot be read, is a bad row."""
+        rekeying, scan = self._route.rekeying, self._scan
+        if rekeying.keeps_keys:
+            return [(entry, entry.key) for entry in entries]
+        reads_values = rekeying.needs_value and not self._route.is_whole
+        values = decode_each(scan.codec, entries) if reads_values else [None] * len(entries)
+        found = []
+        for _, group in itertools.groupby(zip(entries, values, strict=True), lambda pair: by_key(pair[0])):
+            (first, value), *others = group
+            if isinstance(value, DecodeError):
+                scan.bad_rows.add(value)
+                continue
+            key = rekeying(first, scan.codec(first.state), value)
+            own = [first, *(entry for entry, _ in others)]
+            found += [(entry, [key, entry.key[1]] if entry.state.is_timers else key) for entry in own]
+        return found
+
+    def _targets(self, keys: list[tuple[Entry, StoredKey]]) -> list[Entry]:
+        """What each new key holds now."""
+        wanted: dict[StateSpec, list[StoredKey]] = {}
+        for entry, key in keys:
+            wanted.setdefault(entry.state, []).append(key)
+        found = {
+            state: itertools.chain.from_iterable(self._batch.catalog.look_up(self._route.target(state), own))
+            for state, own in wanted.items()
+        }
+        return [next(found[entry.state]) for entry, _ in keys]
+
+    def warn_of_what_stays(self) -> None:
+        source = self._route.source
+        if self._strays:
+            warn(
+                f"Left in {source.label}: {counted(self._strays, 'key')} of another shape than {source.key}."
+            )
+        if self._flows_own:
+            warn(f"Flow's own states, such as source offsets, stay: {', '.join(sorted(self._flows_own))}.")
+
+
+def _payload_for(target: Entry, entry: Entry) -> bytes | Cells:
+    """The same bytes, or a corrupt row's cells. Another table must have a column for each of a row's."""
+    payload, state = entry.backup(), target.state
+    assert payload is not None
+    if isinstance(payload, Cells) or state.own_codec is entry.state.own_codec:
+        return payload
+    try:
+        return state.own_codec.admit(payload)
+    except UsageError as error:
+        raise RefusedError(
+            f"{state.table.path} cannot hold {entry.state.name_key(entry.key)}. {error}"
+        ) from None

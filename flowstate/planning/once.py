@@ -1,0 +1,46 @@
+"""What `migrate`, `convert` and `move` share: each runs once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from flowstate.errors import RefusedError
+from flowstate.flow.keys import StoredKey
+from flowstate.reporting import spelled
+from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.shard import Shard
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import StateSpec
+from flowstate.writing.header import Header, Migration, new_header
+from flowstate.writing.history import History
+
+
+@dataclass(frozen=True)
+class Once:
+    """The runs so far, and what to do about one of the same migration: go on `again`, `fail_fast`, or warn."""
+
+    history: History
+    again: bool
+    fail_fast: bool
+
+    def header(
+        self, catalog: Catalog, command: str, label: str, criteria: Criteria, name: str, digest: str
+    ) -> Header:
+        """The header of a migration of the state `label`. Another is the same if its `name` or its `digest` is."""
+        shard, is_sample = criteria.shard, criteria.sample is not None or catalog.store.is_sample
+        migration = Migration(name, digest, label, shard.index, shard.count, is_sample=is_sample)
+        return self.history.admit(new_header(catalog, command, migration), self.again, self.fail_fast)
+
+
+def check_within_shard(created: list[tuple[StateSpec, StoredKey]], migrated: StateSpec, shard: Shard) -> None:
+    """Another shard would take a key that this one created for one of its own, and migrate it again."""
+    is_ours = shard.test(migrated.key)
+    for state, key in created if shard.count > 1 else ():
+        is_migrated = state.address == migrated.address or (
+            migrated.is_wildcard and state.computation == migrated.computation
+        )
+        if is_migrated and migrated.key.fits(state.owner(key)) and not is_ours(state.owner(key)):
+            raise RefusedError(
+                f"The migration creates {state.name_key(key)}, outside shard {shard}. Another shard would migrate "
+                f"that key again.\nRun without {spelled('shard=', '--shard')}, or write to another state."
+            )

@@ -1,0 +1,48 @@
+"""A spec that the user gives in a file, in place of the pipeline's own: the next one, or the last one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from flowstate.errors import RefusedError, UsageError
+from flowstate.flow.spec import PipelineSpec
+from flowstate.flow.yson import Value
+from flowstate.values.files.spec_file import read_spec_file
+
+_SQLITE = b"SQLite format 3\0"
+
+
+@dataclass(frozen=True)
+class GivenSpec:
+    """The spec, and the dynamic spec, in the file called `name`."""
+
+    name: str
+    node: Value
+    dynamic_spec: Value
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> GivenSpec:
+        """From a runner's pipeline.yson, a bare spec, or a snapshot."""
+        given = cls(os.fspath(path), *(_of_snapshot(Path(path)) or read_spec_file(path)))
+        try:
+            PipelineSpec("", given.node)
+        except RefusedError:
+            raise UsageError(
+                f"{given.name}: its computations have a shape that flowstate does not know."
+            ) from None
+        return given
+
+
+def _of_snapshot(path: Path) -> tuple[Value, Value] | None:
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return None
+    with path.open("rb") as stream:
+        if stream.read(len(_SQLITE)) != _SQLITE:
+            return None
+    from flowstate.storage.snapshot import SnapshotStore
+
+    with contextlib.closing(SnapshotStore(path)) as store:
+        return store.spec(), store.dynamic_spec()

@@ -1,0 +1,77 @@
+"""Whether a scalar of one type fits a field of another, with nothing lost."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import struct
+from typing import Any, NamedTuple
+
+from flowstate.flow import yson
+from flowstate.values.proto import reflection, tree
+
+# By FieldDescriptor.cpp_type.
+_RANGES = {1: (-(2**31), 2**31), 2: (-(2**63), 2**63), 3: (0, 2**32), 4: (0, 2**64)}
+
+
+class EnumValue(NamedTuple):
+    """An enum field's value. A number that its schema does not know has no name."""
+
+    name: str | None
+    number: int
+
+
+def fit(field: Any, value: Any) -> Any:
+    """`value` as the field takes it, or None if it would not read back as the same."""
+    wanted = reflection.kind(field)
+    if isinstance(value, EnumValue):
+        value = value.name if wanted in ("enum", "string") else value.number
+    given = yson.kind(value)
+    if given == "string":
+        return _from_bytes(field, wanted, yson.to_bytes(value))
+    if given == "boolean" or wanted == "boolean":
+        return bool(value) if given == wanted else None
+    if given not in ("int64", "uint64", "double") or wanted == "string":
+        return None
+    if wanted == "double":
+        return _as_real(value, field.type == field.TYPE_FLOAT)
+    if given == "double" and not value.is_integer():
+        return None
+    if wanted == "enum":
+        return int(value) if int(value) in field.enum_type.values_by_number else None
+    lowest, beyond = _RANGES[field.cpp_type]
+    return int(value) if lowest <= value < beyond else None
+
+
+def _from_bytes(field: Any, wanted: str, data: bytes) -> Any:
+    if field.type == field.TYPE_BYTES:
+        return data
+    with contextlib.suppress(UnicodeDecodeError, KeyError):
+        if wanted == "enum":
+            return field.enum_type.values_by_name[data.decode()].number
+        if wanted == "string":
+            return data.decode()
+    return None
+
+
+def _as_real(number: float, is_narrow: bool) -> float | None:
+    """A float field takes 0.1, whose nearest float is written so too, and not 0.123456789012."""
+    real = float(number)
+    if is_narrow and math.isfinite(real):
+        try:
+            (narrowed,) = struct.unpack("<f", struct.pack("<f", real))
+        except OverflowError:
+            return None
+        return real if number in (narrowed, tree.shortest(narrowed)) else None
+    return real if real == number or math.isnan(real) else None
+
+
+def map_key(field: Any, name: Any) -> Any:
+    """What a YSON map's key, which is always a string, stands for in a map with this key field."""
+    kind = reflection.kind(field)
+    if kind == "boolean":
+        return {"true": True, "false": False}.get(name, name)
+    with contextlib.suppress(ValueError, TypeError):
+        if kind != "string" and str(int(name)) == name:
+            return int(name)
+    return name
