@@ -34,5 +34,14 @@ class Scope:
         names = {"states": sorted(self.labels), "computations": sorted(self.computations)}
         return names | {"whole": self.whole, "system": self.system}
 
+    def union(self, other: Scope) -> Scope:
+        """The states that either names. It is `whole` only if both are."""
+        return Scope(
+            self.labels | other.labels,
+            self.computations | other.computations,
+            self.whole and other.whole,
+            any_computation=self.any_computation or other.any_computation,
+        )
+
     def includes_all_of(self, computation: str) -> bool:
         return self.whole or computation in self.computations

@@ -53,7 +53,10 @@ def check(
         raise UsageError(
             "Name the states that hold this protobuf class, or describe each one in flowstate.toml."
         )
-    scope = names.with_held_timers(catalog, names.scope(catalog, states, system=True))
+    scope = (
+        names.on_either(catalog, catalog.live, states) if states else names.scope(catalog, (), system=True)
+    )
+    scope = names.with_held_timers(catalog, scope)
     # A wrong class is better found before the scan.
     named = [state.named_codec(choices) for state in names.labelled(catalog, scope)]
     if was and not (was.codec.has_schema and any(codec and codec.has_schema for codec in named)):

@@ -69,11 +69,12 @@ def _differences(first: Catalog, second: Catalog, scope: Scope, criteria: Criter
 
 def _common_scope(first: Catalog, second: Catalog, states: Sequence[str]) -> Scope:
     """The named states, each of which may be new or gone on one side. With no names, all that both sides hold."""
-    scopes = [_on_either(first, second, name) for name in states] or [
-        names.scope(side, ()) for side in (first, second)
-    ]
-    labels = frozenset().union(*(scope.labels for scope in scopes))
-    computations = frozenset().union(*(scope.computations for scope in scopes))
+    scope = (
+        names.on_either(first, second, states)
+        if states
+        else names.scope(first, ()).union(names.scope(second, ()))
+    )
+    labels, computations = scope.labels, scope.computations
     for catalog in (first, second):
         if (held := catalog.scope) is None:
             continue
@@ -84,17 +85,9 @@ def _common_scope(first: Catalog, second: Catalog, states: Sequence[str]) -> Sco
                 ", ".join(sorted(missing) or [f"all of {name}" for name in sorted(partial)])
             )
         labels, computations = labels - missing, computations - partial
-    whole = all(scope.whole for scope in scopes)
-    if not (labels or computations or whole):
+    if not (labels or computations or scope.whole):
         raise UsageError("These two hold no state in common, so there is nothing to compare.")
-    return Scope(labels, computations, whole, any_computation=any(scope.any_computation for scope in scopes))
-
-
-def _on_either(first: Catalog, second: Catalog, name: str) -> Scope:
-    try:
-        return names.scope(first, [name])
-    except UsageError:
-        return names.scope(second, [name])
+    return replace(scope, labels=labels, computations=computations)
 
 
 def pairs(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -128,6 +129,17 @@ def scope(catalog: Catalog, names: Sequence[str], system: bool = False) -> Scope
         computations.add(computation)
         labels.update(state.label for state in _declared_own(catalog) if state.computation == computation)
     return Scope(frozenset(labels), frozenset(computations), any_computation=EVERY_STATE in names)
+
+
+def on_either(first: Catalog, second: Catalog, names: Sequence[str]) -> Scope:
+    """The named states, each of which may be in only one of two specs."""
+    scopes = []
+    for name in names:
+        try:
+            scopes.append(scope(first, [name]))
+        except UsageError:
+            scopes.append(scope(second, [name]))
+    return functools.reduce(Scope.union, scopes)
 
 
 def _every_keyed_state(catalog: Catalog) -> Scope:

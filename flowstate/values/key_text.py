@@ -178,6 +178,11 @@ def fields_of(key: Key) -> dict[str, Value]:
     return fields(*unwrap(key))
 
 
+def values(key: Key) -> str:
+    """A key for people to read, and not to paste."""
+    return text.one_line(list(key))
+
+
 def option(key: Key) -> tuple[str, str]:
     """The option that names a key on the command line, and its value."""
     schema, stored = unwrap(key)

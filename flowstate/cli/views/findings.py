@@ -57,7 +57,7 @@ def _cause_lines(stream: Stream, examples: list[Finding], count: int) -> list[st
     details = [first.detail] if is_one_detail else []
     for finding in examples:
         if finding.key is not None:
-            key = " ".join(filter(None, (key_text.option(finding.key)[1], finding.message_id)))
+            key = " ".join(filter(None, (key_text.values(finding.key), finding.message_id)))
             details.append(key if is_one_detail else f"{key}: {finding.detail}")
     lines += [stream.paint(f"  {detail}", "dim") for detail in details]
     remedies = enumerate((first.remedy or "").splitlines())
