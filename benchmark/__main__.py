@@ -97,6 +97,15 @@ def undone(command):
     return usage
 
 
+def sharing(shop, keys):
+    alone = statistics.median(run(MIGRATE).cpu for _ in range(3))
+    run([*FLOWSTATE, "share", P, "--commit"])
+    shared = statistics.median(run(MIGRATE).cpu for _ in range(3))
+    print(
+        f"migrate    {alone:6.2f} s alone, {shared:6.2f} s shared, {shop.cluster.calls['set'] // 3} Cypress marks"
+    )
+
+
 def latency(shop, keys):
     rounds = 7
     for name, command in {
@@ -143,7 +152,7 @@ def growth(shop, keys):
 
 
 def main():
-    sections = {section.__name__: section for section in (peers, layouts, releases, latency, growth)}
+    sections = {section.__name__: section for section in (peers, layouts, releases, sharing, latency, growth)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--keys", type=int, default=50_000)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))

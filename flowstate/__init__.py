@@ -19,14 +19,16 @@ from flowstate.errors import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from flowstate.flow.keys import Key
+    from flowstate.history import find_run, forget_runs, runs
     from flowstate.pipeline import Pipeline, open
-    from flowstate.plan import Plan, Run, find_run, runs
+    from flowstate.plan import Plan, Run
     from flowstate.planning.context import Context
     from flowstate.planning.external import ExternalStateAccessor, Payload, PayloadBuilder
     from flowstate.planning.internal import StateAccessor
     from flowstate.planning.timer_accessor import TimerAccessor
     from flowstate.reading.check import Finding
     from flowstate.reading.difference import Difference
+    from flowstate.reading.field_stats import FieldStat
     from flowstate.reading.inspect import Inspection, StateValue
     from flowstate.reading.listing import StateInfo
     from flowstate.reading.scan import Item
@@ -47,6 +49,7 @@ __all__ = [
     "DecodeError",
     "Difference",
     "ExternalStateAccessor",
+    "FieldStat",
     "Finding",
     "FlowStateError",
     "Inspection",
@@ -77,6 +80,7 @@ __all__ = [
     "UsageError",
     "UserCodeError",
     "find_run",
+    "forget_runs",
     "load_proto",
     "open",
     "runs",
@@ -86,7 +90,9 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "flow.keys": ["Key"],
     "pipeline": ["Pipeline", "open"],
-    "plan": ["Plan", "Run", "find_run", "runs"],
+    "plan": ["Plan", "Run"],
+    "history": ["find_run", "forget_runs", "runs"],
+    "reading.field_stats": ["FieldStat"],
     "planning.context": ["Context"],
     "planning.external": ["ExternalStateAccessor", "Payload", "PayloadBuilder"],
     "planning.internal": ["StateAccessor"],

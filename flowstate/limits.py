@@ -12,3 +12,6 @@ CELL_DEPTH = 63
 
 TRANSACTION_ROWS = 100_000
 TRANSACTION_BYTES = 128 * MIB
+
+# A run's message is listed with it, in a Cypress attribute.
+MESSAGE_CHARACTERS = 4_000

@@ -28,7 +28,7 @@ from flowstate.values import key_text
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from flowstate.plan import Plan
+    from flowstate.plan import Plan, Run
     from flowstate.planning.context import Context
     from flowstate.reading.check import Finding
     from flowstate.reading.difference import Difference
@@ -88,7 +88,7 @@ class Pipeline:
 
     @property
     def home(self) -> Path:
-        """The folder that keeps its runs."""
+        """The folder on this machine that keeps its runs, unless it is shared."""
         return self._settings.home.path
 
     def describe(self) -> str:
@@ -195,7 +195,29 @@ class Pipeline:
 
         gate.check_not_read_only(self.read_only)
         gate.check_run_state(self._store, WriteOptions(force, Allowances(allow)))
-        self._settings.home.folder("runs")
+        if not self.is_shared:
+            self._settings.home.folder("runs")
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its runs are kept on its cluster."""
+        return self._settings.home_of(self._store).pipeline is not None
+
+    def share(self) -> int:
+        """Keep its runs on its cluster from now on, whoever makes them. Returns how many it moved from this home.
+
+        Whoever can read the pipeline's node can then read the backups. It is harmless to repeat.
+        """
+        from flowstate.writing import gate, shared_home
+
+        gate.check_not_read_only(self.read_only)
+        return shared_home.share(self._store, self._settings.home)
+
+    def runs(self, *, forgotten: bool = False) -> list[Run]:
+        """Its runs, newest first: everyone's if it is shared, and else this home's. `forgotten` includes those."""
+        from flowstate.history import runs_of
+
+        return runs_of(self._store, self._settings, forgotten)
 
     @contextlib.contextmanager
     def batch(
@@ -206,6 +228,7 @@ class Pipeline:
         force: bool = False,
         allow: Iterable[str] = (),
         undeclared: bool = False,
+        message: str | None = None,
     ) -> Iterator[Context]:
         """Give a Context, and write what was changed through it when the block ends.
 
@@ -230,7 +253,7 @@ class Pipeline:
             batch.summary = plan.summary
             return
         try:
-            batch.summary = plan.apply(force=force, allow=allowed, check_first=False).summary
+            batch.summary = plan.apply(force=force, allow=allowed, message=message, check_first=False).summary
         except BaseException as error:
             batch.summary = getattr(error, "summary", None) or batch.summary
             raise

@@ -4,34 +4,37 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from flowstate.allowances import Allowances
+from flowstate.errors import RefusedError, StoreError, UsageError
 from flowstate.planning import replay
 from flowstate.reading import review
 from flowstate.reading.difference import Difference
-from flowstate.reporting import Progress
-from flowstate.settings import FilePath, Settings, StateOptions
+from flowstate.reading.field_stats import FieldStat
+from flowstate.reporting import spelled, warn
+from flowstate.settings import FilePath, Settings
 from flowstate.states.catalog import Catalog
 from flowstate.storage.database import check_absent
 from flowstate.storage.opening import open_store, reopen_store
+from flowstate.storage.store import Store
 from flowstate.values.codecs import Codecs
 from flowstate.writing import gate
 from flowstate.writing.forget import forget
 from flowstate.writing.history import History, Listing, check_is_no_sample
+from flowstate.writing.home import Home
 from flowstate.writing.options import WriteOptions
 from flowstate.writing.run_file import PLANNED, RunFile
+from flowstate.writing.shared_home import SharedHome
 from flowstate.writing.summary import Summary
 from flowstate.writing.write import Write, warn_if_planned_while_running
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
     from flowstate.pipeline import Pipeline
 
 
@@ -49,7 +52,7 @@ class _Changes:
         raise NotImplementedError
 
     def preview(self, *, sample: int = 6, width: int = 160) -> str:
-        """For people: where it writes, the counts, the fields that change type, and a `sample` of diffs."""
+        """For people: where it writes, the counts, what changes in each field, and a `sample` of diffs."""
         with self._file() as run:
             return review.preview(run, self._choices, sample, width)
 
@@ -57,6 +60,11 @@ class _Changes:
         """Every change, in the order of planning, a page at a time."""
         with self._file() as run:
             yield from review.changes(run, self._choices)
+
+    def field_stats(self) -> list[FieldStat]:
+        """How many keys have each kind of change to each field. It reads every change."""
+        with self._file() as run:
+            return review.field_stats(run, self._choices)
 
     def check(
         self,
@@ -88,27 +96,33 @@ class _Changes:
         max_changes: int | None = None,
         again: bool = False,
         check_first: bool = True,
+        message: str | None = None,
     ) -> Run:
         """Write the changes that are not written yet, and give the run.
 
         With `check_first`, every key is checked before the first write. An error that stops it part-way has
-        `error.run` and `error.summary`.
+        `error.run` and `error.summary`. The `message` is listed with a run that this begins.
         """
         options = WriteOptions(
-            force, Allowances(allow), skip_conflicts, max_changes, again, self._settings.read_only
+            force, Allowances(allow), skip_conflicts, max_changes, again, self._settings.read_only, message
         )
         with self._write(options) as write:
             try:
-                return self._run(write.given, write.apply(check_first))
+                return self._run(write, write.apply(check_first))
             except BaseException as error:
                 if (summary := getattr(error, "summary", None)) and summary.run:
-                    vars(error)["run"] = self._run(write.given, summary)
+                    vars(error)["run"] = self._run(write, summary)
                 raise
 
-    def _run(self, file: RunFile, summary: Summary) -> Run:
-        run = Run(
-            Listing(file.header, PLANNED, False, file.labels), self._settings, self._choices, self._undeclared
+    def _run(self, write: Write, summary: Summary) -> Run:
+        header, location = write.given.header, write.catalog.store.location
+        if write.given.status == PLANNED:
+            header = replace(header, about=header.about.applied_here(write.options.message))
+        listing = Listing(
+            header, PLANNED, False, write.given.labels, location if write.home.pipeline else None
         )
+        run = Run(listing, self._settings, self._choices, self._undeclared)
+        run._address = location
         run._summary = summary
         run._unkept = None if summary.run else self
         return run
@@ -144,15 +158,15 @@ class Plan(_Changes):
         """The pipeline that it writes to, with its cluster."""
         return str(self._draft.header.location)
 
-    def save(self, path: FilePath) -> None:
+    def save(self, path: FilePath, *, message: str | None = None) -> None:
         """Write it to a new private file, for `find_run` or `flowstate apply`. The file holds your data."""
         check_absent(path := Path(path))
         check_is_no_sample(self._draft.header)
         warn_if_planned_while_running(self._draft)
-        if self._undone:
+        if self._undone and not self._undone._home().pipeline:
             with self._undone._file() as undone:
                 self._settings.home.keep(undone)
-        self._draft.copy_to(path)
+        self._draft.copy_to(path, self._draft.header.about.applied_here(message))
         self._summary = replace(self._summary, run=self.id, status=PLANNED)
 
     def _file(self) -> contextlib.AbstractContextManager[RunFile]:
@@ -160,8 +174,11 @@ class Plan(_Changes):
 
     @contextlib.contextmanager
     def _write(self, options: WriteOptions) -> Iterator[Write]:
+        home = (
+            self._undone._home(writes=True) if self._undone else self._settings.home_of(self._catalog.store)
+        )
         with self._undone._file() if self._undone else contextlib.nullcontext() as undone:
-            yield Write(self._draft, self._catalog, self._settings.home, options, undone)
+            yield Write(self._draft, self._catalog, home, options, undone)
 
     def __repr__(self) -> str:
         return f"Plan({self._draft.header.command}: {self._summary.text(are_written=False)})"
@@ -177,7 +194,9 @@ class Run(_Changes):
         self._settings, self._choices, self._undeclared = settings, choices, undeclared
         self._listing = listing
         self._header = listing.header
-        self._reference = listing.header.id  # Or the path of a file that is not in the home.
+        self._address = listing.shared_in or listing.header.location  # Its pipeline, as it was reached.
+        self._path: Path | None = None  # The file that it was found in, which no home may hold.
+        self._found_home: Home | None = None
         self._listed_in: History | None = None
         self._summary: Summary | None = None
         self._unkept: _Changes | None = None
@@ -192,7 +211,7 @@ class Run(_Changes):
         """`planned`, `unfinished`, `applied` or `undone`: as it is now or, from `runs`, as it was listed."""
         if self._unkept:
             return None
-        history = self._listed_in or self._settings.home.history()
+        history = self._listed_in or self._home().history()
         if self._header.id in history.runs:
             return history.status(self._header.id)
         with self._file() as run:
@@ -226,7 +245,27 @@ class Run(_Changes):
     @property
     def location(self) -> str:
         """The pipeline that it writes to, with its cluster."""
-        return str(self._header.location)
+        return str(self._address)
+
+    @property
+    def shared_in(self) -> str | None:
+        """The address of the pipeline that keeps it, for `find_run(pipeline=)`. None if it is kept here."""
+        return str(self._listing.shared_in) if self._listing.shared_in else None
+
+    @property
+    def user(self) -> str | None:
+        """The login name of whoever began it. A run of an older release has none, and no `host`."""
+        return self._header.about.user
+
+    @property
+    def host(self) -> str | None:
+        """The machine that it was begun on."""
+        return self._header.about.host
+
+    @property
+    def message(self) -> str | None:
+        """Why it was made, if its maker said."""
+        return self._header.about.message
 
     @property
     def states(self) -> list[str]:
@@ -246,14 +285,17 @@ class Run(_Changes):
     @property
     def forgotten(self) -> bool:
         """Whether its keys and values have been deleted."""
+        if self._listed_in:
+            return self._listing.is_forgotten
         with self._file() as run:
             return run.is_forgotten
 
     def plan_undo(self) -> Plan:
         """The plan that puts back what it wrote over. Later work is never overwritten: that is a conflict."""
-        self._listed_in = None
+        self._listed_in, home = None, self._home(writes=True)
+        self._check_is_its_pipeline()
         with self._file() as run:
-            draft = replay.plan_undo(run, self._catalog, self._settings.home)
+            draft = replay.plan_undo(run, self._catalog, home)
         return Plan(draft, self._catalog, self._settings, None if self._unkept else self)
 
     def plan_for(
@@ -271,66 +313,81 @@ class Run(_Changes):
         else:
             settings, store = pipeline._settings, pipeline._store
         catalog = Catalog(store, self._choices, self._undeclared, settings.progress, given_spec=settings.spec)
-        with self._file() as run:
-            draft = replay.plan_for(run, catalog, settings.home, Allowances(allow), again, fail_fast)
+        # A plan file is all that this needs, so its own cluster may be out of reach.
+        with contextlib.closing(RunFile.open(self._path)) if self._path else self._file() as run:
+            draft = replay.plan_for(
+                run, catalog, settings.home_of(store), Allowances(allow), again, fail_fast
+            )
         return Plan(draft, catalog, settings)
 
     def forget(self, *, force: bool = False, dry_run: bool = False) -> None:
         """Delete its keys and values, so that it can never be undone. An unfinished run needs `force`."""
+        if not self._unkept and self._address.cluster:
+            self._found_home = self._found_home or self._look_for_home()
+        self._forget(force, dry_run, ())
+
+    def _forget(self, force: bool, dry_run: bool, going_too: Collection[str]) -> None:
         if not dry_run:
             gate.check_not_read_only(self._settings.read_only)
         if not self._unkept:
-            forget(self._header, self._settings.home, force, dry_run)
+            self._listed_in, home = None, self._home()
+            is_only_local = isinstance(home, SharedHome) and home.listing(self._header.id) is None
+            forget(self._header, self._settings.home if is_only_local else home, force, dry_run, going_too)
+
+    def _reach_through(self, store: Store) -> None:
+        """Write it through this store's address, whichever it was made through."""
+        self._address = store.location
+        vars(self)["_catalog"] = Catalog(store, self._choices, self._undeclared, self._settings.progress)
 
     @cached_property
     def _catalog(self) -> Catalog:
         """Its own pipeline, opened anew, since the one that made it may have been closed."""
-        store = reopen_store(self._header.location, self._settings.client_config)
+        store = reopen_store(self._address, self._settings.client_config)
         return Catalog(store, self._choices, self._undeclared, self._settings.progress)
+
+    def _home(self, writes: bool = False) -> Home:
+        """Where it is kept, or will be. A writer always looks on the cluster; a reader does only if it must."""
+        local, home = self._settings.home, self._found_home
+        if home and (home.pipeline or not writes):
+            return home
+        if writes or self._listing.shared_in:
+            home = self._settings.home_of(self._catalog.store)
+        elif local.holds(self._header.id) or not self._address.cluster:
+            return local
+        else:
+            home = self._look_for_home()
+        self._found_home = home
+        return home
+
+    def _look_for_home(self) -> Home:
+        try:
+            return self._settings.home_of(self._catalog.store)
+        except (StoreError, UsageError) as error:
+            warn(f"Going by this machine's copy of the run. Its pipeline may keep another: {error}")
+            return self._settings.home
+
+    def _check_is_its_pipeline(self) -> None:
+        if self._address.path != self._header.location.path:
+            raise RefusedError(
+                f"Run {self.id} was made for {self._header.location.path}, not {self._address.path}.\n"
+                f"To make the same changes there, use {spelled('plan_for', 'apply --to')}."
+            )
 
     def _file(self) -> contextlib.AbstractContextManager[RunFile]:
         if self._unkept:
             return self._unkept._file()
-        return contextlib.closing(self._settings.home.open(self._reference))
+        home = self._home()
+        if self._path and not home.holds(self._header.id):
+            return contextlib.closing(RunFile.open(self._path))
+        return contextlib.closing(home.open(self._header.id))
 
     @contextlib.contextmanager
     def _write(self, options: WriteOptions) -> Iterator[Write]:
         self._listed_in = self._summary = None
+        home = self._home(writes=True)
+        self._check_is_its_pipeline()
         with self._file() as run:
-            yield Write(run, self._catalog, self._settings.home, options)
+            yield Write(run, self._catalog, home, options)
 
     def __repr__(self) -> str:
         return f"Run({self.id}, {self.command} on {self.location})"
-
-
-def find_run(
-    id_or_path: FilePath,
-    home: FilePath | None = None,
-    *,
-    client: Any = None,
-    read_only: bool = False,
-    config: FilePath | None = None,
-    progress: Progress | None = None,
-    **options: Unpack[StateOptions],
-) -> Run:
-    """The run with this id in the home, or the one in this file. The options are those of `open` and `state`."""
-    settings, reference = Settings.of(None, client, read_only, config, home, progress), os.fspath(id_or_path)
-    with contextlib.closing(settings.home.open(reference)) as file:
-        run = Run(Listing.of(file), settings, settings.codecs(options), options.get("undeclared", False))
-        if not settings.home.holds(file.id):
-            run._reference = str(Path(reference).absolute())
-    return run
-
-
-def runs(home: FilePath | None = None) -> list[Run]:
-    """The runs of a home, newest first. Forgotten ones are left out."""
-    settings = Settings.of(home=home)
-    history = settings.home.history()
-    found = [
-        Run(listing, settings, Codecs(), False)
-        for listing in history.runs.values()
-        if not listing.is_forgotten
-    ]
-    for run in found:
-        run._listed_in = history
-    return found

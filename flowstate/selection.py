@@ -167,7 +167,7 @@ class Selection:
     def _once(self, again: bool, fail_fast: bool) -> Once:
         from flowstate.planning.once import Once
 
-        return Once(self._settings.home.history(), again, fail_fast)
+        return Once(self._settings.home_of(self._catalog.store).history(), again, fail_fast)
 
     def _scan(self) -> Scan:
         return Scan(self._catalog, self._states, self._criteria)

@@ -21,6 +21,7 @@ from flowstate.values.files.config import read_config
 
 if TYPE_CHECKING:
     from flowstate.writing.home import Home
+    from flowstate.writing.local_home import LocalHome
 
 FilePath = str | os.PathLike[str]
 
@@ -86,12 +87,18 @@ class Settings:
         return self.asked_read_only or asked_by_environment not in ("", "0", "false", "no", "off")
 
     @cached_property
-    def home(self) -> Home:
+    def home(self) -> LocalHome:
         import platformdirs
 
-        from flowstate.writing.home import Home
+        from flowstate.writing.local_home import LocalHome
 
-        return Home(self.named_home or platformdirs.user_state_path("flowstate"))
+        return LocalHome(self.named_home or platformdirs.user_state_path("flowstate"))
+
+    def home_of(self, store: Store) -> Home:
+        """The home of a store's runs, as it is now: its pipeline's own folder, or else the local one."""
+        from flowstate.writing.shared_home import home_of
+
+        return home_of(store, self.home)
 
     def codecs(self, options: StateOptions) -> Codecs:
         for name in options.keys() - StateOptions.__annotations__:

@@ -22,7 +22,7 @@ def isolated(tmp_path, monkeypatch):
     """No test sees the user's cluster, token or runs."""
     for name in [name for name in os.environ if name.startswith(("YT_", "FLOWSTATE_"))]:
         monkeypatch.delenv(name)
-    for name in ("NO_COLOR", "VISUAL"):
+    for name in ("NO_COLOR", "VISUAL", "CI"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("FLOWSTATE_HOME", str(tmp_path / "home"))

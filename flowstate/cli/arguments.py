@@ -60,6 +60,8 @@ class Arguments:
     force: bool = False
     allow: tuple[str, ...] = ()
     again: bool = False
+    message: str | None = None
+    runs_of: str | None = None
 
     def __post_init__(self) -> None:
         self._resources = contextlib.ExitStack()
@@ -115,7 +117,9 @@ class Arguments:
         )
 
     def find_run(self, id_or_path: str) -> flowstate.Run:
-        return flowstate.find_run(id_or_path, **self._settings, **self.state_options)
+        return flowstate.find_run(
+            id_or_path, pipeline=self.runs_of, proxy=self.proxy, **self._settings, **self.state_options
+        )
 
     @cached_property
     def pipeline(self) -> flowstate.Pipeline:

@@ -31,4 +31,8 @@ def complete_runs(incomplete: str) -> list[CompletionItem]:
     """The runs whose ids start so. Ids start with a digit, and anything else is a file."""
     if incomplete and not incomplete[0].isdigit():
         return [CompletionItem(incomplete, "file")]
-    return [CompletionItem(run.id) for run in flowstate.runs() if run.id and run.id.startswith(incomplete)]
+    return [
+        CompletionItem(run.id)
+        for run in flowstate.runs(shared=False)
+        if run.id and run.id.startswith(incomplete)
+    ]

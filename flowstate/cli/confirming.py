@@ -6,13 +6,20 @@ import contextlib
 import os
 import shlex
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowstate import Plan, RefusedError, Run, StoreError, Summary, UsageError
 from flowstate.allowances import Allowances
 from flowstate.cli.arguments import Arguments
 from flowstate.reporting import counted
 from flowstate.values.printing import safe
+
+
+class Outcome(NamedTuple):
+    """What a write did, and the arguments that name its run in a later command."""
+
+    summary: Summary
+    run_arguments: str = "RUN"
 
 
 def writes_now(given: Arguments) -> bool:
@@ -30,24 +37,26 @@ def refuse_early(given: Arguments, takes_long: bool = False) -> None:
         given.pipeline.check_writable(force=given.force, allow=given.allow)
 
 
-def carry_out(given: Arguments, plan: Plan | Run, is_fresh: bool = True) -> Summary:
+def carry_out(given: Arguments, plan: Plan | Run, is_fresh: bool = True) -> Outcome:
     """Show a plan, and rehearse, save or apply it. One that `is_fresh` has only just read its rows."""
     terminal = given.terminal
     if _is_worth_showing(plan):
         stream = terminal.out if terminal.form == "text" else terminal.err
         terminal.show(stream.paint_diff(plan.preview(width=stream.diff_width)), stream)
     try:
-        summary = _apply(given, plan, is_fresh) if writes_now(given) else _rehearse(given, plan, is_fresh)
+        outcome = (
+            _apply(given, plan, is_fresh) if writes_now(given) else Outcome(_rehearse(given, plan, is_fresh))
+        )
     except BaseException as error:
         if stopped := getattr(error, "summary", None):
             with contextlib.suppress(StoreError):  # The error in hand matters more, and names the run too.
-                _summarize(given, stopped)
+                _summarize(given, Outcome(stopped))
         raise
     try:
-        _summarize(given, summary)
+        _summarize(given, outcome)
     except StoreError as error:
-        raise StoreError("\n".join([str(error), *_summary_lines(given, summary)])) from None
-    return summary
+        raise StoreError("\n".join([str(error), *_summary_lines(given, outcome)])) from None
+    return outcome
 
 
 def confirm(given: Arguments, question: str) -> None:
@@ -76,25 +85,28 @@ def _rehearse(given: Arguments, plan: Plan | Run, is_fresh: bool) -> Summary:
     if given.dry_run:
         return summary
     assert isinstance(plan, Plan) and given.plan_file is not None
-    plan.save(given.plan_file)
+    plan.save(given.plan_file, message=given.message)
     return plan.summary
 
 
-def _apply(given: Arguments, plan: Plan | Run, is_fresh: bool) -> Summary:
+def _apply(given: Arguments, plan: Plan | Run, is_fresh: bool) -> Outcome:
     pending = 0 if given.commit else plan.check(**_options(given), keys=False).changes
     if pending:
         confirm(given, f"Write {counted(pending, 'change')} to {plan.location}?")
-    return plan.apply(**_options(given), check_first=bool(pending) or not is_fresh).summary
+    run = plan.apply(**_options(given), check_first=bool(pending) or not is_fresh, message=given.message)
+    there = ["--pipeline", run.shared_in] if run.shared_in else []
+    return Outcome(run.summary, shlex.join([run.id or "RUN", *there]))
 
 
-def _summarize(given: Arguments, summary: Summary) -> None:
+def _summarize(given: Arguments, outcome: Outcome) -> None:
     if given.terminal.form == "text":
-        given.terminal.show(map(safe, _summary_lines(given, summary)))
+        given.terminal.show(map(safe, _summary_lines(given, outcome)))
     else:
-        given.terminal.records([asdict(summary)], many=False)
+        given.terminal.records([asdict(outcome.summary)], many=False)
 
 
-def _summary_lines(given: Arguments, summary: Summary) -> list[str]:
+def _summary_lines(given: Arguments, outcome: Outcome) -> list[str]:
+    summary = outcome.summary
     counts = summary.text(are_written=writes_now(given))
     if given.dry_run:
         return [f"Dry run: {counts}. Nothing was written."]
@@ -110,5 +122,5 @@ def _summary_lines(given: Arguments, summary: Summary) -> list[str]:
     if summary.status == "applied" and not summary.changes:
         return [f"Nothing was written: run {summary.run} is applied."]
     if summary.status == "applied":
-        return [f"Applied: {counts}. To undo: flowstate undo {summary.run}"]
+        return [f"Applied: {counts}. To undo: flowstate undo {outcome.run_arguments}"]
     return [f"Run {summary.run} is {summary.status}: {counts}."]

@@ -44,6 +44,7 @@ COMMANDS = {
         "history": ("runs", "List past writes, or show one."),
         "apply": ("runs", "Apply a saved plan, or finish an interrupted run."),
         "undo": ("runs", "Put back what a run wrote over."),
+        "share": ("runs", "Keep a pipeline's runs on its cluster, for a team and its CI."),
     },
     "Start here": {"demo": ("demo", "Take a tour on a sample snapshot. Needs no cluster.")},
 }

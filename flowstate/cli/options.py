@@ -162,6 +162,12 @@ SPEC = _section(
 )
 PIPELINE = _all(file_argument("address", metavar="PIPELINE"), SPEC)
 TO_SPEC = single("--to-spec", type=click.Path(readable=False), metavar="FILE", help="The spec to write into.")
+RUNS_OF = single(
+    "--pipeline",
+    "runs_of",
+    metavar="PIPELINE",
+    help="Look among this pipeline's runs, and write through this address.",
+)
 WAS = single("--was", metavar="SOURCE", help="The schema that the stored values were written in.")
 FORMAT = _section("Output", output_format())
 UNDECLARED = _section(
@@ -256,6 +262,7 @@ _WRITING = _section(
     click.option(
         "--max-changes", type=click.IntRange(0), metavar="N", help="Refuse a run with more changes."
     ),
+    click.option("-m", "--message", metavar="TEXT", help="Why: history lists it with the run."),
     flag("--skip-conflicts", help="Write all but the keys that have changed meanwhile."),
     flag("--force", help="Write to a paused pipeline."),
     click.option(

@@ -124,9 +124,7 @@ class Batch:
     def _drop_if_no_change(self, slot: Slot) -> None:
         """Two groups share a row only if the first really changed it, and did not just spell it anew."""
         assert slot.write is not None
-        if slot.group in self._groups and not self._changed(
-            slot.state, slot.write.codec, [slot], notes_types=False
-        ):
+        if slot.group in self._groups and not self._changed(slot.write.codec, [slot]):
             self._groups[slot.group][1].remove(slot)
             slot.write, slot.seq = None, 0
         else:
@@ -216,7 +214,7 @@ class Batch:
                 slot.digest, slot.stored = digest(entry.payload), None
 
     def _add_changes(self, state: StateSpec, codec: Codec, slots: Sequence[Slot]) -> None:
-        changed, changes, number = self._changed(state, codec, slots), [], self.draft.state_id(state)
+        changed, changes, number = self._changed(codec, slots), [], self.draft.state_id(state)
         for slot in slots:
             assert slot.stored is not None and slot.write is not None
             if slot.must_be_new and slot.stored.payload is not None:
@@ -237,9 +235,7 @@ class Batch:
             self.draft.describe_state(state, codec)
             self.draft.add(changes)
 
-    def _changed(
-        self, state: StateSpec, codec: Codec, slots: Sequence[Slot], notes_types: bool = True
-    ) -> set[Slot]:
+    def _changed(self, codec: Codec, slots: Sequence[Slot]) -> set[Slot]:
         """The slots whose writes are changes. A value that decodes the same, types included, is none."""
         changed, rewritten, olds, news = set(), [], [], []
         for slot in slots:
@@ -253,15 +249,8 @@ class Batch:
                 olds.append(old)
                 news.append(new)
         for slot, old, new in zip(rewritten, codec.decode_each(olds), codec.decode_each(news), strict=True):
-            if type(old) is DecodeError or type(new) is DecodeError:
-                retyped = [("", f"bytes that are not {codec.name}", codec.name)]
-            elif codec.same(old, new):
+            if type(old) is not DecodeError and type(new) is not DecodeError and codec.same(old, new):
                 changed.remove(slot)
-                continue
-            else:
-                retyped = codec.retyped(old, new)
-            if retyped and notes_types and slot.stored and slot.stored.payload:
-                self.draft.note_retyped(state, retyped)
         return changed
 
     def _note_creation(self, state: StateSpec, key: StoredKey) -> None:

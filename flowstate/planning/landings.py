@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from flowstate.errors import RefusedError
-from flowstate.flow import order
+from flowstate.flow import order, yson
 from flowstate.planning.route import Route
 from flowstate.reporting import spelled
+from flowstate.selecting.sources import read_ranges
+from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.storage.database import Database
 
@@ -31,14 +34,19 @@ class Landings:
     def add(self, moves: Sequence[tuple[Entry, Entry]]) -> None:
         """Record pairs of a source and its target, as they are stored."""
         self._targets |= {state.address: state for state in {new.state for _, new in moves}}
-        self._note(_HELD, [new for _, new in moves if new.payload is not None])
+        going = [
+            (old, new)
+            for old, new in moves
+            if old.state.address != new.state.address or not yson.same(old.key, new.key)
+        ]
+        self._note(_HELD, [new for _, new in going if new.payload is not None])
         if self._route.rekeying.keeps_keys:
             return
         self._database.execute_many(
             "insert or ignore into keys values (?, ?)",
             ([order.encode(entry.state.owner(entry.key)) for entry in (new, old)] for old, new in moves),
         )
-        in_place = [(old, new) for old, new in moves if old.state.address == new.state.address]
+        in_place = [(old, new) for old, new in going if old.state.address == new.state.address]
         self._note(_LEFT, [old for old, _ in in_place])
         self._note(_REACHED, [new for _, new in in_place])
 
@@ -55,15 +63,13 @@ class Landings:
         )
 
     def has_chains(self) -> bool:
-        """Whether a key moves onto one that moves on."""
-        statement = "select 1 from keys a join keys b on a.old = b.new where a.old != a.new limit 1"
-        return self._route.source.address == self._route.destination.address and bool(
-            self._database.execute(statement)
-        )
+        """Whether a value moves onto a row whose own moves on."""
+        with_role = "select address, key from rows where role = ?"
+        return bool(self._database.execute(f"{with_role} intersect {with_role} limit 1", _LEFT, _REACHED))
 
-    def check(self) -> None:
+    def check(self, catalog: Catalog) -> None:
         """Refuse two keys that land on one, and a target that keeps a value of its own."""
-        if lines := self._collisions() or self._overwritten():
+        if lines := self._collisions() or self._overwritten() or self._merged(catalog):
             advice = (
                 f"Merging is a script's job: see {spelled('plan_migrate(to_spec=)', 'migrate --to-spec')}."
             )
@@ -88,6 +94,22 @@ class Landings:
             f"  {self._targets[address].name_key(order.decode(key))} holds a value already"
             for address, key in rows
         ]
+
+    def _merged(self, catalog: Catalog) -> list[str]:
+        """A whole computation's new keys must hold nothing in any state, unless they move on."""
+        source, destination = self._route.source, self._route.destination
+        if not self._route.is_whole:
+            return []
+        self._database.execute("create index by_old on keys (old)")
+        stays = "new not in (select old from keys)" if source.address == destination.address else "1"
+        statement = f"select distinct new from keys where {stays} order by 1"
+        keys = (order.decode(key) for (key,) in self._database.stream(statement))
+        for row in itertools.chain.from_iterable(read_ranges(catalog, destination, keys, are_whole=True)):
+            state, key = catalog.stored(row["computation_id"], row["name"]), destination.key_of(row)
+            is_new = f"select 1 from keys where new = ? and {stays}"
+            if not state.is_system and self._database.execute(is_new, order.encode(key)):
+                return [f"  {destination.name_key(key)} holds a value already, in {state.name[1:]}"]
+        return []
 
     def close(self) -> None:
         self._database.close()

@@ -30,7 +30,9 @@ def plan_migrate(
     once: Once,
 ) -> RunFile:
     """`was` is the codec of the stored values, if the script writes them in another."""
-    header = once.header(catalog, "migrate", state.label, criteria, script.name, script.digest)
+    header = once.header(
+        catalog, "migrate", state.label, criteria, script.name, script.digest, os.path.relpath(script.name)
+    )
     scan = Scan(catalog.read_with(was) if was else catalog, state, criteria, writes=True, creates=True)
     batch, folder = Batch(catalog), Path.cwd()
     if was:

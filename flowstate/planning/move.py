@@ -7,9 +7,8 @@ import itertools
 from collections import Counter
 from dataclasses import replace
 
-from flowstate.errors import DecodeError, RefusedError, UsageError
+from flowstate.errors import DecodeError, UsageError
 from flowstate.flow.keys import StoredKey
-from flowstate.flow.rows import Cells
 from flowstate.flow.scope import Scope
 from flowstate.planning.batch import Batch
 from flowstate.planning.landings import Landings
@@ -17,6 +16,7 @@ from flowstate.planning.once import Once, check_within_shard
 from flowstate.planning.rekeying import Columns
 from flowstate.planning.route import Route
 from flowstate.planning.timers import merge_equal_triggers
+from flowstate.planning.transfer import payload_in
 from flowstate.reporting import counted, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.pages import by_key, by_state, decode_each
@@ -53,7 +53,7 @@ def plan_move(
             move.plan_page(page)
             check_within_shard(batch.created, route.source, criteria.shard)
         scan.finish("Nothing was written.")
-        landings.check()
+        landings.check(catalog)
         batch.draft.shares_rows |= landings.has_chains()
     move.warn_of_what_stays()
     merge_equal_triggers(batch)
@@ -85,7 +85,10 @@ class _Move:
             if not self._landings.is_reached(entry):
                 leaving.clear(self._codec(entry.state))
             arriving.stored, arriving.packed = arriving.stored or target, entry.packed
-            arriving.set_payload(self._codec(target.state), _payload_for(target, entry))
+            arriving.set_payload(
+                self._codec(target.state),
+                payload_in(target.state, entry.state, entry.key, entry.backup()) or b"",
+            )
 
         batch.plan_page([entry for entry, _ in moves], carry)
 
@@ -149,17 +152,3 @@ class _Move:
             )
         if self._flows_own:
             warn(f"Flow's own states, such as source offsets, stay: {', '.join(sorted(self._flows_own))}.")
-
-
-def _payload_for(target: Entry, entry: Entry) -> bytes | Cells:
-    """The same bytes, or a corrupt row's cells. Another table must have a column for each of a row's."""
-    payload, state = entry.backup(), target.state
-    assert payload is not None
-    if isinstance(payload, Cells) or state.own_codec is entry.state.own_codec:
-        return payload
-    try:
-        return state.own_codec.admit(payload)
-    except UsageError as error:
-        raise RefusedError(
-            f"{state.table.path} cannot hold {entry.state.name_key(entry.key)}. {error}"
-        ) from None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flowstate.errors import RefusedError
 from flowstate.flow.keys import StoredKey
@@ -24,12 +24,25 @@ class Once:
     fail_fast: bool
 
     def header(
-        self, catalog: Catalog, command: str, label: str, criteria: Criteria, name: str, digest: str
+        self,
+        catalog: Catalog,
+        command: str,
+        label: str,
+        criteria: Criteria,
+        name: str,
+        digest: str,
+        path: str | None = None,
     ) -> Header:
-        """The header of a migration of the state `label`. Another is the same if its `name` or its `digest` is."""
+        """The header of a migration of the state `label`. Another is the same if its `name` or its `digest` is.
+
+        In a shared home, so is one with the same `path` from the current folder.
+        """
         shard, is_sample = criteria.shard, criteria.sample is not None or catalog.store.is_sample
         migration = Migration(name, digest, label, shard.index, shard.count, is_sample=is_sample)
-        return self.history.admit(new_header(catalog, command, migration), self.again, self.fail_fast)
+        header = new_header(catalog, command, migration)
+        return self.history.admit(
+            replace(header, about=replace(header.about, script=path)), self.again, self.fail_fast
+        )
 
 
 def check_within_shard(created: list[tuple[StateSpec, StoredKey]], migrated: StateSpec, shard: Shard) -> None:

@@ -28,7 +28,7 @@ def plan_undo(run: RunFile, catalog: Catalog, home: Home) -> RunFile:
         return Draft().seal(new_header(catalog, "undo"))
     if run.status == PLANNED and not home.holds(run.id):
         raise RefusedError(
-            f"Run {run.id} is a plan that was never applied from {home.path}. With {spelled('plan_for', '--to')} it "
+            f"Run {run.id} is a plan that was never applied from this home. With {spelled('plan_for', '--to')} it "
             f"made a new run, which {spelled('flowstate.runs()', 'flowstate history')} lists.\nIf it was applied "
             f"elsewhere, undo it there, or undo the file runs/{run.id}.run from that home."
         )
@@ -63,7 +63,8 @@ def plan_for(
         for number in run.effects
     }
     migration = run.header.migration and replace(run.header.migration, repeats=())
-    header, draft = home.history().admit(new_header(catalog, "apply", migration), again, fail_fast), Draft()
+    header = replace(new_header(catalog, "apply", migration), about=run.header.about.applied_here(None))
+    header, draft = home.history().admit(header, again, fail_fast), Draft()
     numbers = _copy_outline(run, draft, targets)
 
     if run.other_schema:

@@ -44,7 +44,12 @@ class Route:
         self.states = self._scope(states) if isinstance(states, Scope) else states
         if not self.is_whole:
             self._targets[self.source] = self._usable(self.source, self.destination)
-        if self.rekeying.keeps_keys and self.source.address == self.destination.address:
+        changes_a_table = any(old.address != new.address for old, new in self._targets.items())
+        if (
+            self.rekeying.keeps_keys
+            and self.source.address == self.destination.address
+            and not changes_a_table
+        ):
             raise UsageError(
                 f"{self.source.label} and {self.destination.label} are the same rows under the same key, so nothing "
                 f"would move. Is {spelled('to_spec=', '--to-spec')} or {spelled('spec=', '--spec')} missing?"
@@ -78,7 +83,13 @@ class Route:
     def target(self, state: StateSpec) -> StateSpec:
         """Where a state's rows go."""
         if state not in self._targets:
-            self._targets[state] = self._find_target(state)
+            target = self._find_target(state)
+            for other, taken in self._targets.items():
+                if taken.address == target.address and other.address != state.address:
+                    raise RefusedError(
+                        f"{other.label} and {state.label} would both land in {target.table.path}."
+                    )
+            self._targets[state] = target
         return self._targets[state]
 
     def _find_target(self, state: StateSpec) -> StateSpec:

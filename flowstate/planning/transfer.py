@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from flowstate.allowances import Allowances
 from flowstate.errors import RefusedError, UsageError
+from flowstate.flow import yson
 from flowstate.flow.keys import StoredKey
 from flowstate.states.catalog import Catalog
 from flowstate.states.counterparts import check_still_declared
@@ -34,9 +35,21 @@ class Transfer:
         target = self.target
         if payload is not None:
             check_still_declared(self._source, target, self._catalog)
-        if not isinstance(payload, bytes) or target.own_codec is self._source.own_codec:
-            return payload
-        try:
-            return target.own_codec.admit(payload)
-        except UsageError as error:
-            raise RefusedError(f"{target.table.path} cannot hold {target.name_key(key)}. {error}") from None
+        return payload_in(target, self._source, key, payload)
+
+
+def payload_in(target: StateSpec, source: StateSpec, key: StoredKey, payload: StoredPayload) -> StoredPayload:
+    """A payload of `source` for another state. Another table must hold each of a row's cells exactly."""
+    codec = target.own_codec
+    if not isinstance(payload, bytes) or codec is source.own_codec:
+        return payload
+    problem = f"{target.table.path} cannot hold {source.name_key(key)}."
+    try:
+        admitted = codec.admit(payload)
+    except UsageError as error:
+        raise RefusedError(f"{problem} {error}") from None
+    cells = codec.decode(admitted)
+    for name, cell in source.own_codec.decode(payload).items():
+        if cell != cells.get(name) and not yson.same(cell, cells.get(name)):
+            raise RefusedError(f'{problem} Column "{name}" would round its value.')
+    return admitted

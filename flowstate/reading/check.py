@@ -62,6 +62,7 @@ def check(
     if was and not (was.codec.has_schema and any(codec and codec.has_schema for codec in named)):
         options = spelled("was= and proto=", "--was and --proto")
         raise UsageError(f"{options} must both be protobuf classes. To try a conversion from YSON, plan it.")
+    release.warn_of_other_kinds(catalog, scope)
     bad_tables = release.bad_tables(catalog, scope)
     readable = replace(scope, labels=scope.labels - {state.label for state in bad_tables})
     checker = _Checker(catalog, was.codec if was else None)

@@ -10,6 +10,7 @@ from flowstate.flow.yson import Value
 from flowstate.reporting import warn
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
+from flowstate.states.internal import ANY_NAME
 from flowstate.states.state import Entry, StateSpec
 
 
@@ -32,6 +33,16 @@ def abandoned_tables(catalog: Catalog, scope: Scope) -> Scope:
     )
     readable = (state for state in wanted if live.is_covered(state) and live.has_table(state))
     return Scope(frozenset(state.label for state in readable), any_computation=True)
+
+
+def warn_of_other_kinds(catalog: Catalog, scope: Scope) -> None:
+    """A companion keeps its values in envelopes and a C++ computation does not, which no row can show."""
+    for name in sorted(names.computations_in(catalog, scope) & catalog.live.spec.computations.keys()):
+        now, then = (side.stored(name, ANY_NAME) for side in (catalog.live, catalog))
+        if now.kind != then.kind and name in catalog.spec.computations:
+            warn(
+                f"The states of {name} are {now.kind} in the live spec and {then.kind} in this one. Migrate them."
+            )
 
 
 class KeyWatch:
@@ -65,6 +76,7 @@ class Remedies:
 
     def __init__(self, catalog: Catalog) -> None:
         self._pipeline = shlex.quote(str(catalog.store.location))
+        self._computations = catalog.spec.computations
         given = catalog.given_spec and shlex.quote(catalog.given_spec.name)
         self._spec = f" --spec {given}" if given else ""
         self._specs = f"--to-spec {given}" if given else "--spec LAST_SPEC"
@@ -86,6 +98,8 @@ class Remedies:
         return f"{self._command('move', whole, whole)} {self._specs} [--column NAME=EXPR]"
 
     def changed_table(self, state: StateSpec) -> str:
+        if state.computation not in self._computations:
+            return self.removed_computation(state)
         return f"{self._command('move', state.label, state.label)} {self._specs}"
 
     def bad_table(self, state: StateSpec) -> str:

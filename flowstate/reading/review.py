@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 from flowstate.errors import UsageError
 from flowstate.flow import order
 from flowstate.reading.difference import Difference, difference
-from flowstate.reporting import counted
-from flowstate.values import codecs, printing
+from flowstate.reading.field_stats import FieldStat, Tally, tallies
+from flowstate.reporting import counted, shortened
+from flowstate.values import codecs, key_text, printing
 from flowstate.values.codec import Codec
 from flowstate.values.codecs import Codecs
+from flowstate.values.field_changes import ADDED, REMOVED, as_path
 from flowstate.writing import specs
 from flowstate.writing.change import Change
 from flowstate.writing.run_file import RunFile
 from flowstate.writing.summary import Summary
+
+_MOST_ROWS = 20
+_MOST_RARE = 10
 
 
 def changes(run: RunFile, choices: Codecs) -> Iterator[Difference]:
@@ -25,7 +31,14 @@ def changes(run: RunFile, choices: Codecs) -> Iterator[Difference]:
 def preview(run: RunFile, choices: Codecs, sample: int, width: int) -> str:
     _check_has_values(run)
     lines = list(map(printing.safe, _outline(run)))
-    if shown := run.sample(sample) if sample and run.size else []:
+    shown = run.sample(sample) if sample and run.size else []
+    if run.size > 1:
+        found = _tallies(run, choices)
+        lines += map(printing.safe, _retyped(run, found))
+        if shown and run.size > len(shown):
+            lines += map(printing.safe, _table(run, found))
+            shown = _with_rare_kinds(run, shown, found)
+    if shown:
         if sent := run.sent_count():
             lines.append(f"{sent:,} of these have been sent already.")
         lines += [found.text(width) for found in _differences(run, shown, choices)]
@@ -34,24 +47,84 @@ def preview(run: RunFile, choices: Codecs, sample: int, width: int) -> str:
     return "\n".join(lines)
 
 
+def field_stats(run: RunFile, choices: Codecs) -> list[FieldStat]:
+    _check_has_values(run)
+    return [_stat(run, tally) for tally in _tallies(run, choices)]
+
+
+def _tallies(run: RunFile, choices: Codecs) -> list[Tally]:
+    return tallies(run, lambda number: _codecs(run, number, choices))
+
+
+def _stat(run: RunFile, tally: Tally) -> FieldStat:
+    key = order.decode(tally.first.key)
+    state = specs.fitting(specs.variants(run.specs, run.states[tally.first.state]), key)
+    return FieldStat(state.label, as_path(tally.path), tally.change, tally.keys, state.public_key(key))
+
+
+def _retyped(run: RunFile, found: list[Tally]) -> Iterator[str]:
+    for tally in itertools.islice((tally for tally in found if tally.types), _MOST_ROWS):
+        stat, (old, new) = _stat(run, tally), tally.types or ("", "")
+        change = f"{stat.field or 'the value'} changes type from {old} to {new}"
+        yield f"! {stat.state}: {change}, in {counted(stat.keys, 'key')}"
+
+
+def _rarity(tally: Tally) -> tuple[int, int]:
+    """Deep fields are often the entries of a map, each of which one key has. So of equals, a shallow one is rarer."""
+    return tally.keys, len(tally.path)
+
+
+def _table(run: RunFile, found: list[Tally]) -> Iterator[str]:
+    """The counts by field, unless those by state have said it all. If there are many, the rarest are kept."""
+    if all(not tally.path and tally.change in (ADDED, REMOVED) for tally in found):
+        return
+    kept = sorted(found, key=_rarity)
+    kept = kept if len(kept) <= _MOST_ROWS else kept[: _MOST_ROWS // 2] + kept[-_MOST_ROWS // 2 :]
+    stats = [_stat(run, tally) for tally in found if any(tally is other for other in kept)]
+    rows = [
+        (
+            stat.state,
+            shortened(stat.field, 40) or "(the value)",
+            stat.change,
+            counted(stat.keys, "key"),
+            shortened(key_text.values(stat.example), 40),
+        )
+        for stat in stats
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for state, field, change, keys, example in rows:
+        yield f"  {state:{widths[0]}}  {field:{widths[1]}}  {change:{widths[2]}}  {keys:>{widths[3]}}  as in {example}"
+    if len(found) > len(kept):
+        yield f"  … and {counted(len(found) - len(kept), 'more kind')} of change"
+
+
+def _with_rare_kinds(run: RunFile, sample: list[Change], found: list[Tally]) -> list[Change]:
+    """The sample, and one change of each kind that few keys have."""
+    rare = sorted(
+        (tally for tally in found if tally.keys * 2 < sum(run.effects[tally.first.state])),
+        key=_rarity,
+    )
+    changes = {change.seq: change for change in (*sample, *(tally.first for tally in rare[:_MOST_RARE]))}
+    return [changes[seq] for seq in sorted(changes)]
+
+
 def _check_has_values(run: RunFile) -> None:
     if run.is_forgotten:
         raise UsageError(f"Run {run.id} was forgotten, so its values are gone.")
 
 
 def _outline(run: RunFile) -> Iterator[str]:
-    """Where a run writes, how much, and which fields change type."""
+    """Where a run writes, and how much."""
     header = run.header
     undoes = f" of {header.undoes.run}" if header.undoes else ""
     script = f" with {header.migration.script}" if header.migration else ""
     yield f"{header.command}{undoes}{script} on {header.location}"
+    yield from [f"Message: {header.about.message}"] if header.about.message else []
     yield from run.remarks
     for number, counts in run.effects.items():
         state = run.states[number]
         table = f" in {state.table.path}" if header.location.cluster else ""
         yield f"{state.label}{table}: {Summary(None, None, *counts).text(are_written=False)}"
-    for label, path, old, new, count in run.notes.retyped if run.size > 1 else ():
-        yield f"! {label}: {path or 'the value'} changes type from {old} to {new}, in {counted(count, 'key')}"
 
 
 def _differences(run: RunFile, found: Iterable[Change], choices: Codecs) -> Iterator[Difference]:

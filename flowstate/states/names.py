@@ -75,7 +75,8 @@ def check_computation(catalog: Catalog, name: str) -> None:
     _check_printable(name)
     if name not in catalog.spec.computations and not (catalog.undeclared and name and "/" not in name):
         choices = did_you_mean(name, list(catalog.spec.computations))
-        raise UsageError(f'The pipeline has no computation "{name}". {choices}\n{_undeclared_hint()}')
+        spec = catalog.given_spec.name if catalog.given_spec else "The pipeline"
+        raise UsageError(f'{spec} has no computation "{name}". {choices}\n{_undeclared_hint()}')
 
 
 def find(catalog: Catalog, text: str) -> StateSpec:

@@ -18,6 +18,7 @@ from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
 from flowstate.storage import paging, query
 from flowstate.storage.connection import Connection
+from flowstate.storage.cypress import Cypress
 from flowstate.storage.retry import retry
 from flowstate.storage.store import (
     WRITTEN_AT,
@@ -43,6 +44,7 @@ class ClusterStore:
 
     def __init__(self, connection: Connection, path: str) -> None:
         self._connection = connection
+        self.cypress = Cypress(connection)
         self._others: dict[str, Connection] = {}
         self._path = path
         self._has_controller = True
@@ -183,9 +185,10 @@ class _ClusterTransaction:
     def delete(self, table: Table, keys: Sequence[RowKey]) -> None:
         self._connection.call("delete_rows", {"path": table.path} | self._within, _key_rows(table, keys))
 
-    def commit(self) -> None:
+    def commit(self, lease: str | None = None) -> None:
         if self._within:
-            self._connection.call("commit_transaction", self._within)
+            fence = {"prerequisite_transaction_ids": [lease]} if lease else {}
+            self._connection.call("commit_transaction", self._within | fence)
             self._within = {}
 
     def abort(self) -> None:

@@ -76,6 +76,11 @@ class Connection:
         with self._request(command, parameters, body, timeout_ms) as response:
             return yson.loads(response.read())
 
+    def read(self, command: str, parameters: dict[str, Value]) -> bytes:
+        """Run a command whose answer is a file's bytes."""
+        with self._request(command, parameters, None) as response:
+            return bytes(response.read())
+
     def rows(self, command: str, parameters: dict[str, Value], body: bytes | None = None) -> Page:
         """Run a command whose answer is rows. We stop listening once a page is too large to hold."""
         with self._request(command, parameters, body) as response:
@@ -135,17 +140,19 @@ class Connection:
         self, command: str, parameters: dict[str, Value], body: bytes | None, timeout_ms: int | None = None
     ) -> Iterator[Any]:
         started, outcome = time.monotonic(), "ok"
-        formats = {"output_format": _FORMAT} | ({} if body is None else {"input_format": _FORMAT})
+        formats = {} if command == "read_file" else {"output_format": _FORMAT}
+        formats |= {} if body is None or command == "write_file" else {"input_format": _FORMAT}
         try:
             client = self._pinned_client()
+            timeout_ms = timeout_ms or (_TIMEOUT_MS if command.endswith("_file") else self._timeout_ms)
             response = driver.make_request(
                 command,
                 parameters | formats,
                 # The client would compress rows at level 6, which takes four times as long.
-                zlib.compress(body, 1) if body and command.endswith("_rows") else body,
+                zlib.compress(body, 1) if body and command.endswith(("_rows", "_file")) else body,
                 is_data_compressed=True,
                 return_content=False,
-                timeout=(_CONNECT_TIMEOUT_MS, timeout_ms or self._timeout_ms),
+                timeout=(_CONNECT_TIMEOUT_MS, timeout_ms),
                 client=client,
             )
             self._has_answered = True

@@ -21,6 +21,7 @@ from flowstate.flow.yson import Value
 _MAGIC = b"SQLite format 3\0"
 _PARTIAL = ".partial-flowstate-"
 _BUSY_SECONDS = 15
+_SCRATCH = "a temporary file (TMPDIR chooses its folder)"
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Database:
     @classmethod
     def scratch(cls, schema: str) -> Database:
         """A database in the temporary folder, which is gone when it is closed or the process dies."""
-        database = cls("", "a temporary file (TMPDIR chooses its folder)")
+        database = cls("", _SCRATCH)
         database.start_filling(schema)
         return database
 
@@ -119,6 +120,14 @@ class Database:
         with other._translating():
             self._connection.backup(other._connection)
 
+    def scratch_copy(self) -> Database:
+        """A copy in the temporary folder, which is gone when it is closed or the process dies."""
+        copy = Database("", _SCRATCH)
+        copy.execute("pragma journal_mode = off")
+        copy.execute("pragma synchronous = off")
+        self.copy_to(copy)
+        return copy
+
     def damaged(self, reason: object) -> UsageError:
         return UsageError(f"{self._name} is damaged or cut short ({reason}). Get a whole copy of it.")
 
@@ -150,22 +159,28 @@ class NewFile:
             remove_abandoned(folder)
             self._descriptor, name = tempfile.mkstemp(prefix=_PARTIAL, dir=folder)
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-        self._path = Path(name).absolute()
+        self.path = Path(name).absolute()
         self._format = file_format
-        self.database = Database(f"{self._path.as_uri()}?nolock=1", f"a new {file_format.noun} in {folder}")
+        self.database = Database(f"{self.path.as_uri()}?nolock=1", f"a new {file_format.noun} in {folder}")
+        # Nobody sees it until it is whole, and another process would take a journal for an abandoned file.
+        self.database.execute("pragma journal_mode = off")
 
-    def publish(self, path: Path, version: int, overwrite: bool = False) -> None:
-        """Give the file its name. `version` is the oldest format that can hold it, so older releases can too."""
+    def finish(self, version: int) -> None:
+        """Make it whole. `version` is the oldest format that can hold it, so that older releases can read it."""
         self.database.execute(f"pragma application_id = {self._format.application_id}")
         self.database.execute(f"pragma user_version = {version}")
         self.database.commit()
         self.database.close()
+
+    def publish(self, path: Path, version: int, overwrite: bool = False) -> None:
+        """Finish it, and give it its name."""
+        self.finish(version)
         with disk_errors(path):
             os.fsync(self._descriptor)
-            if overwrite or not _link(self._path, path):
-                self._path.replace(path)
+            if overwrite or not _link(self.path, path):
+                self.path.replace(path)
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-            self._path.unlink(missing_ok=True)
+            self.path.unlink(missing_ok=True)
             folder = os.open(path.parent, os.O_RDONLY)
             try:
                 os.fsync(folder)
@@ -174,7 +189,7 @@ class NewFile:
 
     def close(self) -> None:
         self.database.close()
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
         os.close(self._descriptor)
 
 

@@ -16,6 +16,8 @@ from flowstate.flow.yson import YsonError
 from flowstate.storage.replies import IncompleteReplyError
 from flowstate.storage.store import (
     CommitFailedError,
+    LeaseLostError,
+    LockedError,
     MissingError,
     ReadLimitError,
     TransactionLostError,
@@ -39,6 +41,7 @@ _KINDS: list[tuple[type[StoreError], set[int]]] = [
     (TransactionLostError, {11000}),
     (TransientError, _TRANSIENT_CODES),
     (CommitFailedError, {1700}),
+    (LockedError, {402}),
     (ReadLimitError, {1709, 1710}),
     (MissingError, {500}),
 ]
@@ -105,6 +108,11 @@ def _recognize(error: YtError, command: str, cluster: str) -> StoreError | None:
     if 901 in codes:
         return AccessError(
             f"{cluster} denied access: {cause}.\nAsk for that permission, or use another token."
+        )
+    if 1000 in codes:
+        return LeaseLostError(
+            f"This process lost its hold on the run: {cluster} did not hear from it for too long. Another may have "
+            "taken over, so look at the run's history first."
         )
     message = f"{cluster} failed {command}: {cause}."
     for kind, its_codes in _KINDS:

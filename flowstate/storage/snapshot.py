@@ -78,6 +78,8 @@ class Manifest:
 class SnapshotStore:
     """The store of a snapshot file."""
 
+    cypress = None
+
     def __init__(self, path: Path) -> None:
         self._database = Database.open(path, FORMAT)
         self._rows = _Rows(self._database)
@@ -257,5 +259,5 @@ class _Rows:
         statement = f"delete from rows where table_id = {self.find(table)[0]} and key = ?"
         self._database.execute_many(statement, ((order.encode(key),) for key in keys))
 
-    def commit(self) -> None:
+    def commit(self, lease: str | None = None) -> None:
         self._database.commit()

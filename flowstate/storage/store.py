@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from flowstate.errors import StoreError
 from flowstate.flow.run_state import RunState
@@ -13,6 +13,9 @@ from flowstate.flow.scope import Scope
 from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
 from flowstate.limits import MIB
+
+if TYPE_CHECKING:
+    from flowstate.storage.cypress import Cypress
 
 # Cells by column name. A null cell is None or is missing.
 Row = dict[str, Value]
@@ -42,6 +45,14 @@ class CommitFailedError(TransientError):
 
 class TransactionLostError(TransientError):
     """A transaction that the proxy does not know. If it says so of a commit, that may have landed."""
+
+
+class LockedError(TransientError):
+    """A lock that another transaction holds."""
+
+
+class LeaseLostError(StoreError):
+    """A write that needed our lease, which has ended. Another process may have taken over."""
 
 
 class ReadLimitError(StoreError):
@@ -101,7 +112,8 @@ class Transaction(Protocol):
 
     def delete(self, table: Table, keys: Sequence[RowKey]) -> None: ...
 
-    def commit(self) -> None: ...
+    def commit(self, lease: str | None = None) -> None:
+        """A newer cluster refuses the commit if the `lease` has ended. An older one does not look."""
 
 
 class Store(Protocol):
@@ -115,6 +127,10 @@ class Store(Protocol):
     # Whether a snapshot holds only some keys of those states, and whether chance chose them.
     is_partial: bool
     is_sample: bool
+
+    @property
+    def cypress(self) -> Cypress | None:
+        """The tree of nodes on its cluster, if it has one."""
 
     def spec(self) -> Value: ...
 

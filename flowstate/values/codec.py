@@ -44,10 +44,6 @@ class Codec(Protocol):
 
     def same(self, first: Value, second: Value) -> bool: ...
 
-    def retyped(self, old: Value, new: Value) -> list[tuple[str, str, str]]:
-        """The path, old type and new type of each field whose type differs."""
-        return []
-
     def empty_payload(self) -> bytes | None:
         """What an edit starts from when a key has no value, if the codec has such a thing."""
         return None

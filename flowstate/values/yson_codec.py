@@ -18,8 +18,6 @@ from flowstate.values import fields, json_view, scalars, syntax
 from flowstate.values.codec import Codec, blank_cell
 from flowstate.values.fields import FieldEdit
 
-_SCALARS = frozenset({str, int, float, bool, yson.Uint64})
-
 
 class YsonCodec(Codec):
     """The codec of payloads that are YSON, text or binary."""
@@ -41,11 +39,6 @@ class YsonCodec(Codec):
 
     def same(self, first: Value, second: Value) -> bool:
         return yson.same(first, second)
-
-    def retyped(self, old: Value, new: Value) -> list[tuple[str, str, str]]:
-        found: list[tuple[str, str, str]] = []
-        _find_retyped(old, new, "", found)
-        return found
 
     def text(self, value: Value, expand: bool = False) -> str:
         return text.pretty(value, expand)
@@ -179,17 +172,3 @@ def _dumps(value: Value, depth: int, binary: bool) -> bytes:
         return yson.dumps(value, binary)
     except yson.YsonError as error:
         raise UsageError(f"The value cannot be stored as YSON: {error}.") from None
-
-
-def _find_retyped(old: Value, new: Value, path: str, found: list[tuple[str, str, str]]) -> None:
-    if type(old) is not type(new) and (kinds := (yson.kind(old), yson.kind(new)))[0] != kinds[1]:
-        if "null" not in kinds:
-            found.append((path[1:], *kinds))
-    elif isinstance(old, dict):
-        for name, item in old.items():
-            if type(item) not in _SCALARS or type(item) is not type(new.get(name)):
-                _find_retyped(item, new.get(name), f"{path}/{name}", found)
-    elif isinstance(old, list):
-        for item, other in zip(old, new):  # noqa: B905 - `strict=False` takes the slow way to the same.
-            if type(item) not in _SCALARS or type(item) is not type(other):
-                _find_retyped(item, other, f"{path}/*", found)

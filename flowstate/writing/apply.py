@@ -168,7 +168,7 @@ class Applier:
         earlier = [change.status for change in sending]
         self._run.mark(marks)
         try:
-            transaction.commit()
+            transaction.commit(self._run.lease)
         except CommitFailedError:
             # This commit certainly failed. One that was sent before still may have landed, and stays sent.
             pairs = list(zip(sending, earlier, strict=True))

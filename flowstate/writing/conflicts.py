@@ -71,7 +71,7 @@ class Conflicts:
             return self._error(f"To write the other keys, add {skip}.")
         return self._error(f"Plan the change again, or write the other keys with {skip}.")
 
-    def error_after_skipping(self, run: RunFile, stem: Path) -> ConflictError:
+    def error_after_skipping(self, run: RunFile, path: Path) -> ConflictError:
         """The error for a run that wrote all the rest. It saves the keys that are safe to redo."""
         for group in filter(self.blocks, run.started_groups()):
             self.note_started(group)
@@ -81,7 +81,7 @@ class Conflicts:
                 f"{counted(started, 'skipped group')} already held this run's result, in whole or in part. "
                 "Redoing one would change it twice, so those are in no file of keys to redo."
             )
-        if path := self._save_keys(run, stem):
+        if self._save_keys(run, path):
             again = spelled(" and again=True", " --again") if self._header.migration else ""
             advice += [
                 f"The keys to redo are in {path}",
@@ -106,20 +106,19 @@ class Conflicts:
             )
         return ConflictError("\n".join([*lines, advice]))
 
-    def _save_keys(self, run: RunFile, stem: Path) -> Path | None:
-        """Write the keys to redo as a key file, in place of any earlier attempt's."""
+    def _save_keys(self, run: RunFile, path: Path) -> bool:
+        """Write the keys to redo as a key file, in place of any earlier attempt's. Returns whether there are any."""
         for state, key in self._migrated_keys(run) if self._header.migration else self._changed_keys(run):
             self._database.execute("insert or ignore into skipped values (?, ?)", state, key)
-        path = Path(f"{stem}.skipped.jsonl")
-        with disk_errors(stem.parent):
-            for stale in stem.parent.glob(f"{stem.name}.skipped*.jsonl"):
+        with disk_errors(path.parent):
+            for stale in path.parent.glob(f"{path.stem}*.jsonl"):
                 stale.unlink()
             if not self._database.execute("select 1 from skipped limit 1"):
-                return None
+                return False
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:  # noqa: PTH123
                 for state, key in self._database.stream("select state, key from skipped"):
                     stream.write(json_view.dumps_lines([self._line(self._states[state], order.decode(key))]))
-        return path
+        return True
 
     def _line(self, state: StateSpec, key: StoredKey) -> dict[str, Value]:
         """Among several states a line names its own, so that redoing it reaches no other."""

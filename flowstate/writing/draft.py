@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
@@ -21,8 +20,6 @@ from flowstate.writing.run_file import OtherSchema, PlanNotes, Read, RunFile
 from flowstate.writing.specs import Outline
 from flowstate.writing.timers import keep_moves_together
 
-_MOST_RETYPED = 20
-
 
 class Draft:
     """The changes planned so far, in a temporary file that has no name: a killed process leaves nothing."""
@@ -37,7 +34,6 @@ class Draft:
         )
         self._states: dict[str, int] = {}
         self._described: dict[str, tuple[StateSpec, Codec]] = {}
-        self._retyped: Counter[tuple[str, ...]] = Counter()
         self._sources: list[tuple[int, bytes]] = []
         self._sharing: set[int] = set()
         self._is_indexed = self._has_timer_arrivals = self._is_out_of_order = False
@@ -160,11 +156,6 @@ class Draft:
         """Let these groups be written in several transactions."""
         self._database.execute_many("insert or ignore into split values (?)", ((group,) for group in groups))
 
-    def note_retyped(self, state: StateSpec, fields: Sequence[tuple[str, str, str]]) -> None:
-        for field in set(fields):
-            if len(self._retyped) < _MOST_RETYPED or (state.label, *field) in self._retyped:
-                self._retyped[(state.label, *field)] += 1
-
     def seal(self, header: Header, remarks: Sequence[str] = ()) -> RunFile:
         """Decide which groups must be split, and give the finished plan."""
         self._write_buffers()
@@ -180,25 +171,17 @@ class Draft:
             execute(f"insert or ignore into split select grp from {sizes} group by grp having {too_large}")
         timers = [self.state_id(state) for state in self.changed_states() if state.is_timers]
         if (timers and keep_moves_together(self._database, timers)) or self._is_out_of_order:
-            self._renumber()
+            run_file.renumber(self._database, "grp, seq")  # A group's changes must be consecutive.
         if execute("select 1 from split limit 1"):
             phase = f"case when after is null then {run_file.SPLIT_DELETE} else {run_file.SPLIT_WRITE} end"
             execute(f"update changes set phase = {phase} where grp in split")
-        retyped = [[*field, count] for field, count in self._retyped.items()]
-        self._database.set_meta("outline", asdict(PlanNotes(self.unchanged, self.shares_rows, retyped)))
+        self._database.set_meta("outline", asdict(PlanNotes(self.unchanged, self.shares_rows)))
         self._database.set_meta("remarks", list(remarks))
         self._database.set_meta("header", header.describe())
+        self._database.set_meta("about", asdict(header.about))
         self._database.set_meta("status", run_file.PLANNED)
         self._database.commit()
         return RunFile(self._database, is_draft=True)
-
-    def _renumber(self) -> None:
-        """Give each group's changes consecutive numbers again."""
-        execute = self._database.execute
-        execute("create temp table numbers (old integer primary key, new integer)")
-        execute("insert into numbers select seq, row_number() over (order by grp, seq) from changes")
-        execute("update changes set seq = -seq")
-        execute("update changes set seq = (select new from numbers where old = -changes.seq)")
 
     def _split_readers_from_writers(self) -> None:
         """A row that one group read and another wrote is shared. Its change guards it, not its digest."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Collection
 
 from flowstate.errors import RefusedError, UsageError
 from flowstate.reporting import spelled, warn
@@ -11,11 +12,14 @@ from flowstate.writing.home import Home
 from flowstate.writing.run_file import UNFINISHED
 
 
-def forget(header: Header, home: Home, force: bool, dry_run: bool) -> None:
+def forget(header: Header, home: Home, force: bool, dry_run: bool, going_too: Collection[str] = ()) -> None:
+    """It warns of each run that holds the same values, unless that is `going_too`."""
     run_id = header.id
     if not home.holds(run_id):
-        raise UsageError(f"Run {run_id} is not in {home.path}. To be rid of it, delete its file.")
-    with home.lock(header.root), contextlib.closing(home.open(run_id)) as run:
+        raise UsageError(
+            f"Run {run_id} was never applied, so no home keeps it. To be rid of it, delete its file."
+        )
+    with contextlib.nullcontext() if dry_run else home.lock(header.root):
         history = home.history()
         if history.status(run_id) == UNFINISHED and not force:
             raise RefusedError(
@@ -24,9 +28,11 @@ def forget(header: Header, home: Home, force: bool, dry_run: bool) -> None:
             )
         if dry_run:
             return
-        if not run.is_forgotten:
-            home.forget(run)
+        home.forget(run_id)
     for other, listing in history.runs.items():
-        if listing.header.root == header.root and not listing.is_forgotten and other != run_id:
-            how = spelled(f'flowstate.find_run("{other}").forget()', f"flowstate history {other} --forget")
-            warn(f"Run {other} holds the same values. To delete them: {how}")
+        if (
+            listing.header.root == header.root
+            and not listing.is_forgotten
+            and other not in (run_id, *going_too)
+        ):
+            warn(f"Run {other} holds the same values. To delete them: {history.commands(other).forget}")

@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 import re
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
+from flowstate import limits
+from flowstate.errors import UsageError
+from flowstate.flow.text import printable_name
 from flowstate.flow.yson import Value
 from flowstate.states.catalog import Catalog
 from flowstate.storage.store import Location
@@ -30,8 +33,8 @@ class Migration:
     repeats: tuple[str, ...] = ()
     is_sample: bool = False
 
-    def overlaps(self, other: Migration) -> bool:
-        is_same_script = self.script == other.script or self.digest == other.digest
+    def overlaps(self, other: Migration, is_same_path: bool) -> bool:
+        is_same_script = is_same_path or self.script == other.script or self.digest == other.digest
         is_other_shard = self.shards == other.shards and self.shard != other.shard
         return is_same_script and self.state == other.state and not is_other_shard
 
@@ -46,6 +49,35 @@ class Reversal:
 
 
 @dataclass(frozen=True)
+class About:
+    """Who made a run, where and why. `script` is a migration's path from the folder that it was run in."""
+
+    user: str | None = None
+    host: str | None = None
+    message: str | None = None
+    script: str | None = None
+    began_ns: int | None = None
+
+    @classmethod
+    def here(cls) -> About:
+        import getpass
+        import socket
+
+        try:
+            user = getpass.getuser()
+        except (KeyError, OSError):  # A container's user may have no name.
+            user = f"uid {os.getuid()}"
+        return cls(printable_name(os.fsencode(user)), socket.gethostname())
+
+    def applied_here(self, message: str | None) -> About:
+        """The same run, as this user applies or saves it."""
+        if message is not None and (not isinstance(message, str) or len(message) > limits.MESSAGE_CHARACTERS):
+            raise UsageError(f"A message is a text of at most {limits.MESSAGE_CHARACTERS:,} characters.")
+        said = self.message if message is None else message.encode(errors="replace").decode()
+        return replace(About.here(), message=said, script=self.script, began_ns=time.time_ns())
+
+
+@dataclass(frozen=True)
 class Header:
     """What a run is, and where it writes. `origin` is the pipeline that `location` is, or is a snapshot of."""
 
@@ -57,9 +89,10 @@ class Header:
     undoes: Reversal | None = None
     id: str = field(default_factory=_new_id)
     time_ns: int = field(default_factory=time.time_ns)
+    about: About = field(default_factory=About.here)
 
     @classmethod
-    def parse(cls, node: Value) -> Header:
+    def parse(cls, node: Value, about: Value = None) -> Header:
         migration, undoes = node["migration"], node["undoes"]
         if migration:
             migration["repeats"] = tuple(migration.pop("excused"))
@@ -68,6 +101,7 @@ class Header:
         header = cls(
             **node
             | {
+                "about": About(**about or {}),
                 "location": Location(**node["location"]),
                 "origin": Location(**node["origin"]),
                 "migration": migration and Migration(**migration),
@@ -81,6 +115,7 @@ class Header:
     def describe(self) -> Value:
         """What `parse` reads back. Two fields keep the names that the file format gave them."""
         node = asdict(self)
+        del node["about"]  # It is recorded beside the header, where an older release passes over it.
         if migration := node["migration"]:
             migration["excused"] = migration.pop("repeats")
             if not migration["is_sample"]:
@@ -93,6 +128,11 @@ class Header:
     def version(self) -> int:
         """The oldest format that can hold this header."""
         return 2 if self.migration and self.migration.is_sample else 1
+
+    @property
+    def began_at(self) -> float:
+        """When it was first applied, in Unix seconds. An older release recorded only when it was planned."""
+        return (self.about.began_ns or self.time_ns) / 1e9
 
     @property
     def root(self) -> str:

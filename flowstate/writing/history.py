@@ -6,11 +6,15 @@ files disagreeing.
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from flowstate.errors import RefusedError
 from flowstate.reporting import spelled, warn
+from flowstate.storage.store import Location
+from flowstate.values import times
 from flowstate.writing.header import Header
 from flowstate.writing.run_file import APPLIED, UNDONE, UNFINISHED, RunFile
 
@@ -23,20 +27,41 @@ class Listing:
     own_status: str
     is_forgotten: bool
     states: tuple[str, ...]
+    shared_in: Location | None = None
 
     @classmethod
     def of(cls, run: RunFile) -> Listing:
         return cls(run.header, run.status, run.is_forgotten, run.labels)
 
 
-def to_apply(run_id: str) -> str:
-    """What to type to apply a run."""
-    return spelled(f'flowstate.find_run("{run_id}").apply()', f"flowstate apply {run_id}")
+class Commands(NamedTuple):
+    """What to type to act on a run. `pipeline` is the address of the one that keeps it, if it is shared."""
 
+    run_id: str
+    pipeline: str | None
 
-def to_undo(run_id: str) -> str:
-    """What to type to undo a run."""
-    return spelled(f'flowstate.find_run("{run_id}").plan_undo().apply()', f"flowstate undo {run_id}")
+    def _spelled(self, method: str, command: str, *flags: str) -> str:
+        keyword = f", pipeline={self.pipeline!r}" if self.pipeline else ""
+        words = [
+            "flowstate",
+            command,
+            self.run_id,
+            *(["--pipeline", self.pipeline] if self.pipeline else []),
+            *flags,
+        ]
+        return spelled(f'flowstate.find_run("{self.run_id}"{keyword}).{method}', shlex.join(words))
+
+    @property
+    def apply(self) -> str:
+        return self._spelled("apply()", "apply")
+
+    @property
+    def undo(self) -> str:
+        return self._spelled("plan_undo().apply()", "undo")
+
+    @property
+    def forget(self) -> str:
+        return self._spelled("forget()", "history", "--forget")
 
 
 def sample_refusal() -> RefusedError:
@@ -53,15 +78,24 @@ def check_is_no_sample(header: Header) -> None:
 
 
 class History:
-    """The runs of a home at one moment, newest first, and the ids of those that could not be read."""
+    """The runs of a home at one moment, newest first, and the ids of those that could not be read.
 
-    def __init__(self, runs: Iterable[Listing], unreadable: Sequence[str] = ()) -> None:
+    `pipeline` is the address of a shared home.
+    """
+
+    def __init__(
+        self, runs: Iterable[Listing], unreadable: Sequence[str] = (), pipeline: str | None = None
+    ) -> None:
+        self._pipeline = pipeline
         self.runs = {run.header.id: run for run in sorted(runs, key=lambda run: -run.header.time_ns)}
-        self._unreadable = unreadable
+        self.unreadable = unreadable
         self._undos: dict[str, list[str]] = {}
         for run in self.runs.values():
             if run.header.undoes:
                 self._undos.setdefault(run.header.undoes.run, []).append(run.header.id)
+
+    def commands(self, run_id: str) -> Commands:
+        return Commands(run_id, self._pipeline)
 
     def status(self, run_id: str) -> str:
         return UNDONE if self.undone_by(run_id) else self.runs[run_id].own_status
@@ -92,12 +126,16 @@ class History:
             if not self._is_abandoned(undo):
                 raise RefusedError(
                     f"Run {run_id} lies under the undo {undo}, which is unfinished.\n"
-                    f"Finish that: {to_apply(undo)}\nOr take it back: {to_undo(undo)}"
+                    f"Finish that: {self.commands(undo).apply}\nOr take it back: {self.commands(undo).undo}"
                 )
             if not for_undo:
-                raise RefusedError(f"Run {run_id} was partly undone. Undo the rest: {to_undo(run_id)}")
+                raise RefusedError(
+                    f"Run {run_id} was partly undone. Undo the rest: {self.commands(run_id).undo}"
+                )
         if undo_id := self.undone_by(run_id):
-            raise RefusedError(f"Run {run_id} has been undone. To bring it back: {to_undo(undo_id)}")
+            raise RefusedError(
+                f"Run {run_id} has been undone. To bring it back: {self.commands(undo_id).undo}"
+            )
 
     def admit(self, header: Header, again: bool, fail_fast: bool) -> Header:
         """The header for a new plan. With `again`, it names the runs that it may repeat."""
@@ -119,20 +157,30 @@ class History:
         """Refuse a migration that has run before, or may have."""
         again = f"add {spelled('again=True', '--again')}"
         for run_id in self._repeated_by(header):
-            if run_id in self._unreadable:
+            if run_id in self.unreadable:
                 raise RefusedError(
                     f"Run {run_id} cannot be read, and may be this very migration. Make it readable or, "
                     f"if you know that it is not, {again}."
                 )
             status = self.status(run_id)
-            finish = f"To finish that run: {to_apply(run_id)}\n" if status == UNFINISHED else ""
+            finish = f"To finish that run: {self.commands(run_id).apply}\n" if status == UNFINISHED else ""
             earlier = self.runs[run_id].header
             assert earlier.migration is not None
+            by = f", by {earlier.about.user} on {earlier.about.host}" if earlier.about.user else ""
             raise RefusedError(
                 f"{earlier.command} with {earlier.migration.script} has already run on "
                 f"{earlier.migration.state}, as run {run_id} "
-                f"({status}).\n{finish}To run it a second time, {again}."
+                f"({status}{by}, at {times.describe(earlier.began_at)}).\n"
+                f"{finish}To run it a second time, {again}."
             )
+
+    def _is_same_path(self, first: Header, second: Header) -> bool:
+        """Colleagues have their checkouts in different places, so a shared home goes by the path within one."""
+        return (
+            self._pipeline is not None
+            and first.about.script is not None
+            and first.about.script == second.about.script
+        )
 
     def _repeated_by(self, header: Header) -> list[str]:
         """The runs of the same migration on the same state, and those that may be."""
@@ -142,14 +190,12 @@ class History:
             run_id
             for run_id, run in self.runs.items()
             if run.header.migration is not None
-            and migration.overlaps(run.header.migration)
+            and migration.overlaps(run.header.migration, self._is_same_path(run.header, header))
             and _pipeline(run.header) == _pipeline(header)
             and self.status(run_id) in (APPLIED, UNFINISHED)
         ]
         return [
-            run_id
-            for run_id in (*earlier, *self._unreadable)
-            if run_id not in (header.id, *migration.repeats)
+            run_id for run_id in (*earlier, *self.unreadable) if run_id not in (header.id, *migration.repeats)
         ]
 
 

@@ -1,133 +1,58 @@
-"""The folder where runs are kept."""
+"""What a home does: it keeps runs, lists them, and lets one writer at a time have each."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from flowstate.errors import RefusedError, StoreError, UsageError
-from flowstate.reporting import spelled, warn
-from flowstate.storage.database import NewFile, disk_errors, remove_abandoned
-from flowstate.writing import run_file
-from flowstate.writing.header import RUN_ID
-from flowstate.writing.history import History, Listing
+from flowstate.writing.header import About
+from flowstate.writing.history import History
 from flowstate.writing.run_file import RunFile
 
+# The name of the lock under which a migration is checked against the others, and begins.
+MIGRATIONS = "migrations"
 
-class Home:
-    """A private folder of runs. It is created at the first write."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._warned_of: set[Path] = set()
+class Home(ABC):
+    """A folder on this machine, or one on a pipeline's cluster. Changing a run needs the lock of its root."""
 
-    def folder(self, name: str) -> Path:
-        try:
-            self.path.mkdir(0o700, parents=True, exist_ok=True)
-            (self.path / name).mkdir(0o700, exist_ok=True)
-        except OSError as error:
-            raise StoreError(
-                f"Cannot keep a backup in {self.path}: {error.strerror}. Without one nothing is written.\n"
-                f"Set {spelled('home= or FLOWSTATE_HOME', 'FLOWSTATE_HOME')} to a folder that you can write to."
-            ) from None
-        return self.path / name
+    # The address of the pipeline that keeps the runs, if they are shared.
+    pipeline: str | None = None
 
-    def run_path(self, run_id: str) -> Path:
-        return self.path / "runs" / f"{run_id}.run"
+    @abstractmethod
+    def holds(self, run_id: str) -> bool: ...
 
-    def holds(self, run_id: str) -> bool:
-        return os.path.isfile(self.run_path(run_id))  # noqa: PTH113 - Path's own raises for a closed folder.
+    @abstractmethod
+    def open(self, run_id: str) -> RunFile:
+        """A run that it holds. A status or a mark that is given to it is kept before that call returns."""
 
-    def open(self, reference: str) -> RunFile:
-        """A run by its id or its path. The home's own copy wins, since it knows what has been written."""
-        if RUN_ID.fullmatch(reference) and self.holds(reference):
-            return RunFile.open(self.run_path(reference))
-        if not Path(reference).exists():
-            lister = spelled("flowstate.runs()", "flowstate history")
-            raise UsageError(f"{reference} is neither a run in {self.path} nor a file. {lister} lists runs.")
-        run = RunFile.open(Path(reference))
-        if not self.holds(run.id):
-            return run
-        run.close()
-        return RunFile.open(self.run_path(run.id))
+    @abstractmethod
+    def keep(self, run: RunFile, about: About | None = None) -> None:
+        """Copy a run in, unless it is here already. `about` replaces what it says of who made it."""
+
+    @abstractmethod
+    def forget(self, run_id: str) -> None:
+        """Delete a run's data. Its header stays, since the guards must know that it happened."""
+
+    @abstractmethod
+    def history(self) -> History: ...
+
+    @abstractmethod
+    def lock(self, name: str, wait: bool = False) -> AbstractContextManager[None]:
+        """Hold a named lock, which is freed if this process dies. If another has it, wait or refuse."""
+
+    @abstractmethod
+    def redo_file(self, run_id: str) -> Path:
+        """Where on this machine to save the keys that a run skipped."""
 
     @contextlib.contextmanager
     def newest(self, run: RunFile) -> Iterator[RunFile]:
-        """This home's copy of a run if it has one, or else the given file."""
+        """This home's copy of a run, which knows what has been written; or else the given file."""
         if self.holds(run.id):
             with contextlib.closing(self.open(run.id)) as own:
                 yield own
         else:
             yield run
-
-    def keep(self, run: RunFile) -> None:
-        """Copy a run in, unless it is here already."""
-        if not self.holds(run.id):
-            run.copy_to(self.folder("runs") / self.run_path(run.id).name)
-
-    def forget(self, run: RunFile) -> None:
-        """Delete a run's data. Its header stays, since the guards must know that it happened."""
-        folder = self.folder("runs")
-        with contextlib.closing(NewFile(folder, run_file.FORMAT)) as stub:
-            stub.database.start_filling(run_file.FORMAT.schema)
-            stub.database.set_meta("header", run.header.describe())
-            stub.database.set_meta("status", run.status)
-            stub.publish(self.run_path(run.id), run.header.version, overwrite=True)
-        with disk_errors(folder):
-            for path in set(folder.glob(f"{run.id}.*")) - {self.run_path(run.id)}:
-                path.unlink()
-            remove_abandoned(folder)
-
-    def history(self) -> History:
-        listings, unreadable = [], []
-        for path in self._run_paths():
-            try:
-                with contextlib.closing(RunFile.open(path)) as run:
-                    listings.append(Listing.of(run))
-            except (UsageError, StoreError) as error:
-                unreadable.append(path.stem)
-                if path not in self._warned_of:
-                    warn(f"A run is left out: {error}")
-                self._warned_of.add(path)
-        return History(listings, unreadable)
-
-    def _run_paths(self) -> list[Path]:
-        folder = self.path / "runs"
-        try:
-            return sorted(path for path in folder.iterdir() if path.suffix == ".run")
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        except OSError as error:
-            raise StoreError(f"Cannot list the runs in {folder}: {error.strerror}.") from None
-
-    @contextlib.contextmanager
-    def lock(self, name: str, wait: bool = False) -> Iterator[None]:
-        """Hold a named lock. The system releases it when the process dies, however it dies."""
-        path = self.folder("locks") / name
-        with disk_errors(path):
-            descriptor = _take_lock(path, wait)
-        try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):
-                path.unlink()
-            os.close(descriptor)
-
-
-def _take_lock(path: Path, wait: bool) -> int:
-    """Lock a file. A holder removes it as it leaves, so a lock counts only if its file is still there."""
-    while True:
-        descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            os.close(descriptor)
-            raise RefusedError(
-                f"Another flowstate process is writing run {path.name}, or an undo of it. Wait for it to end."
-            ) from None
-        if os.fstat(descriptor).st_nlink:
-            return descriptor
-        os.close(descriptor)

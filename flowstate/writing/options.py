@@ -19,6 +19,7 @@ class WriteOptions:
     max_changes: int | None = None
     again: bool = False
     read_only: bool = False
+    message: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_changes, (int, type(None))):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Final, NamedTuple
@@ -22,7 +22,7 @@ from flowstate.states.state import StateSpec
 from flowstate.storage import paging
 from flowstate.storage.database import Database, FileFormat, NewFile
 from flowstate.writing.change import DONE, FENCING, KEPT, SENT, WAITING, Change
-from flowstate.writing.header import Header
+from flowstate.writing.header import About, Header
 from flowstate.writing.specs import Outline
 from flowstate.writing.summary import Summary
 
@@ -57,6 +57,9 @@ _PENDING_STATUSES = (WAITING, SENT, FENCING)
 _PENDING = f"status in {_PENDING_STATUSES}"
 _EFFECTS = "total(before is null), total(before is not null and after is not null), total(after is null)"
 
+# A status, and the first and the last number of some changes in a row that have it.
+Stretch = tuple[str, int, int]
+
 
 class Read(NamedTuple):
     """A value that a group read and left alone. An `idle` group changed nothing."""
@@ -70,11 +73,11 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class PlanNotes:
-    """What planning found beside the changes. `retyped` holds (state, path, old type, new type, count)."""
+    """What planning found beside the changes. `retyped` is always empty, and is there for older releases."""
 
     unchanged: int
     shares_rows: bool
-    retyped: list[list[Value]]
+    retyped: Sequence[Value] = ()
 
 
 @dataclass(frozen=True)
@@ -96,10 +99,12 @@ class RunFile:
         self.database = database
         self.is_draft = is_draft
         try:
-            self.header = Header.parse(database.meta("header"))
+            self.header = Header.parse(database.meta("header"), database.optional_meta("about"))
         except (KeyError, TypeError, ValueError) as error:
             raise database.damaged(error) from None
         self.id = self.header.id
+        # The master transaction under which a shared run is being written.
+        self.lease: str | None = None
 
     @classmethod
     def open(cls, path: Path) -> RunFile:
@@ -289,26 +294,49 @@ class RunFile:
             (key for (key,) in self.database.execute("select key from sources where grp = ?", group)), None
         )
 
-    def copy_to(self, path: Path) -> None:
-        """Write a copy, which appears at `path` only once it is whole and durable."""
+    def check_is_whole(self) -> None:
         if not self.is_draft and (verdict := self.database.execute("pragma quick_check(1)")[0][0]) != "ok":
             raise self.database.damaged(" ".join(verdict.split()))
+
+    def number_in_writing_order(self) -> None:
+        """Number the changes 1, 2, 3… as they are written, so that a batch is one range of numbers."""
+        if self.database.execute("select max(seq) > count(*) or max(phase) > 0 from changes")[0][0]:
+            renumber(self.database, "phase, seq")
+
+    def copy_to(self, path: Path, about: About | None = None) -> None:
+        """Write a copy, which appears at `path` only once it is whole and durable."""
+        self.check_is_whole()
         with contextlib.closing(NewFile(path.parent, FORMAT)) as copy:
-            copy.database.execute("pragma journal_mode = off")
             self.database.copy_to(copy.database)
+            if about:
+                copy.database.set_meta("about", asdict(about))
             copy.publish(path, self.version)
 
     def mark(self, marks: Sequence[tuple[str, Sequence[Change]]]) -> None:
         """Give changes new statuses, durably and all at once."""
-        stretches = [(status, *ends) for status, changes in marks for ends in _stretches(changes, status)]
-        if stretches:
-            with self.database.transaction():
-                self.database.execute_many(
-                    "update changes set status = ? where seq between ? and ?", stretches
-                )
+        if found := stretches(marks):
+            self.write_marks(found)
             for status, changes in marks:
                 for change in changes:
                     change.status = status
+
+    def write_marks(self, found: Sequence[Stretch]) -> None:
+        with self.database.transaction():
+            self.database.execute_many("update changes set status = ? where seq between ? and ?", found)
+
+
+def write_stub(database: Database, header: Header, status: str) -> None:
+    """Fill an empty file with what is left of a forgotten run."""
+    for name, value in {"header": header.describe(), "about": asdict(header.about), "status": status}.items():
+        database.set_meta(name, value)
+
+
+def renumber(database: Database, order: str) -> None:
+    """Give the changes consecutive numbers, in an SQL order."""
+    database.execute("create temp table numbers (old integer primary key, new integer)")
+    database.execute(f"insert into numbers select seq, row_number() over (order by {order}) from changes")
+    database.execute("update changes set seq = -seq")
+    database.execute("update changes set seq = (select new from numbers where old = -changes.seq)")
 
 
 def to_row(change: Change) -> tuple[Any, ...]:
@@ -346,12 +374,15 @@ def _row_size(row: Sequence[Any]) -> int:
     return len(row[3]) + len(row[4] or b"") + len(row[5] or b"")
 
 
-def _stretches(changes: Iterable[Change], status: str) -> list[list[int]]:
-    """First and last numbers of each unbroken sequence of changes that do not have `status` yet."""
-    stretches: list[list[int]] = []
-    for seq in sorted(change.seq for change in changes if change.status != status):
-        if stretches and stretches[-1][1] == seq - 1:
-            stretches[-1][1] = seq
-        else:
-            stretches.append([seq, seq])
-    return stretches
+def stretches(marks: Iterable[tuple[str, Sequence[Change]]]) -> list[Stretch]:
+    """Each unbroken sequence of changes that do not have their new status yet."""
+    found: list[Stretch] = []
+    for status, changes in marks:
+        numbers = sorted(change.seq for change in changes if change.status != status)
+        held = set(numbers)
+        firsts, lasts = (
+            (number for number in numbers if number - 1 not in held),
+            (number for number in numbers if number + 1 not in held),
+        )
+        found += ((status, first, last) for first, last in zip(firsts, lasts, strict=True))
+    return found

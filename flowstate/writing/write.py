@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import shlex
 from dataclasses import dataclass, replace
 
 from flowstate.errors import ConflictError, FlowStateError, RefusedError
@@ -12,15 +14,18 @@ from flowstate.writing import gate, guards
 from flowstate.writing.apply import Applier
 from flowstate.writing.change import SENT, WAITING
 from flowstate.writing.conflicts import Conflicts
+from flowstate.writing.header import About
 from flowstate.writing.history import check_is_no_sample
-from flowstate.writing.home import Home
+from flowstate.writing.home import MIGRATIONS, Home
+from flowstate.writing.local_home import LocalHome
 from flowstate.writing.options import WriteOptions
 from flowstate.writing.run_file import APPLIED, PLANNED, UNFINISHED, RunFile
+from flowstate.writing.shared_home import home_of
 from flowstate.writing.summary import Summary
 from flowstate.writing.timers import check_timers
 
 
-@dataclass(frozen=True)
+@dataclass
 class Write:
     """One request to write a run to a pipeline. For an undo, `undone` is the run that it reverses."""
 
@@ -56,6 +61,7 @@ class Write:
         gate.check_not_read_only(self.options.read_only)
         if self.given.is_draft and not self.given.size and not self.given.header.undoes:
             return self.given.remaining()
+        about = self.given.header.about.applied_here(self.options.message)
         with self.home.lock(self.given.header.root), self.home.newest(self.given) as run:
             if not self._is_pending(run, checks_spec=check_first or not run.is_draft):
                 return self._already_applied(run)
@@ -63,9 +69,16 @@ class Write:
             with contextlib.closing(Conflicts(run)) as conflicts:
                 if run.size and (check_first or run.header.was_running):
                     self._check_every_key(run, conflicts)
-                self._keep(run)
-                with contextlib.closing(self.home.open(run.id)) as kept:
-                    return self._write(kept, conflicts)
+                if (home := self._home_now()) is self.home:
+                    self._keep(run, about)
+                    with contextlib.closing(self.home.open(run.id)) as kept:
+                        return self._write(kept, conflicts)
+        self.home = home
+        return self.apply(check_first)
+
+    def _home_now(self) -> Home:
+        """A pipeline may have been shared meanwhile. Then every guard must be passed again, in its folder."""
+        return home_of(self.catalog.store, self.home) if isinstance(self.home, LocalHome) else self.home
 
     def _is_pending(self, run: RunFile, checks_spec: bool) -> bool:
         """Whether anything is left to do. It raises if the run is stale, undone or too large."""
@@ -125,25 +138,28 @@ class Write:
             raise error
         gate.check_run_state(self.catalog.store, self.options)  # That may have taken long.
 
-    def _keep(self, run: RunFile) -> None:
+    def _keep(self, run: RunFile, about: About) -> None:
         """Put the backup in the home. Only a saved plan and a migration go on guarding the keys that they left."""
         if self.undone:
             self.home.keep(self.undone)
         if run.is_draft and not run.header.migration:
             run.drop_idle_reads()
-        self.home.keep(run)
+        self.home.keep(run, about)
+        if run.header.migration and run.header.location.cluster and not self.home.pipeline and _is_in_ci():
+            share = spelled("pipeline.share()", f"flowstate share {shlex.quote(str(run.header.location))}")
+            warn(
+                f"Only this runner will know of this migration, so a rerun on another would repeat it. Run: {share}"
+            )
 
     def _write(self, run: RunFile, conflicts: Conflicts) -> Summary:
         if run.status == PLANNED:
-            with (
-                self.home.lock("migrations", wait=True) if run.header.migration else contextlib.nullcontext()
-            ):
+            with self.home.lock(MIGRATIONS, wait=True) if run.header.migration else contextlib.nullcontext():
                 self._check_not_repeated(run)
                 run.set_status(UNFINISHED)
         try:
             Applier(run, self.catalog, self.options, conflicts).write()
             if conflicts:
-                raise conflicts.error_after_skipping(run, self.home.run_path(run.id).with_suffix(""))
+                raise conflicts.error_after_skipping(run, self.home.redo_file(run.id))
             run.set_status(APPLIED)
             return run.confirmed()
         except BaseException as error:
@@ -169,12 +185,17 @@ class Write:
                 lines.append(f"{counted(statuses[SENT], 'change')} may or may not have been written.")
             summary = run.confirmed(conflicts.count())
         vars(error)["summary"] = summary  # On a KeyboardInterrupt too.
-        arguments = " ".join([run.id, *self.options.flags()])
+        there = ["--pipeline", shlex.quote(self.home.pipeline)] if self.home.pipeline else []
+        arguments = " ".join([run.id, *there, *self.options.flags()])
         lines.append(f"To finish the run: {spelled('error.run.apply()', f'flowstate apply {arguments}')}")
         lines.append(
             f"To reverse it:     {spelled('error.run.plan_undo().apply()', f'flowstate undo {arguments}')}"
         )
         return "\n".join(lines)
+
+
+def _is_in_ci() -> bool:
+    return os.environ.get("CI", "").lower() in ("true", "1")
 
 
 def warn_if_planned_while_running(run: RunFile) -> None:

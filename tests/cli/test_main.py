@@ -51,7 +51,7 @@ def test_every_example_in_the_help_runs(cli):
             confirmation = (
                 ["--dry-run"]
                 if name in ("set", "clear", "edit", "import", "restore", "convert", "move")
-                else ["--commit"] * (name in ("apply", "undo"))
+                else ["--commit"] * (name in ("apply", "undo", "share"))
             )
             status = int(name == "check" and "--proto" in example)  # The sample holds an unknown field.
             if name == "edit":

@@ -255,3 +255,26 @@ def test_flows_sdk_reads_a_whole_release(cli, shop, release):
         [harness.build_message("in", key=key, word="hello", lang="en")], internal_states=stored
     ) as result:
         assert result.internal_state_proto("word-state", key, word_class).count == 4
+
+
+def test_a_whole_key_never_joins_another_that_holds_other_states(cli, shop):
+    shop.put_payload("visits", "/profile", ["bob", 7], b"x")
+    onto_ann = ("--match", "user=bob", "--column", 'user="ann"', "--commit")
+    assert "in pages" in cli("move", P, "visits/*", "visits/*", *onto_ann, status=3).err
+
+
+def test_a_chain_within_a_table_that_two_computations_name_cannot_be_skipped(cli, shop, release):
+    release.computations["trips"] = release.computations.pop("visits")
+    shop.totals.put({"user": "ann", "day": yson.YsonUint64(8), "hits": 3, "note": "new"})
+    chain = ("visits/*", "trips/*", "--to-spec", release.save(), "--column", "day=day+1")
+    assert "split-groups" in cli("move", P, *chain, "--skip-conflicts", "--commit", status=3).err
+
+
+def test_only_the_table_may_change_and_it_must_hold_each_cell_exactly(cli, shop, release):
+    visits = release.computations["visits"]
+    visits["external_state_managers"]["/totals"]["parameters"]["path"] = "//home/shop/t2"
+    keyed_table(shop.cluster, "//home/shop/t2", visits["group_by_schema"], hits="double", note="string")
+    shop.totals.put({"user": "big", "day": yson.YsonUint64(1), "hits": 2**53 + 1})
+    move = ("move", P, "visits/*", "visits/*", "--to-spec", release.save())
+    assert "hits" in cli(*move, "--commit", status=3).err
+    assert tally(cli.commit(*move, "--match", "user=ann")) == {"created": 1, "deleted": 1}

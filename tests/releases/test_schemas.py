@@ -265,3 +265,17 @@ def test_a_convert_is_known_by_its_schema_and_not_by_its_file(cli, schemas):
     assert tally(cli.commit("convert", P, V2, "--was", schemas[3], "--proto", "v3/m.proto:M")) == {
         "updated": 1
     }
+
+
+@pytest.mark.parametrize(
+    ("field", "expected"),
+    [
+        ("oneof o { S s = 1; int32 n = 2; }", "s: OPEN"),
+        ("optional S s = 1;", "s: OPEN"),
+        ("string s = 1;", 's: "OPEN"'),
+    ],
+)
+def test_an_enum_at_zero_keeps_its_name_in_any_shape(field, expected):
+    old, new = "enum S { OPEN = 0; } S s = 1;", STATUS + field
+    assert misread(old, "", new)
+    assert converted(old, "", new) == expected

@@ -51,7 +51,10 @@ def test_a_version_1_snapshot_opens_whole(cli, shop):
 
 def test_a_version_1_run_opens_whole(cli, shop):
     run = shutil.copy(DATA / "v1.run", cli.folder)
-    changes = {line["state"]: (line.get("before"), line.get("after")) for line in cli.lines("history", run)}
+    changes = {
+        line["state"]: (line.get("before"), line.get("after"))
+        for line in cli.lines("history", run, "--pipeline", P)
+    }
     assert changes == {
         WORDS: ({"word": "hello", "count": 3}, None),
         "counter/word-state-v2": (None, {"total": 3}),
@@ -79,7 +82,7 @@ def test_a_version_2_snapshot_opens_whole(cli, shop):
 
 def test_a_version_2_run_opens_whole(cli, shop):
     run = shutil.copy(DATA / "v2.run", cli.folder)
-    (line,) = cli.lines("history", run)
+    (line,) = cli.lines("history", run, "--pipeline", P)
     assert (line["state"], line["key"], line["message_id"]) == ("visits/@timers", ["ann", 7], "m1")
     cli.commit("apply", run, "--to", P)
     assert shop.triggers() == {"m1": 1_900_003_600}

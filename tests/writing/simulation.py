@@ -1,10 +1,11 @@
 """A seeded simulation of writes under faults.
 
 For a random plan, each kind of fault is injected at each request in turn. The run is then finished or
-undone, with a second fault during that, and the tables are compared with a plain model. Commands run in
-their own processes, so a kill is a real one.
+undone, with a second fault during that, and the tables are compared with a plain model. A command that is
+killed or frozen has a process of its own. Every other plan uses the shared home, where each command comes
+from a new, empty machine.
 
-    python -m tests.writing.simulation --plans 6 --seed 0
+    python -m tests.writing.simulation --plans 12 --seed 0
 """
 
 import argparse
@@ -17,6 +18,7 @@ import signal
 import tempfile
 import textwrap
 from pathlib import Path
+from unittest.mock import patch
 
 from flowstate.storage import retry
 from flowstate.writing import apply
@@ -36,8 +38,11 @@ FAULTS = [
     "kill after",
     "interrupt",
     "start",
-    "race",
 ]
+# These happen only to the first command.
+FIRST_FAULTS = ["race", "freeze"]
+OWN_PROCESS = ("kill before", "kill after", "interrupt", "freeze")
+LEASE_IS_OVER = 31
 RACED = -1000
 SCRIPTS = {
     "increment": 'own.get()["n"] += 1',
@@ -55,6 +60,7 @@ PROCESSES.set_forkserver_preload(
         "tests.harness",
         "flowstate.storage.cluster",
         "flowstate.plan",
+        "flowstate.history",
         "flowstate.planning.migrate",
         *(f"flowstate.cli.commands.{name}" for name in ("bulk", "runs", "writing")),
     ]
@@ -75,14 +81,21 @@ def model(kind, rows):
     return [effects[kind](key, number) for (_, key), number in rows.items()]
 
 
+def in_this_process(arguments, environment, batch_rows):
+    with (
+        patch.dict(os.environ, environment, clear=True),
+        patch.object(retry, "time", Clock()),
+        patch.object(apply, "BATCH_ROWS", batch_rows),
+    ):
+        done = run_in_process([*arguments, "--format", "json"])
+    return done.status, done.out, done.err
+
+
 def child(arguments, environment, batch_rows, pipe):
-    os.environ.clear()
-    os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    retry.time, apply.BATCH_ROWS = Clock(), batch_rows
-    done = run_in_process([*arguments, "--format", "json"])
+    outcome = in_this_process(arguments, environment, batch_rows)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    pipe.send((done.status, done.out, done.err))
+    pipe.send(outcome)
 
 
 class Schedule:
@@ -90,7 +103,7 @@ class Schedule:
 
     def __init__(self, seed, folder, address, cluster):
         chance = random.Random(seed)
-        self.kind = KINDS[seed % len(KINDS)]
+        self.kind, self.is_shared = KINDS[seed // 2 % len(KINDS)], seed % 2 == 1
         self.batch_rows, self.is_saved = chance.randint(2, 4), chance.random() < 0.5
         self.before = {("v1", f"k{index}"): chance.randint(1, 99) for index in range(chance.randint(3, 5))}
         self.groups = model(self.kind, self.before)
@@ -110,7 +123,11 @@ class Schedule:
             self.shop.put_payload(
                 "counter", "/word-state", [key], b"{n=%d}" % number, packed=chance.random() < 0.3
             )
+        if self.is_shared:
+            cluster.attributes[f"{P}/flowstate"] = {"flowstate_format_version": 1}
+            cluster.checks_tablet_prerequisites = False
         self.held, self.raced, self.requests, self.log = [], None, [], []
+        self.is_done = self.heirs_failure = None
 
     def tables(self):
         names = {"/word-state": "v1", "/word-state-v2": "v2"}
@@ -121,17 +138,16 @@ class Schedule:
         return found | {("table", row["user"]): row["hits"] for row in self.shop.totals.rows.values()}
 
     def run(self, *arguments, fault=None, position=0):
-        receiver, sender = PROCESSES.Pipe(duplex=False)
-        process = PROCESSES.Process(target=child, args=(arguments, self.environment, self.batch_rows, sender))
-        self.requests = []
-        self.arm(fault, position, process)
-        process.start()
-        sender.close()
-        try:
-            status, out, err = receiver.recv()
-        except EOFError:
-            status, out, err = "killed", "", ""
-        process.join()
+        environment, self.requests = dict(self.environment), []
+        if self.is_shared:
+            environment["FLOWSTATE_HOME"] = tempfile.mkdtemp(dir=self.folder)
+            arguments += ("--pipeline", P) if arguments[0] in ("history", "apply", "undo") else ()
+        if fault in OWN_PROCESS:
+            status, out, err = self.in_its_own_process(arguments, environment, fault, position)
+        else:
+            self.arm(fault, position, None)
+            status, out, err = in_this_process(arguments, environment, self.batch_rows)
+        self.shop.cluster.advance(LEASE_IS_OVER)
         self.arm(None, 0, None)
         self.shop.set_run_state("stopped")
         self.log.append(f"{arguments[:2]} under {fault} at {position}: {status} {out} {err[-600:]}")
@@ -140,6 +156,19 @@ class Schedule:
         )
         return status, [json.loads(line) for line in out.splitlines()]
 
+    def in_its_own_process(self, arguments, environment, fault, position):
+        receiver, sender = PROCESSES.Pipe(duplex=False)
+        process = PROCESSES.Process(target=child, args=(arguments, environment, self.batch_rows, sender))
+        self.arm(fault, position, process)
+        process.start()
+        sender.close()
+        try:
+            return receiver.recv()
+        except EOFError:
+            return "killed", "", ""
+        finally:
+            process.join()
+
     def arm(self, fault, position, process):
         def before(request):
             self.requests.append(request.command)
@@ -147,8 +176,10 @@ class Schedule:
             if request.command == "commit_transaction" and self.held and self.chance.random() < 0.5:
                 self.land_late_commits()
             is_now = request.number == position
-            if is_now and fault == "late commit" and request.command == "commit_transaction":
+            if is_now and fault == "late commit" and request.command in ("commit_transaction", "set"):
                 self.held.append(request)
+            if is_now and fault == "freeze":
+                self.take_over()
             if is_now and fault in ("kill before", "interrupt"):
                 os.kill(process.pid, signal.SIGKILL if fault == "kill before" else signal.SIGINT)
             if is_now and fault == "start":
@@ -175,10 +206,18 @@ class Schedule:
         self.stays_down = fault == "late commit" and self.chance.random() < 0.5
         self.shop.cluster.before, self.shop.cluster.after = before, after
 
+    def take_over(self):
+        """While the first writer's request is on its way, its lease ends and another machine recovers the run."""
+        self.shop.cluster.advance(LEASE_IS_OVER)
+        try:
+            self.recover()
+        except AssertionError as error:
+            self.heirs_failure = error
+
     def land_late_commits(self):
         while self.held:
             with contextlib.suppress(YtError), self.shop.cluster._lock:
-                self.shop.cluster._commit_transaction(self.held.pop())
+                self.shop.cluster._run_once(self.held.pop())
 
     def start(self, **fault):
         command = COMMANDS.get(self.kind) or ["migrate", P, WORDS, self.folder / "m.py"]
@@ -209,12 +248,25 @@ class Schedule:
         return status
 
     def play(self, fault, position, seed):
-        self.chance = chance = random.Random(seed)
+        self.chance = random.Random(seed)
         self.start(fault=fault, position=position)
-        goal = chance.choice(["finish", "undo", "undo and redo"])
-        second = {"fault": chance.choice(FAULTS[:-1]), "position": chance.randrange(24)}
+        if self.heirs_failure:
+            raise self.heirs_failure
+        if self.is_done is None:
+            self.recover()
+        self.expect(self.is_done)
+
+    def any_fault(self):
+        return {
+            "fault": self.chance.choice(FAULTS),
+            "position": self.chance.randrange(44 if self.is_shared else 26),
+        }
+
+    def recover(self):
+        """Finish or undo the run, if there is one yet."""
+        goal, second = self.chance.choice(["finish", "undo", "undo and redo"]), self.any_fault()
         if not (runs := self.history()):
-            return self.expect(is_done=False)
+            return
         (run,) = runs
         if goal == "finish":
             self.write("apply", run, **second)
@@ -223,9 +275,9 @@ class Schedule:
             undo = self.undo(run, second)
             if goal == "undo and redo" and not self.raced:
                 self.expect(is_done=False)
-                self.undo(undo, {"fault": chance.choice(FAULTS[:-1]), "position": chance.randrange(24)})
+                self.undo(undo, self.any_fault())
                 assert self.write("apply", run) == 0
-        return self.expect(is_done=goal == "finish" or (goal != "undo" and not self.raced))
+        self.is_done = goal == "finish" or (goal != "undo" and not self.raced)
 
     def undo(self, run, fault):
         self.write("undo", run, **fault)
@@ -262,10 +314,11 @@ def simulate(seed, share=1.0):
         requests = clean.requests
         clean.expect(is_done=True)
         for position, command in enumerate(requests):
-            for fault in FAULTS:
+            for fault in FAULTS + FIRST_FAULTS:
                 # A race before planning would change the plan, and in a merge it would need split-groups.
                 is_moot = {
-                    "late commit": command != "commit_transaction",
+                    "late commit": command not in ("commit_transaction", "set"),
+                    "freeze": not clean.is_shared,
                     "race": not clean.is_saved or clean.kind == "merge",
                 }
                 if is_moot.get(fault) or sampler.random() > share * (
@@ -285,10 +338,11 @@ def simulate(seed, share=1.0):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--plans", type=int, default=len(KINDS))
+    parser.add_argument("--plans", type=int, default=2 * len(KINDS))
+    parser.add_argument("--share", type=float, default=1.0, help="of each plan's schedules")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     total = 0
     for plan in range(options.seed, options.seed + options.plans):
-        total += simulate(plan)
+        total += simulate(plan, options.share)
         print(f"plan {plan}: {total} schedules so far, all equal to the model", flush=True)

@@ -77,7 +77,9 @@ def demo_command(given: Arguments, file: str) -> int:
 
 
 def _last_run(file: str) -> str | None:
-    return next(found.id for found in flowstate.runs() if found.pipeline == str(Path(file).resolve()))
+    return next(
+        found.id for found in flowstate.runs(shared=False) if found.pipeline == str(Path(file).resolve())
+    )
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""history, apply and undo."""
+"""share, history, apply and undo."""
 
 from __future__ import annotations
 
@@ -11,39 +11,93 @@ from flowstate.cli.arguments import Arguments
 from flowstate.cli.confirming import carry_out, confirm
 from flowstate.cli.options import command
 from flowstate.cli.views import runs
+from flowstate.reporting import counted
+
+
+@command("share", options.PIPELINE, options.CONFIRMATION)
+def share_command(given: Arguments) -> None:
+    """Keep a pipeline's runs on its cluster, so that a team and its CI have one history.
+
+    It creates the folder PIPELINE/flowstate, and moves this home's runs there. From then on every write
+    keeps its run there, from any machine. It works on a running pipeline, and is harmless to repeat.
+
+    \b
+    Example:
+      flowstate share //home/shop/pipeline
+    """
+    pipeline, terminal = given.pipeline, given.terminal
+    terminal.note(
+        f"Runs will be kept in {given.address}/flowstate. They are backups of your data, and whoever can read the "
+        "pipeline's node can read them."
+    )
+    if given.dry_run:
+        terminal.note(f"Dry run: it is {'shared already' if pipeline.is_shared else 'not shared'}.")
+        return
+    confirm(given, "Share its runs?")
+    terminal.show([f"Shared. Moved {counted(pipeline.share(), 'run')} from this home."])
 
 
 @command(
     "history",
     options.run_argument(required=False),
-    options.flag("--forget", "is_forgetting", help="Delete RUN and the data in it."),
+    options.RUNS_OF,
+    options.flag("--all", "everything", help="List forgotten runs too."),
+    options.flag("--stat", help="Count RUN's changes by field."),
+    options.flag("--forget", "is_forgetting", help="Delete the keys and values of RUN."),
+    options.single("--older-than", metavar="T", help="With --forget: of all older runs but unfinished ones."),
     options.CONFIRMATION,
     options.flag("--force", help="Forget a run that is unfinished."),
     options.CODEC,
     options.FORMAT,
 )
-def history_command(given: Arguments, run: str | None, is_forgetting: bool) -> None:
+def history_command(given: Arguments, run: str | None, stat: bool, is_forgetting: bool) -> None:
     """List the runs of this home, newest first, or show every change of one RUN: an id or a plan file.
 
     \b
     Examples:
       flowstate history
-      flowstate history rename.plan
+      flowstate history --pipeline //home/shop/pipeline
+      flowstate history rename.plan --stat
     """
-    if run is None and is_forgetting:
-        raise UsageError("Name the run to forget. flowstate history lists them.")
+    if (given.older_than is not None) != (is_forgetting and run is None):
+        raise UsageError("--forget takes a RUN, or else --older-than. flowstate history lists the runs.")
+    if stat and (run is None or is_forgetting):
+        raise UsageError("--stat counts the changes of one run. Name a RUN, with no --forget.")
     if run is None:
-        runs.show_history(given.terminal, flowstate.runs())
+        forgotten = given.everything
+        listed = (
+            given.open(given.runs_of).runs(forgotten=forgotten)
+            if given.runs_of
+            else flowstate.runs(forgotten=forgotten)
+        )
+        if given.older_than is None:
+            runs.show_history(given.terminal, listed)
+        else:
+            _forget_old(given, listed, given.older_than)
     elif is_forgetting:
         _forget(given, given.find_run(run))
+    elif stat:
+        runs.show_field_stats(given.terminal, given.find_run(run).field_stats())
     else:
         runs.show_run(given.terminal, given.find_run(run))
 
 
+def _forget_old(given: Arguments, listed: list[flowstate.Run], age: str) -> None:
+    old = flowstate.forget_runs(listed, age, dry_run=True)
+    count = counted(len(old), "run")
+    if old and not given.dry_run:
+        if given.read_only:
+            raise flowstate.ReadOnlyStateError("Writing is turned off by --read-only. --dry-run still works.")
+        confirm(given, f"Delete the data of {count}? They can then never be undone.")
+        flowstate.forget_runs(old, age)
+    given.terminal.note(f"Dry run: {count} would be forgotten." if given.dry_run else f"Forgot {count}.")
+
+
 def _forget(given: Arguments, run: flowstate.Run) -> None:
     run.forget(force=given.force, dry_run=True)
-    if not given.dry_run and not run.forgotten:
-        confirm(given, f"Delete run {run.id} and its data? It can then never be undone.")
+    if not given.dry_run:
+        if not run.forgotten:  # This machine may still have a copy of one that is.
+            confirm(given, f"Delete run {run.id} and its data? It can then never be undone.")
         run.forget(force=given.force)
     given.terminal.note(f"Dry run: {run.id} is kept." if given.dry_run else f"Forgot run {run.id}.")
 
@@ -51,6 +105,7 @@ def _forget(given: Arguments, run: flowstate.Run) -> None:
 @command(
     "apply",
     options.run_argument(),
+    options.RUNS_OF,
     click.option(
         "--to",
         type=click.Path(readable=False),
@@ -87,7 +142,7 @@ def apply_command(given: Arguments, run: str, to: str | None) -> None:
         carry_out(given, _on_its_own_cluster(given, run), is_fresh=False)
 
 
-@command("undo", options.run_argument(), options.CODEC, options.WRITE, options.FORMAT)
+@command("undo", options.run_argument(), options.RUNS_OF, options.CODEC, options.WRITE, options.FORMAT)
 def undo_command(given: Arguments, run: str) -> None:
     """Put back what RUN wrote over. It never overwrites later work, and is itself a run.
 
@@ -101,8 +156,8 @@ def undo_command(given: Arguments, run: str) -> None:
 
 
 def _on_its_own_cluster(given: Arguments, run: str) -> flowstate.Run:
-    if given.proxy:
+    if given.proxy and not given.runs_of:
         given.terminal.warn(
-            "--proxy is ignored: a run goes to the cluster that it was made for. See apply --to."
+            "--proxy is ignored: a run goes to the cluster that it was made for. See --pipeline."
         )
     return given.find_run(run)

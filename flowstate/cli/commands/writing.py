@@ -100,10 +100,10 @@ def clear_command(given: Arguments, with_timers: bool) -> None:
     """
     keys = given.state.select(**given.selection(required=True))
     refuse_early(given)
-    summary = carry_out(given, keys.plan_clear(with_timers=with_timers))
+    summary, run = carry_out(given, keys.plan_clear(with_timers=with_timers))
     if given.state_name.endswith("*") and summary.deleted:
         timers = "" if with_timers else "The timers of these keys stay, without --with-timers. "
-        forget = f"flowstate history {summary.run or 'RUN'} --forget"
+        forget = f"flowstate history {run} --forget"
         given.terminal.warn(f"{timers}The run keeps its own copy of their values. To delete that: {forget}")
 
 

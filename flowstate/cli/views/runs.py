@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from flowstate import DecodeError, Difference, Run
+from flowstate import DecodeError, Difference, FieldStat, Run
 from flowstate.cli.terminal import Terminal
 from flowstate.cli.views import layout
 from flowstate.reporting import first_few
@@ -18,19 +18,47 @@ def show_history(terminal: Terminal, runs: Sequence[Run]) -> None:
     elif not runs:
         terminal.note("There are no runs yet. Every write makes one.")
     else:
-        rows = [
-            [f"{run.id}", f"{run.status}", run.command, first_few(run.states, 2), run.location]
-            for run in runs
-        ]
         # A run's id holds its time.
-        terminal.show(
-            layout.table(terminal.out, ["RUN (UTC)", "STATUS", "COMMAND", "STATES", "PIPELINE"], rows)
-        )
+        titles = ["RUN (UTC)", "STATUS", "COMMAND", "USER", "STATES", "PIPELINE", "MESSAGE"]
+        columns = len(titles) if any(run.message for run in runs) else -1
+        terminal.show(layout.table(terminal.out, titles[:columns], [_run_row(run)[:columns] for run in runs]))
+
+
+def _run_row(run: Run) -> list[str]:
+    status = f"{run.status}, forgotten" if run.forgotten else f"{run.status}"
+    return [
+        f"{run.id}",
+        status,
+        run.command,
+        run.user or "",
+        first_few(run.states, 2),
+        run.location,
+        printing.safe(run.message or ""),
+    ]
 
 
 def _run_record(run: Run) -> dict[str, Any]:
     fields = {name: getattr(run, name) for name in ("status", "command", "pipeline", "states", "cluster")}
-    return {"run": run.id} | fields | {"time": times.iso(run.time), "undoes": run.undoes}
+    about = {name: getattr(run, name) for name in ("undoes", "user", "host", "message", "forgotten")}
+    return {"run": run.id} | fields | {"time": times.iso(run.time)} | about
+
+
+def show_field_stats(terminal: Terminal, stats: Sequence[FieldStat]) -> None:
+    if terminal.form != "text":
+        examples = [next(iter(key_text.fields_of(stat.example).values())) for stat in stats]
+        terminal.records([vars(stat) | {"example": key} for stat, key in zip(stats, examples, strict=True)])
+        return
+    rows = [
+        [
+            stat.state,
+            stat.field or "(the value)",
+            stat.change,
+            f"{stat.keys:,}",
+            key_text.values(stat.example),
+        ]
+        for stat in stats
+    ]
+    terminal.show(layout.table(terminal.out, ["STATE", "FIELD", "CHANGE", "KEYS", "EXAMPLE"], rows))
 
 
 def show_run(terminal: Terminal, run: Run) -> None:

@@ -128,12 +128,13 @@ def _changed_defaults(old_type: Any, new_type: Any, rules: Rules) -> list[_Place
     changed = []
     for name, old in _places(old_type).items():
         new = _places(new_type).get(rules.at(name).new_name or name)
-        if new is None or not (reflection.has_default(old.field) and reflection.has_default(new.field)):
+        if new is None or new.is_message or not reflection.has_default(old.field):
             continue
         before, after = old.field.default_value, new.field.default_value
-        if old.is_enum and new.is_enum:
-            before, after = reflection.enum_name(old.field, before), reflection.enum_name(new.field, after)
+        if old.is_enum and (new.is_enum or reflection.kind(new.item) == "string"):
+            before = reflection.enum_name(old.field, before)
             before = rules.at(name).at(f"{before}").new_name or before
+            after = reflection.enum_name(new.field, after) if new.is_enum and not new.is_repeated else after
         if before != after and (before or after):
             changed.append(old)
     return changed

@@ -21,11 +21,13 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
     if None not in inner:
         yield from differences(inner[0], inner[1], path)
         return
+    if inner[0] is not None and new.DESCRIPTOR.full_name == reflection.ANY:
+        yield f"{path}value was a {inner[0].DESCRIPTOR.full_name}, and the new schema cannot unpack it"
     held, read = ({field.number for field, _ in side.ListFields()} for side in (old, new))
     pairs, usurpers = _counterparts(old.DESCRIPTOR, new.DESCRIPTOR)
     for before, after in pairs:
         is_set = before.number in held, after.number in read
-        if any(is_set) or (reflection.has_default(before) and reflection.has_default(after)):
+        if any(is_set) or reflection.has_default(before):
             yield from _compare(path + reflection.name_of(before), (old, before), (new, after), is_set)
     for before, after in usurpers:
         if after.number in read:
@@ -88,6 +90,8 @@ def _is_same(before: Any, old: Any, after: Any, new: Any, is_set: bool) -> bool:
     if before.enum_type and after.enum_type and (name := reflection.enum_name(before, old)):
         return name in after.enum_type.values_by_name and after.enum_type.values_by_name[name].number == new
     if before.message_type or after.message_type:
+        return not is_set
+    if before.enum_type and reflection.kind(after) == "string":
         return False
     return bool(_plain(old) == _plain(new) or (old != old and new != new) or not (is_set or old or new))
 

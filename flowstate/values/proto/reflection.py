@@ -72,8 +72,9 @@ def item_field(field: Any) -> Any:
 
 
 def has_default(field: Any) -> bool:
-    """Whether a field that is unset reads as a value. In a oneof, being unset is the meaning."""
-    return not (is_repeated(field) or field.message_type or field.containing_oneof)
+    """Whether a field that is unset reads as a value. Among the alternatives of a oneof, none does."""
+    has_alternatives = field.containing_oneof is not None and len(field.containing_oneof.fields) > 1
+    return not (is_repeated(field) or field.message_type or has_alternatives)
 
 
 def enum_name(field: Any, number: int) -> str | None:

@@ -1,0 +1,140 @@
+"""Finding runs: in this machine's home, in a pipeline's shared one, or in a file."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from flowstate.errors import RefusedError, StoreError, UsageError
+from flowstate.plan import Run
+from flowstate.reporting import Progress, spelled, warn
+from flowstate.settings import FilePath, Settings, StateOptions
+from flowstate.storage.opening import open_store, reopen_store
+from flowstate.storage.store import Location, Store
+from flowstate.values import times
+from flowstate.values.codecs import Codecs
+from flowstate.writing.header import RUN_ID
+from flowstate.writing.history import Listing
+from flowstate.writing.home import Home
+from flowstate.writing.run_file import UNFINISHED, RunFile
+from flowstate.writing.shared_home import SharedHome
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def find_run(
+    id_or_path: FilePath,
+    home: FilePath | None = None,
+    *,
+    pipeline: str | None = None,
+    proxy: str | None = None,
+    client: Any = None,
+    read_only: bool = False,
+    config: FilePath | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[StateOptions],
+) -> Run:
+    """The run with this id, or the one in this file. The options are those of `open` and `state`.
+
+    With the address of a `pipeline`, it is looked for there too, and is written through that address.
+    """
+    settings, reference = Settings.of(proxy, client, read_only, config, home, progress), os.fspath(id_or_path)
+    local, is_id = settings.home, RUN_ID.fullmatch(reference) is not None
+    store = open_store(pipeline, proxy, settings.client_config) if pipeline else None
+    if is_id and store is None and not local.holds(reference) and (noted := local.shared_runs(reference)):
+        store = reopen_store(noted[reference], settings.client_config)
+    kept_in = settings.home_of(store) if store else None
+    listing, path = kept_in.listing(reference) if is_id and isinstance(kept_in, SharedHome) else None, None
+    if listing is None:
+        path = (
+            None
+            if is_id and local.holds(reference)
+            else _existing_file(reference, pipeline or str(local.path))
+        )
+        with contextlib.closing(RunFile.open(path) if path else local.open(reference)) as file:
+            listing = Listing.of(file)
+    run = Run(listing, settings, settings.codecs(options), options.get("undeclared", False))
+    run._path, run._found_home = path, kept_in
+    if store:
+        run._reach_through(store)
+    return run
+
+
+def _existing_file(reference: str, searched: str) -> Path:
+    if not Path(reference).exists():
+        lister, there = spelled("flowstate.runs()", "flowstate history"), spelled("pipeline=", "--pipeline")
+        raise UsageError(
+            f"{reference} is neither a run in {searched} nor a file. {lister} lists runs.\n"
+            f"A colleague's run is found with {there}, if that pipeline is shared."
+        )
+    return Path(reference).absolute()
+
+
+def runs(
+    home: FilePath | None = None, *, client: Any = None, forgotten: bool = False, shared: bool = True
+) -> list[Run]:
+    """The runs that were made from a home, newest first. `forgotten` includes those.
+
+    For those that are `shared` it asks their clusters, and warns of one that it cannot reach.
+    """
+    settings = Settings.of(client=client, home=home)
+    found = {run.id: run for run in _listed(settings.home, settings, forgotten)}
+    made_here = settings.home.shared_runs() if shared else {}
+    for location in sorted(set(made_here.values()), key=str):
+        try:
+            there = runs_of(reopen_store(location, settings.client_config), settings, forgotten)
+        except (StoreError, UsageError, RefusedError) as error:
+            warn(f"The runs that {location} keeps are left out: {error}")
+        else:
+            found |= {run.id: run for run in there if run.id in made_here}
+    return sorted(found.values(), key=lambda run: run._header.time_ns, reverse=True)
+
+
+def runs_of(store: Store, settings: Settings, forgotten: bool) -> list[Run]:
+    """The runs of one pipeline."""
+    found = [
+        run
+        for run in _listed(settings.home_of(store), settings, forgotten)
+        if run.shared_in or _is_of(run, store.location)
+    ]
+    for run in found:
+        if run.shared_in:
+            run._reach_through(store)
+    return found
+
+
+def _is_of(run: Run, location: Location) -> bool:
+    return (run.pipeline, run._header.location.snapshot_id) == (location.path, location.snapshot_id)
+
+
+def _listed(home: Home, settings: Settings, forgotten: bool) -> list[Run]:
+    history = home.history()
+    found = [
+        Run(listing, settings, Codecs(), False)
+        for listing in history.runs.values()
+        if forgotten or not listing.is_forgotten
+    ]
+    for run in found:
+        run._listed_in, run._found_home = history, home if run.shared_in else None
+    return found
+
+
+def forget_runs(
+    listed: Iterable[Run], older_than: timedelta | datetime | str, *, dry_run: bool = False
+) -> list[Run]:
+    """Delete the keys and values of the runs that began this long ago, but for unfinished ones. Returns those runs."""
+    before = times.parse_age(older_than, time.time())
+    old = [
+        run
+        for run in listed
+        if run._header.began_at < before and run.status != UNFINISHED and not run.forgotten
+    ]
+    for run in () if dry_run else old:
+        run._forget(force=False, dry_run=False, going_too={f"{run.id}" for run in old})
+    return old
