@@ -15,7 +15,7 @@ from flowstate.plan import Run
 from flowstate.reporting import Progress, spelled, warn
 from flowstate.settings import FilePath, Settings, StateOptions
 from flowstate.storage.opening import open_store, reopen_store
-from flowstate.storage.store import Location, Store
+from flowstate.storage.store import Store
 from flowstate.values import times
 from flowstate.values.codecs import Codecs
 from flowstate.writing.header import RUN_ID
@@ -23,6 +23,7 @@ from flowstate.writing.history import Listing
 from flowstate.writing.home import Home
 from flowstate.writing.run_file import UNFINISHED, RunFile
 from flowstate.writing.shared_home import SharedHome
+from flowstate.writing.whereabouts import Whereabouts
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -59,11 +60,10 @@ def find_run(
         )
         with contextlib.closing(RunFile.open(path) if path else local.open(reference)) as file:
             listing = Listing.of(file)
-    run = Run(listing, settings, settings.codecs(options), options.get("undeclared", False))
-    run._path, run._found_home = path, kept_in
-    if store:
-        run._reach_through(store)
-    return run
+    where = Whereabouts(
+        listing, local, settings.client_config, store.location if store else None, path, store, kept_in
+    )
+    return Run(where, settings, settings.codecs(options), options.get("undeclared", False))
 
 
 def _existing_file(reference: str, searched: str) -> Path:
@@ -84,7 +84,7 @@ def runs(
     For those that are `shared` it asks their clusters, and warns of one that it cannot reach.
     """
     settings = Settings.of(client=client, home=home)
-    found = {run.id: run for run in _listed(settings.home, settings, forgotten)}
+    found = {run.id: run for run in _listed(settings.home, None, settings, forgotten)}
     made_here = settings.home.shared_runs() if shared else {}
     for location in sorted(set(made_here.values()), key=str):
         try:
@@ -98,30 +98,22 @@ def runs(
 
 def runs_of(store: Store, settings: Settings, forgotten: bool) -> list[Run]:
     """The runs of one pipeline."""
-    found = [
-        run
-        for run in _listed(settings.home_of(store), settings, forgotten)
-        if run.shared_in or _is_of(run, store.location)
+    place = store.location.path, store.location.snapshot_id
+    listed = _listed(settings.home_of(store), store, settings, forgotten)
+    return [
+        run for run in listed if run.shared_in or (run.pipeline, run._header.location.snapshot_id) == place
     ]
-    for run in found:
-        if run.shared_in:
-            run._reach_through(store)
-    return found
 
 
-def _is_of(run: Run, location: Location) -> bool:
-    return (run.pipeline, run._header.location.snapshot_id) == (location.path, location.snapshot_id)
-
-
-def _listed(home: Home, settings: Settings, forgotten: bool) -> list[Run]:
-    history = home.history()
-    found = [
-        Run(listing, settings, Codecs(), False)
-        for listing in history.runs.values()
-        if forgotten or not listing.is_forgotten
-    ]
-    for run in found:
-        run._listed_in, run._found_home = history, home if run.shared_in else None
+def _listed(home: Home, store: Store | None, settings: Settings, forgotten: bool) -> list[Run]:
+    history, found = home.history(), []
+    for listing in history.runs.values():
+        if forgotten or not listing.is_forgotten:
+            where = Whereabouts(listing, settings.home, settings.client_config)
+            if listing.shared_in:
+                where.known_store, where.known_home = store, home
+            found.append(run := Run(where, settings, Codecs(), False))
+            run._listed_in = history
     return found
 
 

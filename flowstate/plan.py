@@ -12,26 +12,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flowstate.allowances import Allowances
-from flowstate.errors import RefusedError, StoreError, UsageError
 from flowstate.planning import replay
 from flowstate.reading import review
 from flowstate.reading.difference import Difference
 from flowstate.reading.field_stats import FieldStat
-from flowstate.reporting import spelled, warn
 from flowstate.settings import FilePath, Settings
 from flowstate.states.catalog import Catalog
 from flowstate.storage.database import check_absent
-from flowstate.storage.opening import open_store, reopen_store
-from flowstate.storage.store import Store
+from flowstate.storage.opening import open_store
 from flowstate.values.codecs import Codecs
 from flowstate.writing import gate
 from flowstate.writing.forget import forget
 from flowstate.writing.history import History, Listing, check_is_no_sample
-from flowstate.writing.home import Home
 from flowstate.writing.options import WriteOptions
 from flowstate.writing.run_file import PLANNED, RunFile
-from flowstate.writing.shared_home import SharedHome
 from flowstate.writing.summary import Summary
+from flowstate.writing.whereabouts import Whereabouts
 from flowstate.writing.write import Write, warn_if_planned_while_running
 
 if TYPE_CHECKING:
@@ -121,8 +117,8 @@ class _Changes:
         listing = Listing(
             header, PLANNED, False, write.given.labels, location if write.home.pipeline else None
         )
-        run = Run(listing, self._settings, self._choices, self._undeclared)
-        run._address = location
+        where = Whereabouts(listing, self._settings.home, self._settings.client_config, location)
+        run = Run(where, self._settings, self._choices, self._undeclared)
         run._summary = summary
         run._unkept = None if summary.run else self
         return run
@@ -163,7 +159,7 @@ class Plan(_Changes):
         check_absent(path := Path(path))
         check_is_no_sample(self._draft.header)
         warn_if_planned_while_running(self._draft)
-        if self._undone and not self._undone._home().pipeline:
+        if self._undone and not self._undone._where.home().pipeline:
             with self._undone._file() as undone:
                 self._settings.home.keep(undone)
         self._draft.copy_to(path, self._draft.header.about.applied_here(message))
@@ -175,7 +171,9 @@ class Plan(_Changes):
     @contextlib.contextmanager
     def _write(self, options: WriteOptions) -> Iterator[Write]:
         home = (
-            self._undone._home(writes=True) if self._undone else self._settings.home_of(self._catalog.store)
+            self._undone._where.home_for_writing()
+            if self._undone
+            else self._settings.home_of(self._catalog.store)
         )
         with self._undone._file() if self._undone else contextlib.nullcontext() as undone:
             yield Write(self._draft, self._catalog, home, options, undone)
@@ -190,13 +188,11 @@ class Run(_Changes):
     Applying a plan with no changes keeps no run, and gives one whose `id` and `status` are None.
     """
 
-    def __init__(self, listing: Listing, settings: Settings, choices: Codecs, undeclared: bool) -> None:
+    def __init__(self, where: Whereabouts, settings: Settings, choices: Codecs, undeclared: bool) -> None:
         self._settings, self._choices, self._undeclared = settings, choices, undeclared
-        self._listing = listing
-        self._header = listing.header
-        self._address = listing.shared_in or listing.header.location  # Its pipeline, as it was reached.
-        self._path: Path | None = None  # The file that it was found in, which no home may hold.
-        self._found_home: Home | None = None
+        self._where = where
+        self._listing = where.listing
+        self._header = where.listing.header
         self._listed_in: History | None = None
         self._summary: Summary | None = None
         self._unkept: _Changes | None = None
@@ -211,7 +207,7 @@ class Run(_Changes):
         """`planned`, `unfinished`, `applied` or `undone`: as it is now or, from `runs`, as it was listed."""
         if self._unkept:
             return None
-        history = self._listed_in or self._home().history()
+        history = self._listed_in or self._where.home().history()
         if self._header.id in history.runs:
             return history.status(self._header.id)
         with self._file() as run:
@@ -245,7 +241,7 @@ class Run(_Changes):
     @property
     def location(self) -> str:
         """The pipeline that it writes to, with its cluster."""
-        return str(self._address)
+        return str(self._where.location)
 
     @property
     def shared_in(self) -> str | None:
@@ -292,8 +288,7 @@ class Run(_Changes):
 
     def plan_undo(self) -> Plan:
         """The plan that puts back what it wrote over. Later work is never overwritten: that is a conflict."""
-        self._listed_in, home = None, self._home(writes=True)
-        self._check_is_its_pipeline()
+        self._listed_in, home = None, self._where.home_for_writing()
         with self._file() as run:
             draft = replay.plan_undo(run, self._catalog, home)
         return Plan(draft, self._catalog, self._settings, None if self._unkept else self)
@@ -314,7 +309,8 @@ class Run(_Changes):
             settings, store = pipeline._settings, pipeline._store
         catalog = Catalog(store, self._choices, self._undeclared, settings.progress, given_spec=settings.spec)
         # A plan file is all that this needs, so its own cluster may be out of reach.
-        with contextlib.closing(RunFile.open(self._path)) if self._path else self._file() as run:
+        path = self._where.path
+        with contextlib.closing(RunFile.open(path)) if path else self._file() as run:
             draft = replay.plan_for(
                 run, catalog, settings.home_of(store), Allowances(allow), again, fail_fast
             )
@@ -322,70 +318,28 @@ class Run(_Changes):
 
     def forget(self, *, force: bool = False, dry_run: bool = False) -> None:
         """Delete its keys and values, so that it can never be undone. An unfinished run needs `force`."""
-        if not self._unkept and self._address.cluster:
-            self._found_home = self._found_home or self._look_for_home()
+        if not self._unkept:
+            self._where.look()  # Another home may have moved a copy to the cluster.
         self._forget(force, dry_run, ())
 
     def _forget(self, force: bool, dry_run: bool, going_too: Collection[str]) -> None:
         if not dry_run:
             gate.check_not_read_only(self._settings.read_only)
         if not self._unkept:
-            self._listed_in, home = None, self._home()
-            is_only_local = isinstance(home, SharedHome) and home.listing(self._header.id) is None
-            forget(self._header, self._settings.home if is_only_local else home, force, dry_run, going_too)
-
-    def _reach_through(self, store: Store) -> None:
-        """Write it through this store's address, whichever it was made through."""
-        self._address = store.location
-        vars(self)["_catalog"] = Catalog(store, self._choices, self._undeclared, self._settings.progress)
+            self._listed_in = None
+            forget(self._header, self._where.home_for_forgetting(), force, dry_run, going_too)
 
     @cached_property
     def _catalog(self) -> Catalog:
-        """Its own pipeline, opened anew, since the one that made it may have been closed."""
-        store = reopen_store(self._address, self._settings.client_config)
-        return Catalog(store, self._choices, self._undeclared, self._settings.progress)
-
-    def _home(self, writes: bool = False) -> Home:
-        """Where it is kept, or will be. A writer always looks on the cluster; a reader does only if it must."""
-        local, home = self._settings.home, self._found_home
-        if home and (home.pipeline or not writes):
-            return home
-        if writes or self._listing.shared_in:
-            home = self._settings.home_of(self._catalog.store)
-        elif local.holds(self._header.id) or not self._address.cluster:
-            return local
-        else:
-            home = self._look_for_home()
-        self._found_home = home
-        return home
-
-    def _look_for_home(self) -> Home:
-        try:
-            return self._settings.home_of(self._catalog.store)
-        except (StoreError, UsageError) as error:
-            warn(f"Going by this machine's copy of the run. Its pipeline may keep another: {error}")
-            return self._settings.home
-
-    def _check_is_its_pipeline(self) -> None:
-        if self._address.path != self._header.location.path:
-            raise RefusedError(
-                f"Run {self.id} was made for {self._header.location.path}, not {self._address.path}.\n"
-                f"To make the same changes there, use {spelled('plan_for', 'apply --to')}."
-            )
+        return Catalog(self._where.store(), self._choices, self._undeclared, self._settings.progress)
 
     def _file(self) -> contextlib.AbstractContextManager[RunFile]:
-        if self._unkept:
-            return self._unkept._file()
-        home = self._home()
-        if self._path and not home.holds(self._header.id):
-            return contextlib.closing(RunFile.open(self._path))
-        return contextlib.closing(home.open(self._header.id))
+        return self._unkept._file() if self._unkept else contextlib.closing(self._where.open())
 
     @contextlib.contextmanager
     def _write(self, options: WriteOptions) -> Iterator[Write]:
         self._listed_in = self._summary = None
-        home = self._home(writes=True)
-        self._check_is_its_pipeline()
+        home = self._where.home_for_writing()
         with self._file() as run:
             yield Write(run, self._catalog, home, options)
 

@@ -17,7 +17,9 @@ from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.storage import paging
+from flowstate.values import field_changes
 from flowstate.values.codec import Codec
+from flowstate.values.field_changes import FieldChange
 from flowstate.writing.change import Change, digest
 from flowstate.writing.draft import Draft
 from flowstate.writing.header import Header
@@ -224,6 +226,8 @@ class Batch:
                     self.draft.remove(slot.seq)
                 slot.is_change = False
                 continue
+            if slot.is_change:  # An earlier page has counted it.
+                changed[slot] = None
             slot.is_change, after = True, slot.write.payload or None
             packed = slot.packed if (packed := slot.stored.packed) is None else packed
             if type(after) is bytes:
@@ -234,23 +238,37 @@ class Batch:
         if changes:
             self.draft.describe_state(state, codec)
             self.draft.add(changes)
+            self.draft.count_fields(codec, changes, list(changed.values()))
 
-    def _changed(self, codec: Codec, slots: Sequence[Slot]) -> set[Slot]:
-        """The slots whose writes are changes. A value that decodes the same, types included, is none."""
-        changed, rewritten, olds, news = set(), [], [], []
+    def _changed(self, codec: Codec, slots: Sequence[Slot]) -> dict[Slot, list[FieldChange] | None]:
+        """The slots whose writes are changes. A value that decodes the same, types included, is none.
+
+        Each has the fields that differ, where comparing shows those.
+        """
+        changed: dict[Slot, list[FieldChange] | None] = {}
+        fields: list[FieldChange]
+        rewritten, olds, news = [], [], []
         for slot in slots:
             assert slot.stored is not None and slot.write is not None
             old, new = slot.stored.payload or slot.write.default or None, slot.write.payload or None
             if old == new or (new is None and slot.stored.payload is None):
                 continue
-            changed.add(slot)
+            changed[slot] = [] if old is None or new is None else None
             if type(old) is bytes and type(new) is bytes:
                 rewritten.append(slot)
                 olds.append(old)
                 news.append(new)
         for slot, old, new in zip(rewritten, codec.decode_each(olds), codec.decode_each(news), strict=True):
-            if type(old) is not DecodeError and type(new) is not DecodeError and codec.same(old, new):
-                changed.remove(slot)
+            if type(old) is DecodeError or type(new) is DecodeError:
+                continue
+            if type(old) is dict and type(new) is dict:
+                changed[slot] = fields = []
+                field_changes.find(old, new, (), fields)
+                is_same = not fields
+            else:
+                is_same = codec.same(old, new)
+            if is_same:
+                del changed[slot]
         return changed
 
     def _note_creation(self, state: StateSpec, key: StoredKey) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from flowstate.errors import UsageError
 from flowstate.flow import order
 from flowstate.reading.difference import Difference, difference
-from flowstate.reading.field_stats import FieldStat, Tally, tallies
+from flowstate.reading.field_stats import FieldStat, tallies
 from flowstate.reporting import counted, shortened
 from flowstate.values import codecs, key_text, printing
 from flowstate.values.codec import Codec
@@ -18,6 +18,7 @@ from flowstate.writing import specs
 from flowstate.writing.change import Change
 from flowstate.writing.run_file import RunFile
 from flowstate.writing.summary import Summary
+from flowstate.writing.tallies import Tally
 
 _MOST_ROWS = 20
 _MOST_RARE = 10
@@ -53,7 +54,7 @@ def field_stats(run: RunFile, choices: Codecs) -> list[FieldStat]:
 
 
 def _tallies(run: RunFile, choices: Codecs) -> list[Tally]:
-    return tallies(run, lambda number: _codecs(run, number, choices))
+    return list(tallies(run, lambda number: _codecs(run, number, choices)))
 
 
 def _stat(run: RunFile, tally: Tally) -> FieldStat:

@@ -28,16 +28,24 @@ def find(old: Value, new: Value, path: tuple[Value, ...], found: list[FieldChang
             types = _changed_types(old, new)
             found.append((path, RETYPED if types else CHANGED, types))
             return
+    removed = 0
     for name, before in old.items():
-        after = new.get(name, _ABSENT)
+        after, kind = new.get(name, _ABSENT), type(before)
         if after is _ABSENT:
             found.append(((*path, name), REMOVED, None))
-        elif type(before) not in _PLAIN or type(before) is not type(after):
-            find(before, after, (*path, name), found)
+            removed += 1
+        elif kind is not type(after) or kind not in _PLAIN:
+            if not (kind is list and _are_the_same_strings(before, after)):
+                find(before, after, (*path, name), found)
         elif before != after:
             found.append(((*path, name), CHANGED, None))
-    if old.keys() != new.keys():
+    if len(new) > len(old) - removed:
         found += (((*path, name), ADDED, None) for name in new if name not in old)
+
+
+def _are_the_same_strings(old: list[Value], new: Value) -> bool:
+    """A quick answer for the commonest kind of list."""
+    return type(new) is list and old == new and {*map(type, old), *map(type, new)} <= {str}
 
 
 def _changed_types(old: Value, new: Value) -> tuple[str, str] | None:

@@ -13,11 +13,14 @@ from flowstate.states.state import StateSpec
 from flowstate.storage import paging
 from flowstate.storage.database import Database
 from flowstate.values.codec import Codec
+from flowstate.values.field_changes import FieldChange
 from flowstate.writing import run_file
 from flowstate.writing.change import Change
+from flowstate.writing.change_rows import COLUMNS, from_row, renumber, to_row
 from flowstate.writing.header import Header
 from flowstate.writing.run_file import OtherSchema, PlanNotes, Read, RunFile
 from flowstate.writing.specs import Outline
+from flowstate.writing.tallies import Tallies
 from flowstate.writing.timers import keep_moves_together
 
 
@@ -36,6 +39,8 @@ class Draft:
         self._described: dict[str, tuple[StateSpec, Codec]] = {}
         self._sources: list[tuple[int, bytes]] = []
         self._sharing: set[int] = set()
+        self._counted: dict[int, tuple[Codec, Tallies]] = {}
+        self._uncounted: set[int] = set()
         self._is_indexed = self._has_timer_arrivals = self._is_out_of_order = False
 
     def state_id(self, state: StateSpec) -> int:
@@ -76,8 +81,19 @@ class Draft:
     def add(self, changes: Iterable[Change]) -> None:
         """Add changes. One replaces an earlier one with its `seq`. A group's changes have consecutive numbers."""
         values = f"{run_file.WHOLE}, ?, ?, ?, ?, ?, ?, ?, ?, ?"
-        statement = f"insert or replace into changes (phase, {run_file.COLUMNS}) values ({values})"
-        self._database.execute_many(statement, map(run_file.to_row, changes))
+        statement = f"insert or replace into changes (phase, {COLUMNS}) values ({values})"
+        self._database.execute_many(statement, map(to_row, changes))
+
+    def count_fields(
+        self, codec: Codec, changes: Sequence[Change], fields: Sequence[list[FieldChange] | None]
+    ) -> None:
+        """Spare the preview from decoding one state's changes again. None is a change whose fields are not known."""
+        first_codec, tallies = self._counted.setdefault(changes[0].state, (codec, Tallies()))
+        if codec is not first_codec or None in fields:
+            self._uncounted.add(changes[0].state)
+            return
+        for change, own in zip(changes, fields, strict=True):
+            tallies.add(change, own or ())
 
     def add_late(self, change: Change) -> None:
         """Add a change to a group that has ended."""
@@ -92,9 +108,9 @@ class Draft:
         if state.address not in self._described:
             return None
         self._index()
-        statement = f"select {run_file.COLUMNS} from changes where state = ? and key = ?"
+        statement = f"select {COLUMNS} from changes where state = ? and key = ?"
         rows = self._database.execute(statement, self.state_id(state), key)
-        return (run_file.from_row(rows[0]), self._described[state.address][1]) if rows else None
+        return (from_row(rows[0]), self._described[state.address][1]) if rows else None
 
     def changed_states(self) -> list[StateSpec]:
         return [state for state, _ in self._described.values()]
@@ -103,12 +119,12 @@ class Draft:
         """A state's changes in key order. The draft may be changed meanwhile, at keys that have gone by."""
         self._index()
         statement, last = (
-            f"select {run_file.COLUMNS} from changes where state = ? and key > ? order by key limit ?",
+            f"select {COLUMNS} from changes where state = ? and key > ? order by key limit ?",
             b"",
         )
         while rows := self._database.execute(statement, self.state_id(state), last, paging.PAGE_ROWS):
             last = rows[-1][3]
-            yield from map(run_file.from_row, rows)
+            yield from map(from_row, rows)
 
     def note_timer_arrival(self, state: StateSpec, key: StoredKey) -> None:
         """Remember that a timer was moved here, since the store cannot tell."""
@@ -171,7 +187,7 @@ class Draft:
             execute(f"insert or ignore into split select grp from {sizes} group by grp having {too_large}")
         timers = [self.state_id(state) for state in self.changed_states() if state.is_timers]
         if (timers and keep_moves_together(self._database, timers)) or self._is_out_of_order:
-            run_file.renumber(self._database, "grp, seq")  # A group's changes must be consecutive.
+            renumber(self._database, "grp, seq")  # A group's changes must be consecutive.
         if execute("select 1 from split limit 1"):
             phase = f"case when after is null then {run_file.SPLIT_DELETE} else {run_file.SPLIT_WRITE} end"
             execute(f"update changes set phase = {phase} where grp in split")
@@ -181,7 +197,14 @@ class Draft:
         self._database.set_meta("about", asdict(header.about))
         self._database.set_meta("status", run_file.PLANNED)
         self._database.commit()
-        return RunFile(self._database, is_draft=True)
+        run = RunFile(self._database, is_draft=True)
+        if not (
+            self.shares_rows or timers
+        ):  # Otherwise a change may have been replaced since it was counted.
+            run.counted = {
+                state: found for state, found in self._counted.items() if state not in self._uncounted
+            }
+        return run
 
     def _split_readers_from_writers(self) -> None:
         """A row that one group read and another wrote is shared. Its change guards it, not its digest."""

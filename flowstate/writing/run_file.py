@@ -7,24 +7,26 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from flowstate.errors import RefusedError
 from flowstate.flow import yson
-from flowstate.flow.rows import Cells
 from flowstate.flow.yson import Value
 from flowstate.states import kinds
 from flowstate.states.state import StateSpec
 from flowstate.storage import paging
 from flowstate.storage.database import Database, FileFormat, NewFile
+from flowstate.values.codec import Codec
 from flowstate.writing.change import DONE, FENCING, KEPT, SENT, WAITING, Change
+from flowstate.writing.change_rows import COLUMNS, Stretch, from_row, renumber, row_size, stretches
 from flowstate.writing.header import About, Header
 from flowstate.writing.specs import Outline
 from flowstate.writing.summary import Summary
+from flowstate.writing.tallies import Tallies
 
 PLANNED: Final = "planned"
 UNFINISHED: Final = "unfinished"
@@ -50,15 +52,9 @@ FORMAT = FileFormat(
         create table sources (grp integer primary key, key blob not null);
     """,
 )
-COLUMNS = "seq, grp, state, key, before, after, flags, inverts, status"
-_PLAIN, _PACKED, _BEFORE_IS_CELLS, _AFTER_IS_CELLS = 1, 2, 4, 8
-_LAYOUTS = (None, False, True)
 _PENDING_STATUSES = (WAITING, SENT, FENCING)
 _PENDING = f"status in {_PENDING_STATUSES}"
 _EFFECTS = "total(before is null), total(before is not null and after is not null), total(after is null)"
-
-# A status, and the first and the last number of some changes in a row that have it.
-Stretch = tuple[str, int, int]
 
 
 class Read(NamedTuple):
@@ -105,6 +101,8 @@ class RunFile:
         self.id = self.header.id
         # The master transaction under which a shared run is being written.
         self.lease: str | None = None
+        # In a fresh plan, the states whose changes were counted by field as they were made, and by which codec.
+        self.counted: dict[int, tuple[Codec, Tallies]] = {}
 
     @classmethod
     def open(cls, path: Path) -> RunFile:
@@ -224,7 +222,7 @@ class RunFile:
         statement, last = f"select {COLUMNS} from changes where seq > ? and {condition} order by seq", 0
         while True:
             with contextlib.closing(self.database.stream(statement, last)) as rows:
-                page = next(paging.in_pages(rows, _row_size), None)
+                page = next(paging.in_pages(rows, row_size), None)
             if page is None:
                 return
             last = page[-1][0]
@@ -236,9 +234,9 @@ class RunFile:
     def pending_in(self, state: int) -> Iterator[Change]:
         return self.changes(f"state = {state} and {_PENDING}")
 
-    def effective(self) -> Iterator[Change]:
-        """All but those of an undo that found the old value already there."""
-        return self.changes(f"status not in {(KEPT, FENCING)}")
+    def effective(self, state: int | None = None) -> Iterator[Change]:
+        """All but those of an undo that found the old value already there; of one state, or of all."""
+        return self.changes(f"status not in {(KEPT, FENCING)} and state = {state or 'state'}")
 
     def sent(self) -> Iterator[Change]:
         """The changes that an undo reverses."""
@@ -329,60 +327,3 @@ def write_stub(database: Database, header: Header, status: str) -> None:
     """Fill an empty file with what is left of a forgotten run."""
     for name, value in {"header": header.describe(), "about": asdict(header.about), "status": status}.items():
         database.set_meta(name, value)
-
-
-def renumber(database: Database, order: str) -> None:
-    """Give the changes consecutive numbers, in an SQL order."""
-    database.execute("create temp table numbers (old integer primary key, new integer)")
-    database.execute(f"insert into numbers select seq, row_number() over (order by {order}) from changes")
-    database.execute("update changes set seq = -seq")
-    database.execute("update changes set seq = (select new from numbers where old = -changes.seq)")
-
-
-def to_row(change: Change) -> tuple[Any, ...]:
-    """A change as the `changes` table holds it. sqlite3 binds a bytearray several times as fast as bytes."""
-    before, after, flags = change.before, change.after, _LAYOUTS.index(change.packed)
-    if type(before) is Cells:
-        before, flags = before.data, flags | _BEFORE_IS_CELLS
-    if type(after) is Cells:
-        after, flags = after.data, flags | _AFTER_IS_CELLS
-    old = bytearray(before) if isinstance(before, bytes) else None
-    new = bytearray(after) if isinstance(after, bytes) else None
-    return (
-        change.seq,
-        change.group,
-        change.state,
-        bytearray(change.key),
-        old,
-        new,
-        flags,
-        change.inverts,
-        change.status,
-    )
-
-
-def from_row(row: Sequence[Any]) -> Change:
-    seq, group, state, key, before, after, flags, inverts, status = row
-    before = Cells(before) if flags & _BEFORE_IS_CELLS else before
-    after = Cells(after) if flags & _AFTER_IS_CELLS else after
-    return Change(
-        seq, group, state, key, before, after, _LAYOUTS[flags & (_PLAIN | _PACKED)], inverts, status
-    )
-
-
-def _row_size(row: Sequence[Any]) -> int:
-    return len(row[3]) + len(row[4] or b"") + len(row[5] or b"")
-
-
-def stretches(marks: Iterable[tuple[str, Sequence[Change]]]) -> list[Stretch]:
-    """Each unbroken sequence of changes that do not have their new status yet."""
-    found: list[Stretch] = []
-    for status, changes in marks:
-        numbers = sorted(change.seq for change in changes if change.status != status)
-        held = set(numbers)
-        firsts, lasts = (
-            (number for number in numbers if number - 1 not in held),
-            (number for number in numbers if number + 1 not in held),
-        )
-        found += ((status, first, last) for first, last in zip(firsts, lasts, strict=True))
-    return found

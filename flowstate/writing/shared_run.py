@@ -11,7 +11,8 @@ from flowstate.flow.yson import Value
 from flowstate.storage import paging
 from flowstate.storage.database import Database
 from flowstate.writing.change import WAITING, Change
-from flowstate.writing.run_file import RunFile, Stretch, stretches
+from flowstate.writing.change_rows import Stretch, stretches
+from flowstate.writing.run_file import RunFile
 
 _UNMARKED = ""
 

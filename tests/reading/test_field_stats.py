@@ -49,3 +49,16 @@ def test_the_preview_of_a_large_run_shows_its_one_odd_change(cli, shop):
     shown = cli("set", P, WORDS, "--all", "--unset", "rare", "--field", "count=-1", "--dry-run").out
     assert 'rare   removed     1 key  as in ["odd"]' in shown
     assert "- rare = 1" in shown
+
+
+def test_a_change_that_a_later_page_reads_is_counted_once(pipeline, shop, small_pages):
+    add_words(shop, 60)
+    first = next(pipeline.state(WORDS).select().keys())
+
+    def change_one_and_read_it(ctx, key):
+        value = ctx.state("word-state", first).get()
+        if key == first:
+            value["count"] += 1
+
+    (stat,) = pipeline.state(WORDS).select().plan_migrate(change_one_and_read_it).field_stats()
+    assert (stat.field, stat.keys) == ("count", 1)
