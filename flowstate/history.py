@@ -127,6 +127,7 @@ def forget_runs(
         for run in listed
         if run._header.began_at < before and run.status != UNFINISHED and not run.forgotten
     ]
+    going = {run._header.id for run in old}
     for run in () if dry_run else old:
-        run._forget(force=False, dry_run=False, going_too={f"{run.id}" for run in old})
+        run._forget(force=False, dry_run=False, going_too=going)
     return old

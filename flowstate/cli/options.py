@@ -275,3 +275,4 @@ _WRITING = _section(
 )
 WRITE = _all(CONFIRMATION, _WRITING)
 AGAIN = flag("--again", help="Run a migration that has run before.")
+MIGRATION = _all(SELECTION, AGE, AGAIN, CODEC, WRITE, FORMAT, UNDECLARED)

@@ -12,7 +12,7 @@ from flowstate.flow.yson import Value
 from flowstate.planning.prefetch import Prefetch
 from flowstate.planning.slot import Slot
 from flowstate.reporting import BadRows, warn
-from flowstate.selecting.scan import Scan
+from flowstate.selecting.scan import Page, Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
@@ -67,6 +67,11 @@ class Batch:
         for page in scan.pages():
             self.add_rejected(page.rejected)
             self.plan_page(page.selected, step, scan.bad_rows)
+
+    def plan_values(self, page: Page, step: Step, bad_rows: BadRows) -> None:
+        """Plan a scan's page, passing over named keys that hold no value."""
+        self.add_rejected(page.rejected)
+        self.plan_page([entry for entry in page.selected if entry.payload is not None], step, bad_rows)
 
     def plan_page(self, page: Sequence[Entry], step: Step, bad_rows: BadRows | None = None) -> None:
         """The one loop over keys. What `step` does for the entries of one key is one group."""

@@ -61,10 +61,7 @@ def plan_convert(
         slot.set_payload(codecs.RAW, payload)
 
     for page in scan.pages():
-        batch.add_rejected(page.rejected)
-        batch.plan_page(
-            [entry for entry in page.selected if entry.payload is not None], rewrite, scan.bad_rows
-        )
+        batch.plan_values(page, rewrite, scan.bad_rows)
     scan.finish("Nothing was written.")
     rules.warn_of_unused()
     batch.draft.describe_state(state, new)

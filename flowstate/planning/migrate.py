@@ -64,8 +64,7 @@ def _call_for_each(batch: Batch, scan: Scan, state: StateSpec, function: Functio
             raise UserCodeError(message) from error
 
     for page in scan.pages():
-        batch.add_rejected(page.rejected)
-        batch.plan_page([entry for entry in page.selected if entry.payload is not None], call, scan.bad_rows)
+        batch.plan_values(page, call, scan.bad_rows)
         check_within_shard(batch.created, state, scan.criteria.shard)
     scan.finish("Nothing was written.")
     if late := batch.changed_too_late():

@@ -160,11 +160,12 @@ class _Checker:
             from flowstate.values.proto import misreading
 
             empty, is_parsed = codec.decode(b""), not isinstance(value, DecodeError)
-            if (
-                found := list(misreading.differences(old, value))
+            found = (
+                list(misreading.differences(old, value))
                 if is_parsed
                 else [misreading.unparsable(old, type(empty))]
-            ):
+            )
+            if found:
                 yield "misread", first_few(found, 10, "; "), self._remedies.misread(entry.state)
                 is_explained = not is_parsed or not misreading.has_removed_fields(old, empty.DESCRIPTOR)
         if not is_explained:

@@ -141,9 +141,11 @@ def _differences(run: RunFile, found: Iterable[Change], choices: Codecs) -> Iter
 def _codecs(run: RunFile, number: int, choices: Codecs) -> tuple[Codec | None, Codec | None]:
     """The codecs of a state's values before and after. No one schema reads both sides of a conversion."""
     state, other = run.states[number], run.other_schema
-    named, recorded = state.named_codec(choices), codecs.from_description(run.codec_description(number))
+    named, description = state.named_codec(choices), run.codec_description(number)
     if other is None or other.state != state.label or named is codecs.RAW:
-        return named or recorded, named or recorded
+        codec = named or codecs.from_description(description)
+        return codec, codec
+    recorded = codecs.from_description(description)
     own = recorded if recorded and recorded.has_schema else named or recorded
     old = codecs.from_description(other.codec)
     return (old, own) if other.side == "before" else (own, old)

@@ -30,9 +30,6 @@ def forget(header: Header, home: Home, force: bool, dry_run: bool, going_too: Co
             return
         home.forget(run_id)
     for other, listing in history.runs.items():
-        if (
-            listing.header.root == header.root
-            and not listing.is_forgotten
-            and other not in (run_id, *going_too)
-        ):
+        stays = other != run_id and other not in going_too and not listing.is_forgotten
+        if stays and listing.header.root == header.root:
             warn(f"Run {other} holds the same values. To delete them: {history.commands(other).forget}")

@@ -40,16 +40,17 @@ class Commands(NamedTuple):
     run_id: str
     pipeline: str | None
 
-    def _spelled(self, method: str, command: str, *flags: str) -> str:
+    @property
+    def arguments(self) -> str:
+        """What names the run on a command line."""
+        return shlex.join([self.run_id, *(["--pipeline", self.pipeline] if self.pipeline else [])])
+
+    def _spelled(self, method: str, command: str, flags: str = "") -> str:
         keyword = f", pipeline={self.pipeline!r}" if self.pipeline else ""
-        words = [
-            "flowstate",
-            command,
-            self.run_id,
-            *(["--pipeline", self.pipeline] if self.pipeline else []),
-            *flags,
-        ]
-        return spelled(f'flowstate.find_run("{self.run_id}"{keyword}).{method}', shlex.join(words))
+        return spelled(
+            f'flowstate.find_run("{self.run_id}"{keyword}).{method}',
+            f"flowstate {command} {self.arguments}{flags}",
+        )
 
     @property
     def apply(self) -> str:
@@ -61,7 +62,7 @@ class Commands(NamedTuple):
 
     @property
     def forget(self) -> str:
-        return self._spelled("forget()", "history", "--forget")
+        return self._spelled("forget()", "history", " --forget")
 
 
 def sample_refusal() -> RefusedError:

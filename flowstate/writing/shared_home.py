@@ -58,7 +58,7 @@ def share(store: Store, local: LocalHome) -> int:
     for root in sorted({header.root for header in own}):
         with home.lock(root):
             pass
-    for other in sorted({str(header.location) for header in headers if header not in own}):
+    for other in sorted({str(header.location) for header in headers if header.location != store.location}):
         warn(
             f"This home also has runs of {other}, which may be another cluster. If it is this one, share it through "
             "that address too: until then no other machine knows of them."
@@ -239,9 +239,8 @@ class SharedHome(Home):
         with self._local.lock(root):
             moved = [header for header in chain if self._move_in(header.id)]
             for header in moved:
-                if (
-                    header.location == self._location
-                ):  # Another address may be another cluster, which it still guards.
+                # Another address may be another cluster, which the local copy must go on guarding.
+                if header.location == self._location:
                     self._local.give_up(header.id, self._location)
 
     def _move_in(self, run_id: str) -> bool:

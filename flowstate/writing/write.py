@@ -15,7 +15,7 @@ from flowstate.writing.apply import Applier
 from flowstate.writing.change import SENT, WAITING
 from flowstate.writing.conflicts import Conflicts
 from flowstate.writing.header import About
-from flowstate.writing.history import check_is_no_sample
+from flowstate.writing.history import Commands, check_is_no_sample
 from flowstate.writing.home import MIGRATIONS, Home
 from flowstate.writing.local_home import LocalHome
 from flowstate.writing.options import WriteOptions
@@ -185,8 +185,7 @@ class Write:
                 lines.append(f"{counted(statuses[SENT], 'change')} may or may not have been written.")
             summary = run.confirmed(conflicts.count())
         vars(error)["summary"] = summary  # On a KeyboardInterrupt too.
-        there = ["--pipeline", shlex.quote(self.home.pipeline)] if self.home.pipeline else []
-        arguments = " ".join([run.id, *there, *self.options.flags()])
+        arguments = " ".join([Commands(run.id, self.home.pipeline).arguments, *self.options.flags()])
         lines.append(f"To finish the run: {spelled('error.run.apply()', f'flowstate apply {arguments}')}")
         lines.append(
             f"To reverse it:     {spelled('error.run.plan_undo().apply()', f'flowstate undo {arguments}')}"

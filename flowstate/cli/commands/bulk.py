@@ -16,13 +16,7 @@ from flowstate.values import printing
     options.file_argument("script"),
     options.WAS,
     options.TO_SPEC,
-    options.SELECTION,
-    options.AGE,
-    options.AGAIN,
-    options.CODEC,
-    options.WRITE,
-    options.FORMAT,
-    options.UNDECLARED,
+    options.MIGRATION,
 )
 def migrate_command(given: Arguments, script: str, was: str | None, to_spec: str | None) -> None:
     """Call migrate(ctx, key) in SCRIPT for each key that STATE holds, and write all that it changed.

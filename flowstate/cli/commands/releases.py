@@ -10,16 +10,6 @@ from flowstate.cli.arguments import Arguments
 from flowstate.cli.confirming import carry_out, refuse_early
 from flowstate.cli.options import command
 
-_MIGRATION = (
-    options.SELECTION,
-    options.AGE,
-    options.AGAIN,
-    options.CODEC,
-    options.WRITE,
-    options.FORMAT,
-    options.UNDECLARED,
-)
-
 
 @command(
     "convert",
@@ -32,7 +22,7 @@ _MIGRATION = (
         "--rename", metavar="PATH=NAME", multiple=True, help="A field or enum value that has a new name."
     ),
     click.option("--drop", metavar="PATH", multiple=True, help="A field or enum value to leave out."),
-    *_MIGRATION,
+    options.MIGRATION,
 )
 def convert_command(given: Arguments, was: str, rename: tuple[str, ...], drop: tuple[str, ...]) -> None:
     """Rewrite values from the schema --was to the schema --proto, by the names of fields and enum values.
@@ -63,7 +53,7 @@ def convert_command(given: Arguments, was: str, rename: tuple[str, ...], drop: t
         multiple=True,
         help="A column of the new key, in --where's language. The others are taken by name.",
     ),
-    *_MIGRATION,
+    options.MIGRATION,
 )
 def move_command(given: Arguments, to: str, to_spec: str | None, column: tuple[str, ...]) -> None:
     """Rename a state or a computation, or change its key. Both are computation/name, or both computation/*.
