@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from flowstate.timers import Timers
     from flowstate.values.inputs import Text
     from flowstate.values.proto.source import load_proto
+    from flowstate.workers.options import Operation
     from flowstate.writing.summary import Summary
 
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "Key",
     "NoValueError",
     "Observation",
+    "Operation",
     "Payload",
     "PayloadBuilder",
     "Pipeline",
@@ -111,6 +113,7 @@ _NAMES_BY_MODULE = {
     "state": ["State"],
     "values.inputs": ["Text"],
     "values.proto.source": ["load_proto"],
+    "workers.options": ["Operation"],
     "writing.summary": ["Summary"],
 }
 

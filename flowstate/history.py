@@ -21,7 +21,8 @@ from flowstate.values.codecs import Codecs
 from flowstate.writing.header import RUN_ID
 from flowstate.writing.history import Listing
 from flowstate.writing.home import Home
-from flowstate.writing.run_file import UNFINISHED, RunFile
+from flowstate.writing.plan_file import open_run
+from flowstate.writing.run_file import UNFINISHED
 from flowstate.writing.shared_home import SharedHome
 from flowstate.writing.whereabouts import Whereabouts
 
@@ -58,7 +59,7 @@ def find_run(
             if is_id and local.holds(reference)
             else _existing_file(reference, pipeline or str(local.path))
         )
-        with contextlib.closing(RunFile.open(path) if path else local.open(reference)) as file:
+        with contextlib.closing(open_run(path) if path else local.open(reference)) as file:
             listing = Listing.of(file)
     where = Whereabouts(
         listing, local, settings.client_config, store.location if store else None, path, store, kept_in

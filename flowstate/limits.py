@@ -15,3 +15,8 @@ TRANSACTION_BYTES = 128 * MIB
 
 # A run's message is listed with it, in a Cypress attribute.
 MESSAGE_CHARACTERS = 4_000
+
+# A run's parts are each an open file, and some systems allow a process only 256 of those.
+PARTS = 200
+# All that a script brings along to an operation's jobs.
+SHIPPED_BYTES = 1024 * MIB

@@ -186,7 +186,7 @@ class Pipeline:
             draft = plan_restore(
                 catalog, catalog.beside(store), states, criteria, Allowances(allow), with_timers
             )
-        return Plan(draft, catalog, self._settings)
+        return Plan([draft], catalog, self._settings)
 
     def check_writable(self, *, force: bool = False, allow: Iterable[str] = ()) -> None:
         """Raise now if no plan could be applied: it is read-only or running, or its home cannot keep a backup."""
@@ -248,7 +248,7 @@ class Pipeline:
             batch.end_group()
             batch.flush()
         merge_equal_triggers(batch)
-        plan = Plan(batch.seal(new_header(catalog, "batch")), catalog, self._settings)
+        plan = Plan([batch.seal(new_header(catalog, "batch"))], catalog, self._settings)
         if dry_run or not plan.summary.changes:
             batch.summary = plan.summary
             return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cached_property
@@ -21,10 +21,14 @@ from flowstate.states.catalog import Catalog
 from flowstate.storage.database import check_absent
 from flowstate.storage.opening import open_store
 from flowstate.values.codecs import Codecs
+from flowstate.workers.choice import WorkerChoice
+from flowstate.workers.options import Operation
 from flowstate.writing import gate
 from flowstate.writing.forget import forget
 from flowstate.writing.history import History, Listing, check_is_no_sample
 from flowstate.writing.options import WriteOptions
+from flowstate.writing.parts import Parts
+from flowstate.writing.plan_file import open_run, save_as_one_file
 from flowstate.writing.run_file import PLANNED, RunFile
 from flowstate.writing.summary import Summary
 from flowstate.writing.whereabouts import Whereabouts
@@ -41,10 +45,12 @@ class _Changes:
     _choices: Codecs
     _undeclared: bool
 
-    def _file(self) -> contextlib.AbstractContextManager[RunFile]:
+    def _file(self) -> contextlib.AbstractContextManager[Parts]:
         raise NotImplementedError
 
-    def _write(self, options: WriteOptions) -> contextlib.AbstractContextManager[Write]:
+    def _write(
+        self, options: WriteOptions, jobs: int | None, operation: Operation | bool | None
+    ) -> contextlib.AbstractContextManager[Write]:
         raise NotImplementedError
 
     def preview(self, *, sample: int = 6, width: int = 160) -> str:
@@ -72,6 +78,8 @@ class _Changes:
         again: bool = False,
         gate: bool = True,
         keys: bool = True,
+        jobs: int | None = None,
+        operation: Operation | bool | None = None,
     ) -> Summary:
         """Raise what `apply` would refuse with, and count what it would write and the conflicts. Writes nothing.
 
@@ -80,7 +88,7 @@ class _Changes:
         options = WriteOptions(
             force, Allowances(allow), skip_conflicts, max_changes, again, self._settings.read_only
         )
-        with self._write(options) as write:
+        with self._write(options, jobs, operation) as write:
             return write.check(gate, keys)
 
     def apply(
@@ -93,16 +101,21 @@ class _Changes:
         again: bool = False,
         check_first: bool = True,
         message: str | None = None,
+        jobs: int | None = None,
+        operation: Operation | bool | None = None,
     ) -> Run:
         """Write the changes that are not written yet, and give the run.
 
         With `check_first`, every key is checked before the first write. An error that stops it part-way has
         `error.run` and `error.summary`. The `message` is listed with a run that this begins.
+
+        `jobs` limits how many of its parts go at once, and `operation` writes them on the cluster. A plan goes the
+        way that it was planned, unless told otherwise.
         """
         options = WriteOptions(
             force, Allowances(allow), skip_conflicts, max_changes, again, self._settings.read_only, message
         )
-        with self._write(options) as write:
+        with self._write(options, jobs, operation) as write:
             try:
                 return self._run(write, write.apply(check_first))
             except BaseException as error:
@@ -131,13 +144,19 @@ class Plan(_Changes):
     """
 
     def __init__(
-        self, file: RunFile, catalog: Catalog, settings: Settings, undone: Run | None = None
+        self,
+        parts: Sequence[RunFile],
+        catalog: Catalog,
+        settings: Settings,
+        workers: WorkerChoice | None = None,
+        undone: Run | None = None,
     ) -> None:
         self._settings, self._choices, self._undeclared = settings, catalog.choices, catalog.undeclared
-        self._draft = file
+        self._draft = Parts(parts)
+        self._workers = workers or WorkerChoice(catalog, settings.surroundings)
         self._catalog = catalog
         self._undone = undone
-        self._summary = file.remaining()
+        self._summary = self._draft.remaining()
 
     @property
     def id(self) -> str:
@@ -162,21 +181,24 @@ class Plan(_Changes):
         if self._undone and not self._undone._where.home().pipeline:
             with self._undone._file() as undone:
                 self._settings.home.keep(undone)
-        self._draft.copy_to(path, self._draft.header.about.applied_here(message))
+        save_as_one_file(self._draft, path, self._draft.header.about.applied_here(message))
         self._summary = replace(self._summary, run=self.id, status=PLANNED)
 
-    def _file(self) -> contextlib.AbstractContextManager[RunFile]:
+    def _file(self) -> contextlib.AbstractContextManager[Parts]:
         return contextlib.nullcontext(self._draft)
 
     @contextlib.contextmanager
-    def _write(self, options: WriteOptions) -> Iterator[Write]:
+    def _write(
+        self, options: WriteOptions, jobs: int | None, operation: Operation | bool | None
+    ) -> Iterator[Write]:
         home = (
             self._undone._where.home_for_writing()
             if self._undone
             else self._settings.home_of(self._catalog.store)
         )
+        workers = self._workers.for_writing(self._draft, jobs, operation)
         with self._undone._file() if self._undone else contextlib.nullcontext() as undone:
-            yield Write(self._draft, self._catalog, home, options, undone)
+            yield Write(self._draft, self._catalog, home, options, workers, undone)
 
     def __repr__(self) -> str:
         return f"Plan({self._draft.header.command}: {self._summary.text(are_written=False)})"
@@ -286,12 +308,13 @@ class Run(_Changes):
         with self._file() as run:
             return run.is_forgotten
 
-    def plan_undo(self) -> Plan:
+    def plan_undo(self, *, jobs: int | None = None, operation: Operation | bool = False) -> Plan:
         """The plan that puts back what it wrote over. Later work is never overwritten: that is a conflict."""
         self._listed_in, home = None, self._where.home_for_writing()
+        workers = WorkerChoice(self._catalog, self._settings.surroundings, jobs, operation)
         with self._file() as run:
-            draft = replay.plan_undo(run, self._catalog, home)
-        return Plan(draft, self._catalog, self._settings, None if self._unkept else self)
+            parts = workers.plan_undo(run, replay.undo_header(run, self._catalog, home))
+        return Plan(parts, self._catalog, self._settings, workers, None if self._unkept else self)
 
     def plan_for(
         self,
@@ -310,11 +333,11 @@ class Run(_Changes):
         catalog = Catalog(store, self._choices, self._undeclared, settings.progress, given_spec=settings.spec)
         # A plan file is all that this needs, so its own cluster may be out of reach.
         path = self._where.path
-        with contextlib.closing(RunFile.open(path)) if path else self._file() as run:
-            draft = replay.plan_for(
+        with contextlib.closing(open_run(path)) if path else self._file() as run:
+            parts = replay.plan_for(
                 run, catalog, settings.home_of(store), Allowances(allow), again, fail_fast
             )
-        return Plan(draft, catalog, settings)
+        return Plan(parts, catalog, settings)
 
     def forget(self, *, force: bool = False, dry_run: bool = False) -> None:
         """Delete its keys and values, so that it can never be undone. An unfinished run needs `force`."""
@@ -333,15 +356,21 @@ class Run(_Changes):
     def _catalog(self) -> Catalog:
         return Catalog(self._where.store(), self._choices, self._undeclared, self._settings.progress)
 
-    def _file(self) -> contextlib.AbstractContextManager[RunFile]:
+    @cached_property
+    def _workers(self) -> WorkerChoice:
+        return WorkerChoice(self._catalog, self._settings.surroundings)
+
+    def _file(self) -> contextlib.AbstractContextManager[Parts]:
         return self._unkept._file() if self._unkept else contextlib.closing(self._where.open())
 
     @contextlib.contextmanager
-    def _write(self, options: WriteOptions) -> Iterator[Write]:
+    def _write(
+        self, options: WriteOptions, jobs: int | None, operation: Operation | bool | None
+    ) -> Iterator[Write]:
         self._listed_in = self._summary = None
         home = self._where.home_for_writing()
         with self._file() as run:
-            yield Write(run, self._catalog, home, options)
+            yield Write(run, self._catalog, home, options, self._workers.for_writing(run, jobs, operation))
 
     def __repr__(self) -> str:
         return f"Run({self.id}, {self.command} on {self.location})"

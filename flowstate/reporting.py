@@ -6,6 +6,7 @@ import contextlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from flowstate.errors import DecodeError, FlowStateError, UserCodeError
 
@@ -14,32 +15,56 @@ Progress = Callable[[str, int, float | None], None]
 
 _SHOWN_FOR_A_CAUSE = 10
 
-# Set while this process is the command line, which shows warnings itself.
-_command_line: Callable[[str], None] | None = None
+
+class Listener(NamedTuple):
+    """Who takes warnings and notes, in place of the `flowstate` logger."""
+
+    warn: Callable[[str], None]
+    note: Callable[[str], None]
+    is_command_line: bool
+
+
+class Terminated(KeyboardInterrupt):
+    """The process was told to end, and not by Ctrl-C."""
+
+
+_listener: Listener | None = None
 
 
 @contextlib.contextmanager
-def to_command_line(show_warning: Callable[[str], None]) -> Iterator[None]:
-    """In this block, messages speak of options, and warnings go to `show_warning`."""
-    global _command_line
-    outer, _command_line = _command_line, show_warning
+def heard_by(listener: Listener) -> Iterator[None]:
+    global _listener
+    outer, _listener = _listener, listener
     try:
         yield
     finally:
-        _command_line = outer
+        _listener = outer
+
+
+def to_command_line(
+    show_warning: Callable[[str], None], show_note: Callable[[str], None] | None = None
+) -> contextlib.AbstractContextManager[None]:
+    """In this block, messages speak of options, and warnings and notes go to these functions."""
+    return heard_by(Listener(show_warning, show_note or show_warning, is_command_line=True))
+
+
+def is_command_line() -> bool:
+    return _listener is not None and _listener.is_command_line
 
 
 def spelled(argument: str, option: str) -> str:
     """What to type next: a Python `argument` for the library's user, or an `option` for the command line's."""
-    return option if _command_line else argument
+    return option if is_command_line() else argument
 
 
 def warn(message: str) -> None:
-    """Say something that does not stop the work. The library says it through the `flowstate` logger."""
-    if _command_line:
-        _command_line(message)
-    else:
-        logging.getLogger("flowstate").warning("%s", message)
+    """Say what may be wrong, and does not stop the work."""
+    (_listener.warn if _listener else logging.getLogger("flowstate").warning)(message)
+
+
+def note(message: str) -> None:
+    """Say what is going on."""
+    (_listener.note if _listener else logging.getLogger("flowstate").info)(message)
 
 
 class Warnings:

@@ -24,9 +24,9 @@ from flowstate.values.inputs import MISSING, Text
 if TYPE_CHECKING:
     from flowstate.plan import Plan
     from flowstate.planning.context import Context
-    from flowstate.planning.once import Once
+    from flowstate.planning.planner import Planner
     from flowstate.planning.rekeying import Columns
-    from flowstate.writing.run_file import RunFile
+    from flowstate.workers.options import Operation
 
 
 class Selection:
@@ -34,6 +34,9 @@ class Selection:
 
     Iterating gives `(Key, value)` in stored order. A row that does not decode is named in a warning and
     left out, and DecodeError comes at the end. For a dict, write `dict(iter(selection))`.
+
+    Each plan takes `jobs=N` to cut the keys into N parts, which are planned and written by as many processes; and
+    `operation=True`, or an Operation, for those to be jobs on the cluster.
     """
 
     def __init__(
@@ -68,13 +71,15 @@ class Selection:
         fields: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
         unset: Iterable[str] = (),
         default: Any = MISSING,
+        jobs: int | None = None,
+        operation: Operation | bool = False,
     ) -> Plan:
         """The plan that gives each key a whole `value`, or removes the paths in `unset` and then sets `fields`.
 
         A whole value is stored as the accessor stores it, and a field keeps its stored type. A key with no
         value starts from `default`, and gets no row if the result still equals that.
         """
-        from flowstate.planning.set import Assignment, plan_set
+        from flowstate.planning.set import Assign
 
         if isinstance(fields, str):
             raise UsageError('fields is a mapping of paths to values, as in {"count": 5}.')
@@ -83,19 +88,16 @@ class Selection:
         if (value is MISSING) != bool(edits):
             raise UsageError("Give either a whole value, or fields= and unset=.")
         return self._plan(
-            plan_set(
-                self._catalog,
-                names.one_state(self._states),
-                self._criteria,
-                Assignment(value, edits, default),
-            )
+            Assign(self._catalog, self._states, self._criteria, value, edits, default), jobs, operation
         )
 
-    def plan_clear(self, *, with_timers: bool = False) -> Plan:
+    def plan_clear(
+        self, *, with_timers: bool = False, jobs: int | None = None, operation: Operation | bool = False
+    ) -> Plan:
         """The plan that removes each key's value, and `with_timers` the timers of each key that keeps no state."""
-        from flowstate.planning.clear import plan_clear
+        from flowstate.planning.clear import Clear
 
-        return self._plan(plan_clear(self._catalog, self._states, self._criteria, with_timers))
+        return self._plan(Clear(self._catalog, self._states, self._criteria, with_timers), jobs, operation)
 
     def plan_migrate(
         self,
@@ -105,6 +107,8 @@ class Selection:
         to_spec: FilePath | None = None,
         again: bool = False,
         fail_fast: bool = False,
+        jobs: int | None = None,
+        operation: Operation | bool = False,
     ) -> Plan:
         """The plan of all that `migration(ctx, key)` does for each key. It is a function, or a script's path.
 
@@ -112,14 +116,18 @@ class Selection:
         unless `again`. One that has run gets a warning here, and `apply` refuses it; with `fail_fast` it is
         refused before it is planned.
         """
-        from flowstate.planning.migrate import plan_migrate
+        from flowstate.planning.migrate import Migrate
         from flowstate.planning.script import Script
 
+        if callable(migration) and (jobs is not None or operation):
+            raise UsageError(
+                "A function cannot be sent to another process. With jobs=, give the path of a script."
+            )
         state, script = names.one_state(self._states), Script.of(migration, again)
         catalog = self._into(to_spec) if to_spec or self._catalog.given_spec else self._catalog
         old = None if was is None else catalog.choices.earlier(was)
         return self._plan(
-            plan_migrate(catalog, state, self._criteria, script, old, self._once(again, fail_fast))
+            Migrate(catalog, state, self._criteria, script, old), jobs, operation, again, fail_fast
         )
 
     def plan_convert(
@@ -130,16 +138,19 @@ class Selection:
         drop: Iterable[str] = (),
         again: bool = False,
         fail_fast: bool = False,
+        jobs: int | None = None,
+        operation: Operation | bool = False,
     ) -> Plan:
         """The migration that rewrites each value from the schema it `was` in, or "yson", to the state's `proto=`.
 
         Fields and enum values go by name. `rename` maps an old path to a new name, and `drop` lists old paths.
         """
-        from flowstate.planning.convert import plan_convert
+        from flowstate.planning.convert import Convert
 
         state, old = names.one_state(self._states), self._catalog.choices.earlier(was)
-        drops, once = [drop] if isinstance(drop, str) else drop, self._once(again, fail_fast)
-        return self._plan(plan_convert(self._catalog, state, self._criteria, old, rename or {}, drops, once))
+        drops = [drop] if isinstance(drop, str) else list(drop)
+        planner = Convert(self._catalog, state, self._criteria, old, rename or {}, drops)
+        return self._plan(planner, jobs, operation, again, fail_fast)
 
     def plan_move(
         self,
@@ -149,33 +160,39 @@ class Selection:
         columns: Columns | None = None,
         again: bool = False,
         fail_fast: bool = False,
+        jobs: int | None = None,
+        operation: Operation | bool = False,
     ) -> Plan:
         """The migration that takes each key `to` a state, or to a `computation/*`, of `to_spec` or the live spec.
 
         A new key takes its columns by name. `columns` gives the others, each as `where` is given.
         """
-        from flowstate.planning.move import plan_move
+        from flowstate.planning.move import Move
 
-        once = self._once(again, fail_fast)
-        return self._plan(
-            plan_move(self._into(to_spec), self._states, self._criteria, to, columns or {}, once)
-        )
+        planner = Move(self._into(to_spec), self._states, self._criteria, to, columns or {})
+        return self._plan(planner, jobs, operation, again, fail_fast)
 
     def _into(self, spec: FilePath | None) -> Catalog:
         return self._catalog.followed_by(None if spec is None else GivenSpec.read(spec))
 
-    def _once(self, again: bool, fail_fast: bool) -> Once:
-        from flowstate.planning.once import Once
-
-        return Once(self._settings.home_of(self._catalog.store).history(), again, fail_fast)
-
     def _scan(self) -> Scan:
         return Scan(self._catalog, self._states, self._criteria)
 
-    def _plan(self, draft: RunFile) -> Plan:
+    def _plan(
+        self,
+        planner: Planner,
+        jobs: int | None,
+        operation: Operation | bool,
+        again: bool = False,
+        fail_fast: bool = False,
+    ) -> Plan:
         from flowstate.plan import Plan
+        from flowstate.planning.once import Once
+        from flowstate.workers.choice import WorkerChoice
 
-        return Plan(draft, self._catalog, self._settings)
+        choice = WorkerChoice(self._catalog, self._settings.surroundings, jobs, operation)
+        once = Once(lambda: self._settings.home_of(self._catalog.store), again, fail_fast)
+        return Plan(choice.plan(planner, once), self._catalog, self._settings, choice)
 
 
 def _field_edit(path: str, given: Any) -> FieldEdit:

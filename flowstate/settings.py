@@ -20,6 +20,7 @@ from flowstate.values.codecs import CodecChoice, Codecs
 from flowstate.values.files.config import read_config
 
 if TYPE_CHECKING:
+    from flowstate.workers.options import Surroundings
     from flowstate.writing.home import Home
     from flowstate.writing.local_home import LocalHome
 
@@ -99,6 +100,12 @@ class Settings:
         from flowstate.writing.shared_home import home_of
 
         return home_of(store, self.home)
+
+    @property
+    def surroundings(self) -> Surroundings:
+        from flowstate.workers.options import Surroundings
+
+        return Surroundings(self.home, self.client_config, self.read_only)
 
     def codecs(self, options: StateOptions) -> Codecs:
         for name in options.keys() - StateOptions.__annotations__:

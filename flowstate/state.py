@@ -106,7 +106,7 @@ class State:
         from flowstate.planning.set import plan_edit
 
         draft = plan_edit(self._catalog, self._state, self._stored_key(key), function, default, format)
-        return Plan(draft, self._catalog, self._settings)
+        return Plan([draft], self._catalog, self._settings)
 
     def plan_import(self, file: FilePath | IO[Any]) -> Plan:
         """The plan that sets the keys in a file: what `Selection.dump` gives, a JSON array of the same, or CSV."""
@@ -114,7 +114,7 @@ class State:
         from flowstate.planning.load import plan_import
         from flowstate.values.files.user_file import UserFile
 
-        return Plan(plan_import(self._catalog, self._state, UserFile(file)), self._catalog, self._settings)
+        return Plan([plan_import(self._catalog, self._state, UserFile(file))], self._catalog, self._settings)
 
     @property
     def _state(self) -> StateSpec:

@@ -53,7 +53,7 @@ class Timers:
         from flowstate.planning.timers import plan_set
 
         draft = plan_set(self._catalog, self._computation, self._criteria, self._wanted, at, shift)
-        return Plan(draft, self._catalog, self._settings)
+        return Plan([draft], self._catalog, self._settings)
 
     def plan_clear(self) -> Plan:
         """The plan that deletes them."""
@@ -61,4 +61,4 @@ class Timers:
         from flowstate.planning.timers import plan_clear
 
         draft = plan_clear(self._catalog, self._computation, self._criteria, self._wanted)
-        return Plan(draft, self._catalog, self._settings)
+        return Plan([draft], self._catalog, self._settings)

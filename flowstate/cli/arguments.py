@@ -62,6 +62,14 @@ class Arguments:
     again: bool = False
     message: str | None = None
     runs_of: str | None = None
+    jobs: int | None = None
+    operation: bool = False
+    pool: str | None = None
+    image: str | None = None
+    job_proxy: str | None = None
+    job_python: str | None = None
+    operation_spec: str | None = None
+    ship: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self._resources = contextlib.ExitStack()
@@ -77,7 +85,7 @@ class Arguments:
             **shared | {name: value for name, value in before_command.items() if value and not shared[name]}
         )
         given._reads_values = "proto" in shared
-        with given._resources, reporting.to_command_line(given.terminal.warn):
+        with given._resources, reporting.to_command_line(given.terminal.warn, given.terminal.note):
             given._set_up_logging()
             yield given
 
@@ -110,6 +118,17 @@ class Arguments:
     def scan_options(self) -> dict[str, Any]:
         """The keyword arguments of a call that names states and selects keys."""
         return self.state_options | self.selection()
+
+    @property
+    def workers(self) -> dict[str, Any]:
+        """The keyword arguments that say where the parts of a run go."""
+        if self.operation:
+            details = self.pool, self.image, self.job_proxy, self.job_python, self.operation_spec, self.ship
+            return {"jobs": self.jobs, "operation": flowstate.Operation(*details)}
+        for name in ("pool", "image", "job_proxy", "job_python", "operation_spec", "ship"):
+            if getattr(self, name):
+                raise UsageError(f"--{name.replace('_', '-')} is for an operation. Add --operation.")
+        return {"jobs": self.jobs}
 
     def open(self, address: str) -> flowstate.Pipeline:
         return self._resources.enter_context(

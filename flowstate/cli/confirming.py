@@ -75,9 +75,8 @@ def _is_worth_showing(plan: Plan | Run) -> bool:
 
 
 def _options(given: Arguments) -> dict[str, Any]:
-    return {
-        name: getattr(given, name) for name in ("force", "allow", "skip_conflicts", "max_changes", "again")
-    }
+    names = ("force", "allow", "skip_conflicts", "max_changes", "again")
+    return {name: getattr(given, name) for name in names} | given.workers
 
 
 def _rehearse(given: Arguments, plan: Plan | Run, is_fresh: bool) -> Summary:

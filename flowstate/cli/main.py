@@ -11,6 +11,7 @@ import sys
 import click
 
 from flowstate.cli.boundary import run
+from flowstate.tuning import tune_interpreter
 
 # Section, then each command's module and summary.
 COMMANDS = {
@@ -111,15 +112,18 @@ def _reserve_closed_streams() -> None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode))
 
 
+def _terminate(*_: object) -> None:
+    from flowstate.reporting import Terminated
+
+    raise Terminated
+
+
 def main() -> None:
     _reserve_closed_streams()
-    # A page is tens of thousands of objects with no cycles. Looking for some would take a third of a scan.
-    gc.set_threshold(200_000, 10, 10)
-    # The thread that fetches the next page waits this long for the interpreter after each system call.
-    sys.setswitchinterval(0.0002)
+    tune_interpreter()
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) is signal.SIG_DFL:
-            signal.signal(stop, signal.default_int_handler)
+            signal.signal(stop, _terminate)
     status = run(flowstate, sys.argv[1:])
-    gc.freeze()  # Nor need the interpreter look for any on its way out.
+    gc.freeze()  # The interpreter need not look for cycles on its way out.
     sys.exit(status)

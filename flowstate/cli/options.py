@@ -275,4 +275,30 @@ _WRITING = _section(
 )
 WRITE = _all(CONFIRMATION, _WRITING)
 AGAIN = flag("--again", help="Run a migration that has run before.")
-MIGRATION = _all(SELECTION, AGE, AGAIN, CODEC, WRITE, FORMAT, UNDECLARED)
+JOBS = _section(
+    "Parts",
+    click.option(
+        "-j",
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="Cut the keys into N parts, each with its own process. For a run that has parts: how many at once.",
+    ),
+    flag(
+        "--operation",
+        help="Run the parts as jobs on the cluster, by default 32. The pipeline must be shared.",
+    ),
+    click.option("--pool", metavar="NAME", help="The operation's pool."),
+    click.option("--image", metavar="IMAGE", help="Its jobs' Docker image, which needs only Python."),
+    click.option("--job-proxy", metavar="CLUSTER", help="The cluster's address as its jobs see it."),
+    click.option("--job-python", metavar="3.N", help="Their Python, if this is not Linux with the same."),
+    single("--operation-spec", metavar="YSON", help="Anything else for its spec."),
+    click.option(
+        "--ship",
+        type=click.Path(),
+        multiple=True,
+        metavar="PATH",
+        help="A file or folder that the script needs.",
+    ),
+)
+MIGRATION = _all(SELECTION, AGE, AGAIN, CODEC, WRITE, JOBS, FORMAT, UNDECLARED)

@@ -4,46 +4,58 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from flowstate.errors import UsageError
 from flowstate.flow.scope import Scope
 from flowstate.planning.batch import Batch
-from flowstate.selecting.criteria import Criteria
+from flowstate.planning.once import Once
+from flowstate.planning.planner import Planned, Planner
 from flowstate.selecting.pages import by_key
 from flowstate.selecting.scan import Page, Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.values import codecs
-from flowstate.writing.header import new_header
-from flowstate.writing.run_file import RunFile
+from flowstate.writing.header import Header, new_header
 
 
-def plan_clear(catalog: Catalog, states: StateSpec | Scope, criteria: Criteria, with_timers: bool) -> RunFile:
-    if isinstance(states, StateSpec):
-        states.check_not_joined()
-        states = Scope(frozenset([states.label])) if with_timers else states
-    if isinstance(states, Scope) and criteria.limit is not None:
-        raise UsageError(
-            "A limit counts values, so over several states or timers it could clear half of a key."
-        )
-    context = (
-        _with_all_states_and_timers(catalog, states) if isinstance(states, Scope) and with_timers else None
-    )
-    header, batch = new_header(catalog, "clear"), Batch(catalog)
-    scan = Scan(catalog, states, criteria, context=context, writes=True)
+@dataclass(frozen=True)
+class Clear(Planner):
+    """The removal of each key's value, and `with_timers` of the timers of each key that keeps no state."""
 
-    def clear(entry: Entry) -> None:
-        slot = batch.slot(entry.state, entry.key)
-        if entry.payload is not None:
-            slot.clear(entry.state.named_codec(catalog.choices) or codecs.UNNAMED)
+    with_timers: bool
 
-    for page in scan.pages():
-        batch.add_rejected(page.rejected)
-        batch.plan_page(list(_whole_keys(scan, page, context)) if scan.scope else page.selected, clear)
-    scan.finish("Nothing was written.")
-    return batch.seal(header, criteria.remarks())
+    def header(self, once: Once) -> Header:
+        if isinstance(self.states, StateSpec):
+            self.states.check_not_joined()
+        if (self.with_timers or isinstance(self.states, Scope)) and self.criteria.limit is not None:
+            raise UsageError(
+                "A limit counts values, so over several states or timers it could clear half of a key."
+            )
+        return new_header(self.catalog, "clear")
+
+    def scan(self) -> Scan:
+        if not self.with_timers:
+            return Scan(self.catalog, self.states, self.criteria, writes=True)
+        scope = self.states if isinstance(self.states, Scope) else Scope(frozenset([self.states.label]))
+        context = _with_all_states_and_timers(self.catalog, scope)
+        return Scan(self.catalog, scope, self.criteria, context=context, writes=True)
+
+    def plan(self, header: Header) -> Planned:
+        batch, scan = Batch(self.catalog), self.scan()
+        context = scan.context if self.with_timers else None
+
+        def clear(entry: Entry) -> None:
+            slot = batch.slot(entry.state, entry.key)
+            if entry.payload is not None:
+                slot.clear(entry.state.named_codec(self.catalog.choices) or codecs.UNNAMED)
+
+        for page in scan.pages():
+            batch.add_rejected(page.rejected)
+            batch.plan_page(list(_whole_keys(scan, page, context)) if scan.scope else page.selected, clear)
+        scan.finish("Nothing was written.")
+        return Planned(batch.seal(header, self.criteria.remarks()))
 
 
 def _with_all_states_and_timers(catalog: Catalog, scope: Scope) -> Scope:

@@ -2,72 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from flowstate.errors import DecodeError, UsageError
 from flowstate.planning.batch import Batch
 from flowstate.planning.once import Once
-from flowstate.reporting import counted, spelled
-from flowstate.selecting.criteria import Criteria
+from flowstate.planning.planner import Planned, Planner
+from flowstate.reporting import spelled
 from flowstate.selecting.scan import Scan
-from flowstate.states.catalog import Catalog
-from flowstate.states.state import Entry, StateSpec
+from flowstate.states.state import Entry
 from flowstate.values import codecs
+from flowstate.values.codec import Codec
 from flowstate.values.codecs import CodecChoice
 from flowstate.values.proto import source
 from flowstate.values.proto.conversion import NoPlaceError, convert
 from flowstate.values.proto.renaming import Rules
-from flowstate.writing.run_file import RunFile
+from flowstate.writing.header import Header
 
 
-def plan_convert(
-    catalog: Catalog,
-    state: StateSpec,
-    criteria: Criteria,
-    was: CodecChoice,
-    renames: Mapping[str, str],
-    drops: Iterable[str],
-    once: Once,
-) -> RunFile:
-    state.check_not_joined()
-    old, new = state.suited(was.codec), catalog.codec(state)
-    if not new.has_schema:
-        raise UsageError(f"Name the schema to convert {state.label} to, with {spelled('proto=', '--proto')}.")
-    new_class = type(new.decode(b""))
-    old_type = old.decode(b"").DESCRIPTOR if old.has_schema else None
-    rules = Rules.parse(renames, drops, old_type, new_class.DESCRIPTOR)
-    old_name = source.fingerprint(old_type) if old_type else "YSON"
-    header = once.header(
-        catalog,
-        "convert",
-        state.label,
-        criteria,
-        f"the old schema {old_name}",
-        source.fingerprint(new_class.DESCRIPTOR),
-    )
-    batch, emptied = Batch(catalog), 0
-    batch.draft.state_id(state)
-    scan = Scan(catalog.read_with(was), state, criteria, writes=True)
+@dataclass(frozen=True)
+class Convert(Planner):
+    """A conversion from the schema that values `was` in, to the state's own."""
 
-    def rewrite(entry: Entry) -> None:
-        nonlocal emptied
-        slot = batch.slot(state, entry.key)
-        value = slot.get(old, track=False)
-        try:
-            payload = new.encode(convert(value, new_class(), rules))
-        except (NoPlaceError, UsageError) as error:
-            raise _UnconvertedError(f"Cannot convert {state.name_key(entry.key)}: {error}") from None
-        emptied += not payload
-        slot.set_payload(codecs.RAW, payload)
+    was: CodecChoice
+    renames: Mapping[str, str]
+    drops: Sequence[str]
 
-    for page in scan.pages():
-        batch.plan_values(page, rewrite, scan.bad_rows)
-    scan.finish("Nothing was written.")
-    rules.warn_of_unused()
-    batch.draft.describe_state(state, new)
-    batch.draft.note_old_codec(state, old)
-    deleted = f"An empty message deletes its row, and the result is empty for {counted(emptied, 'key')}"
-    return batch.seal(header, [*criteria.remarks(), *([deleted] if emptied else [])])
+    def _codecs(self) -> tuple[Codec, Codec]:
+        state = self.state
+        state.check_not_joined()
+        old, new = state.suited(self.was.codec), self.catalog.codec(state)
+        if not new.has_schema:
+            raise UsageError(
+                f"Name the schema to convert {state.label} to, with {spelled('proto=', '--proto')}."
+            )
+        return old, new
+
+    def header(self, once: Once) -> Header:
+        old_type, new_type = map(_message_type, self._codecs())
+        Rules.parse(self.renames, self.drops, old_type, new_type)
+        name = f"the old schema {source.fingerprint(old_type) if old_type else 'YSON'}"
+        return once.header(
+            self.catalog, "convert", self.state.label, self.criteria, name, source.fingerprint(new_type)
+        )
+
+    def scan(self) -> Scan:
+        return Scan(self.catalog.read_with(self.was), self.state, self.criteria, writes=True)
+
+    def plan(self, header: Header) -> Planned:
+        (old, new), state, batch, scan = self._codecs(), self.state, Batch(self.catalog), self.scan()
+        rules = Rules.parse(self.renames, self.drops, _message_type(old), _message_type(new))
+        new_class = type(new.decode(b""))
+        batch.draft.state_id(state)
+
+        def rewrite(entry: Entry) -> None:
+            slot = batch.slot(state, entry.key)
+            value = slot.get(old, track=False)
+            try:
+                payload = new.encode(convert(value, new_class(), rules))
+            except (NoPlaceError, UsageError) as error:
+                raise _UnconvertedError(f"Cannot convert {state.name_key(entry.key)}: {error}") from None
+            slot.set_payload(codecs.RAW, payload)
+
+        for page in scan.pages():
+            batch.plan_values(page, rewrite, scan.bad_rows)
+        scan.finish("Nothing was written.")
+        batch.draft.describe_state(state, new)
+        batch.draft.note_old_codec(state, old)
+        doubts = [f'No value has "{path}". Is it misspelt?' for path in rules.unused()]
+        return Planned(batch.seal(header, self.criteria.remarks()), doubts)
+
+
+def _message_type(codec: Codec) -> Any:
+    return codec.decode(b"").DESCRIPTOR if codec.has_schema else None
 
 
 class _UnconvertedError(DecodeError):

@@ -3,47 +3,57 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 from flowstate.errors import DecodeError, FlowStateError, StoreError, UserCodeError
 from flowstate.flow.keys import Key
+from flowstate.planning import independence
 from flowstate.planning.batch import Batch
 from flowstate.planning.context import Context
 from flowstate.planning.once import Once, check_within_shard
+from flowstate.planning.planner import Planned, Planner
 from flowstate.planning.script import Function, Script, users_traceback
 from flowstate.planning.timers import merge_equal_triggers
 from flowstate.reporting import warn
-from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.scan import Scan
-from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.values.codecs import CodecChoice
-from flowstate.writing.run_file import RunFile
+from flowstate.writing.header import Header
 
 
-def plan_migrate(
-    catalog: Catalog,
-    state: StateSpec,
-    criteria: Criteria,
-    script: Script,
-    was: CodecChoice | None,
-    once: Once,
-) -> RunFile:
-    """`was` is the codec of the stored values, if the script writes them in another."""
-    header = once.header(
-        catalog, "migrate", state.label, criteria, script.name, script.digest, os.path.relpath(script.name)
-    )
-    scan = Scan(catalog.read_with(was) if was else catalog, state, criteria, writes=True, creates=True)
-    batch, folder = Batch(catalog), Path.cwd()
-    if was:
-        batch.draft.note_old_codec(state, state.suited(was.codec))
-    batch.draft.state_id(state)
-    try:
-        _call_for_each(batch, scan, state, script.load())
-    finally:
-        os.chdir(folder)  # The caller's paths must mean what they did, wherever the script went.
-    merge_equal_triggers(batch)
-    return batch.seal(header, criteria.remarks())
+@dataclass(frozen=True)
+class Migrate(Planner):
+    """A script's calls. `was` is the codec of the stored values, if the script writes them in another."""
+
+    script: Script
+    was: CodecChoice | None
+
+    def header(self, once: Once) -> Header:
+        name, digest = self.script.name, self.script.digest
+        return once.header(
+            self.catalog, "migrate", self.state.label, self.criteria, name, digest, os.path.relpath(name)
+        )
+
+    def scan(self) -> Scan:
+        catalog = self.catalog.read_with(self.was) if self.was else self.catalog
+        return Scan(catalog, self.state, self.criteria, writes=True, creates=True)
+
+    def plan(self, header: Header) -> Planned:
+        state, scan, batch, folder = self.state, self.scan(), Batch(self.catalog), Path.cwd()
+        if self.was:
+            batch.draft.note_old_codec(state, state.suited(self.was.codec))
+        batch.draft.state_id(state)
+        try:
+            _call_for_each(batch, scan, state, self.script.load())
+        finally:
+            os.chdir(folder)  # The caller's paths must mean what they did, wherever the script went.
+        merge_equal_triggers(batch)
+        part, keys = batch.seal(header, self.criteria.remarks()), self.criteria.part
+        if keys is None:
+            return Planned(part)
+        independence.check_writes_inside(part, keys, state.key)
+        return Planned(part, (), independence.reads_outside(part, keys, state.key, batch.draft.timer_owners))
 
 
 def _call_for_each(batch: Batch, scan: Scan, state: StateSpec, function: Function) -> None:

@@ -5,59 +5,80 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from flowstate.errors import DecodeError, UsageError
 from flowstate.flow.keys import StoredKey
-from flowstate.flow.scope import Scope
 from flowstate.planning.batch import Batch
+from flowstate.planning.independence import dependent_parts
 from flowstate.planning.landings import Landings
 from flowstate.planning.once import Once, check_within_shard
+from flowstate.planning.planner import Planned, Planner
 from flowstate.planning.rekeying import Columns
 from flowstate.planning.route import Route
 from flowstate.planning.timers import merge_equal_triggers
 from flowstate.planning.transfer import payload_in
 from flowstate.reporting import counted, warn
-from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.pages import by_key, by_state, decode_each
 from flowstate.selecting.scan import Page, Scan
-from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.values import codecs
 from flowstate.values.codec import Codec
-from flowstate.writing.run_file import RunFile
+from flowstate.writing.header import Header
 
 
-def plan_move(
-    catalog: Catalog, states: StateSpec | Scope, criteria: Criteria, to: str, columns: Columns, once: Once
-) -> RunFile:
-    """`catalog.next` is where `to` is found."""
-    assert catalog.next is not None
-    route = Route(catalog, states, catalog.next, to, columns)
-    where = criteria.where
-    if route.is_whole and (criteria.limit is not None or (where and where.needs_row(route.source.key))):
-        raise UsageError(
-            "A move of computation/* takes no limit and looks at no value, so that a key's states stay together."
+@dataclass(frozen=True)
+class Move(Planner):
+    """A move `to` a state or a computation of `catalog.next`."""
+
+    to: str
+    columns: Columns
+
+    @cached_property
+    def _route(self) -> Route:
+        assert self.catalog.next is not None
+        return Route(self.catalog, self.states, self.catalog.next, self.to, self.columns)
+
+    def header(self, once: Once) -> Header:
+        route, criteria, where = self._route, self.criteria, self.criteria.where
+        if route.is_whole and (criteria.limit is not None or (where and where.needs_row(route.source.key))):
+            raise UsageError(
+                "A move of computation/* takes no limit and looks at no value, so that a key's states stay together."
+            )
+        name = f"the target {route.destination.label}"
+        return once.header(self.catalog, "move", route.source.label, criteria, name, name)
+
+    def check_can_be_cut(self) -> None:
+        if not self._route.rekeying.keeps_keys:
+            raise dependent_parts(
+                f"This move changes the key {self._route.source.key}, so a row may leave its part."
+            )
+
+    def scan(self) -> Scan:
+        route = self._route
+        return Scan(
+            self.catalog, route.states, self.criteria, stamped=route.rekeying.needs_write_times, writes=True
         )
-    name = f"the target {route.destination.label}"
-    header = once.header(catalog, "move", route.source.label, criteria, name, name)
-    scan = Scan(catalog, route.states, criteria, stamped=route.rekeying.needs_write_times, writes=True)
-    # A native state's name is taken at its word where it is the source's own.
-    is_renamed = route.source.name != route.destination.name
-    batch = Batch(replace(catalog, undeclared=catalog.undeclared or not is_renamed))
-    batch.draft.state_id(route.source)
-    with contextlib.closing(Landings(route)) as landings:
-        move = _Move(route, scan, batch, landings)
-        for page in scan.pages():
-            batch.add_rejected(page.rejected)
-            move.plan_page(page)
-            check_within_shard(batch.created, route.source, criteria.shard)
-        scan.finish("Nothing was written.")
-        landings.check(catalog)
-        batch.draft.shares_rows |= landings.has_chains()
-    move.warn_of_what_stays()
-    merge_equal_triggers(batch)
-    return batch.seal(header, criteria.remarks())
+
+    def plan(self, header: Header) -> Planned:
+        route, catalog, scan = self._route, self.catalog, self.scan()
+        # A native state's name is taken at its word where it is the source's own.
+        is_renamed = route.source.name != route.destination.name
+        batch = Batch(replace(catalog, undeclared=catalog.undeclared or not is_renamed))
+        batch.draft.state_id(route.source)
+        with contextlib.closing(Landings(route)) as landings:
+            move = _Move(route, scan, batch, landings)
+            for page in scan.pages():
+                batch.add_rejected(page.rejected)
+                move.plan_page(page)
+                check_within_shard(batch.created, route.source, self.criteria.shard)
+            scan.finish("Nothing was written.")
+            landings.check(catalog)
+            batch.draft.shares_rows |= landings.has_chains()
+        move.warn_of_what_stays()
+        merge_equal_triggers(batch)
+        return Planned(batch.seal(header, self.criteria.remarks()))
 
 
 class _Move:

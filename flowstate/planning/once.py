@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from flowstate.errors import RefusedError
@@ -12,14 +13,14 @@ from flowstate.selecting.shard import Shard
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
 from flowstate.writing.header import Header, Migration, new_header
-from flowstate.writing.history import History
+from flowstate.writing.home import Home
 
 
 @dataclass(frozen=True)
 class Once:
-    """The runs so far, and what to do about one of the same migration: go on `again`, `fail_fast`, or warn."""
+    """Where past runs are, and what to do about one of the same migration: go on `again`, `fail_fast`, or warn."""
 
-    history: History
+    find_home: Callable[[], Home]
     again: bool
     fail_fast: bool
 
@@ -40,8 +41,10 @@ class Once:
         shard, is_sample = criteria.shard, criteria.sample is not None or catalog.store.is_sample
         migration = Migration(name, digest, label, shard.index, shard.count, is_sample=is_sample)
         header = new_header(catalog, command, migration)
-        return self.history.admit(
-            replace(header, about=replace(header.about, script=path)), self.again, self.fail_fast
+        return (
+            self.find_home()
+            .history()
+            .admit(replace(header, about=replace(header.about, script=path)), self.again, self.fail_fast)
         )
 
 

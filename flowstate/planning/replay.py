@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from flowstate.allowances import Allowances
@@ -16,16 +15,18 @@ from flowstate.states.state import StateSpec
 from flowstate.writing import guards, specs
 from flowstate.writing.change import WAITING, Change
 from flowstate.writing.draft import Draft
-from flowstate.writing.header import Reversal, new_header
+from flowstate.writing.header import Header, Reversal, new_header
 from flowstate.writing.history import sample_refusal
 from flowstate.writing.home import Home
+from flowstate.writing.parts import Parts
 from flowstate.writing.run_file import PLANNED, RunFile
 
 
-def plan_undo(run: RunFile, catalog: Catalog, home: Home) -> RunFile:
+def undo_header(run: Parts, catalog: Catalog, home: Home) -> Header:
+    """The header of a run's undo. It raises if the run cannot be undone now."""
     run.check_has_data()
     if run.is_draft:  # It had no changes, so no run was kept.
-        return Draft().seal(new_header(catalog, "undo"))
+        return new_header(catalog, "undo")
     if run.status == PLANNED and not home.holds(run.id):
         raise RefusedError(
             f"Run {run.id} is a plan that was never applied from this home. With {spelled('plan_for', '--to')} it "
@@ -33,67 +34,89 @@ def plan_undo(run: RunFile, catalog: Catalog, home: Home) -> RunFile:
             f"elsewhere, undo it there, or undo the file runs/{run.id}.run from that home."
         )
     guards.check_undoable(run.header, home, home.history())
-    draft, count = Draft(), 0
-    numbers = _copy_outline(run, draft, {})
+    return new_header(catalog, "undo", undoes=Reversal(run.id, run.header.root, run.counts().sent))
 
-    if run.other_schema:
-        draft.note_other_schema(run.other_schema.reversed())
 
-    def inverses() -> Iterator[Change]:
-        nonlocal count
-        for count, change in enumerate(run.sent(), 1):  # noqa: B007 - the header needs it.
-            yield change.inverse(numbers[change.state])
+def invert(part: RunFile, header: Header) -> RunFile:
+    """The part of an undo that reverses this one."""
+    draft = Draft()
+    numbers = _copy_outline(part, draft, {})
+    if part.other_schema:
+        draft.note_other_schema(part.other_schema.reversed())
+    draft.add(change.inverse(numbers[change.state]) for change in part.sent())
+    return _sealed_like(part, draft, header)
 
-    draft.add(inverses())
-    return draft.seal(new_header(catalog, "undo", undoes=Reversal(run.id, run.header.root, count)))
+
+def check_inverts_all(undo: Parts) -> None:
+    if (undoes := undo.header.undoes) and undo.size != undoes.sent:
+        raise RefusedError(
+            f"Run {undoes.run} was being written while its undo was planned. Wait for it to end."
+        )
 
 
 def plan_for(
-    run: RunFile, catalog: Catalog, home: Home, allow: Allowances, again: bool, fail_fast: bool
-) -> RunFile:
+    run: Parts, catalog: Catalog, home: Home, allow: Allowances, again: bool, fail_fast: bool
+) -> list[RunFile]:
     run.check_has_data()
     if run.header.migration and run.header.migration.is_sample:
         raise sample_refusal()
     if run.specs:
         specs.check_agrees(run.specs, run.written_states, catalog)
     find = in_the_same_place if run.specs else counterpart
-    targets = {number: find(state, catalog) for number, state in run.states.items()}
+    targets = {state.address: find(state, catalog) for state in run.states.values()}
     transfers = {
-        number: Transfer(run.states[number], targets[number], run.header.origin, catalog, allow)
-        for number in run.effects
+        state.address: Transfer(state, targets[state.address], run.header.origin, catalog, allow)
+        for state in run.written_states
     }
     migration = run.header.migration and replace(run.header.migration, repeats=())
     header = replace(new_header(catalog, "apply", migration), about=run.header.about.applied_here(None))
-    header, draft = home.history().admit(header, again, fail_fast), Draft()
-    numbers = _copy_outline(run, draft, targets)
+    header = home.history().admit(header, again, fail_fast)
+    return [_transferred(part, catalog, targets, transfers, header) for part in run.files]
 
-    if run.other_schema:
-        draft.note_other_schema(run.other_schema)
-    if not run.specs:
-        draft.note_specs([specs.outline(spec, targets.values()) for spec in catalog.specs()])
+
+def _transferred(
+    part: RunFile,
+    catalog: Catalog,
+    targets: dict[str, StateSpec],
+    transfers: dict[str, Transfer],
+    header: Header,
+) -> RunFile:
+    """One part for another pipeline. `targets` and `transfers` go by the address of the part's own states."""
+    draft, own_targets = Draft(), {number: targets[state.address] for number, state in part.states.items()}
+    numbers = _copy_outline(part, draft, own_targets)
+    if part.other_schema:
+        draft.note_other_schema(part.other_schema)
+    if not part.specs:
+        draft.note_specs([specs.outline(spec, own_targets.values()) for spec in catalog.specs()])
 
     def moved(change: Change) -> Change:
         key = order.decode(change.key)
-        after = transfers[change.state].convert(key, change.after)
+        after = transfers[part.states[change.state].address].convert(key, change.after)
         if isinstance(after, bytes):
-            catalog.check_fits(targets[change.state], key, after, change.packed)
+            catalog.check_fits(own_targets[change.state], key, after, change.packed)
         return replace(change, state=numbers[change.state], after=after, inverts="", status=WAITING)
 
-    draft.add(map(moved, run.effective()))
-    draft.add_reads(read._replace(state=numbers[read.state]) for read in run.reads())
-    for group, key in run.sources():
+    draft.add(map(moved, part.effective()))
+    draft.add_reads(read._replace(state=numbers[read.state]) for read in part.reads())
+    for group, key in part.sources():
         draft.add_source(group, key)
-    draft.unchanged = run.notes.unchanged
-    return draft.seal(header)
+    draft.unchanged = part.notes.unchanged
+    return _sealed_like(part, draft, header)
 
 
-def _copy_outline(run: RunFile, draft: Draft, targets: dict[int, StateSpec]) -> dict[int, int]:
-    """Carry a run's states and groups over to a draft. Returns each state's new id."""
+def _sealed_like(part: RunFile, draft: Draft, header: Header) -> RunFile:
+    sealed = draft.seal(header)
+    sealed.describe_as(part.description)
+    return sealed
+
+
+def _copy_outline(part: RunFile, draft: Draft, targets: dict[int, StateSpec]) -> dict[int, int]:
+    """Carry a part's states and groups over to a draft. Returns each state's new id."""
     numbers = {}
-    for number, state in (run.states | targets).items():
-        draft.record_state(state, run.codec_description(number))
+    for number, state in (part.states | targets).items():
+        draft.record_state(state, part.codec_description(number))
         numbers[number] = draft.state_id(state)
-    draft.note_specs(run.specs)
-    draft.shares_rows = run.notes.shares_rows
-    draft.split(run.split_groups())
+    draft.note_specs(part.specs)
+    draft.shares_rows = part.notes.shares_rows
+    draft.split(part.split_groups())
     return numbers

@@ -9,8 +9,9 @@ from flowstate.errors import NoValueError, RefusedError, UsageError
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.yson import Value
 from flowstate.planning.batch import Batch
+from flowstate.planning.once import Once
+from flowstate.planning.planner import Planned, Planner
 from flowstate.reporting import shortened, spelled
-from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.scan import Scan
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
@@ -18,57 +19,59 @@ from flowstate.values import inputs
 from flowstate.values.codec import Codec
 from flowstate.values.fields import FieldEdit
 from flowstate.values.inputs import MISSING
-from flowstate.writing.header import new_header
+from flowstate.writing.header import Header, new_header
 from flowstate.writing.run_file import RunFile
 
 
 @dataclass(frozen=True)
-class Assignment:
+class Assign(Planner):
     """A whole `value`, or `edits` to fields. On a key with no value, either starts from `default`."""
 
-    value: Value = MISSING
-    edits: Sequence[FieldEdit] = ()
-    default: Value = MISSING
+    value: Value
+    edits: Sequence[FieldEdit]
+    default: Value
 
+    def header(self, once: Once) -> Header:
+        self.state.check_not_joined()
+        codec, keys = self.catalog.codec(self.state), self.criteria.keys
+        if inputs.is_blank(self.value, codec) and not (keys is not None and keys.is_one_key):
+            clear = spelled("plan_clear()", "clear")
+            raise UsageError(f"The value is blank: is a shell variable unset? To remove values, use {clear}.")
+        for given in (self.default, self.value):  # Bad input is refused even if no key is selected.
+            if given is not MISSING:
+                inputs.payload_of(given, codec)
+        return new_header(self.catalog, "set")
 
-def plan_set(catalog: Catalog, state: StateSpec, criteria: Criteria, assignment: Assignment) -> RunFile:
-    state.check_not_joined()
-    codec, value = catalog.codec(state), assignment.value
-    default = None if assignment.default is MISSING else inputs.payload_of(assignment.default, codec)
-    is_one_key = criteria.keys is not None and criteria.keys.is_one_key
-    if inputs.is_blank(value, codec) and not is_one_key:
-        clear = spelled("plan_clear()", "clear")
-        raise UsageError(f"The value is blank: is a shell variable unset? To remove values, use {clear}.")
-    if value is not MISSING:
-        inputs.payload_of(value, codec)  # Bad input is refused even if no key is selected.
-    header, batch, scan = (
-        new_header(catalog, "set"),
-        Batch(catalog),
-        Scan(catalog, state, criteria, writes=True, creates=True),
-    )
-    if scan.named_keys and scan.named_keys.is_mixed(state):
-        raise UsageError(
-            "The file names both whole keys, which may be created, and parts of keys. Split it in two."
-        )
+    def scan(self) -> Scan:
+        return Scan(self.catalog, self.state, self.criteria, writes=True, creates=True)
 
-    def assign(entry: Entry) -> None:
-        slot = batch.slot(state, entry.key)
-        try:
-            if value is not MISSING:
-                replacing = entry.payload if isinstance(entry.payload, bytes) else None
-                slot.set_payload(codec, inputs.payload_of(value, codec, replacing), default)
-                return
-            if entry.payload is None:
-                slot.attach_payload(_starting_payload(entry, codec, default))
-            live = slot.get(codec, track=True)
-            for edit in assignment.edits:
-                codec.edit(live, edit)
-        except (UsageError, RefusedError) as error:
-            raise error.reworded(f"{state.name_key(entry.key)}: {error}") from None
+    def plan(self, header: Header) -> Planned:
+        state, value, batch, scan = self.state, self.value, Batch(self.catalog), self.scan()
+        codec = self.catalog.codec(state)
+        default = None if self.default is MISSING else inputs.payload_of(self.default, codec)
+        if scan.named_keys and scan.named_keys.is_mixed(state):
+            raise UsageError(
+                "The file names both whole keys, which may be created, and parts of keys. Split it in two."
+            )
 
-    batch.plan_scan(scan, assign)
-    scan.finish("Nothing was written.", expects_values=False)
-    return batch.seal(header, criteria.remarks())
+        def assign(entry: Entry) -> None:
+            slot = batch.slot(state, entry.key)
+            try:
+                if value is not MISSING:
+                    replacing = entry.payload if isinstance(entry.payload, bytes) else None
+                    slot.set_payload(codec, inputs.payload_of(value, codec, replacing), default)
+                    return
+                if entry.payload is None:
+                    slot.attach_payload(_starting_payload(entry, codec, default))
+                live = slot.get(codec, track=True)
+                for edit in self.edits:
+                    codec.edit(live, edit)
+            except (UsageError, RefusedError) as error:
+                raise error.reworded(f"{state.name_key(entry.key)}: {error}") from None
+
+        batch.plan_scan(scan, assign)
+        scan.finish("Nothing was written.", expects_values=False)
+        return Planned(batch.seal(header, self.criteria.remarks()))
 
 
 def plan_edit(

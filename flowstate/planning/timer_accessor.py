@@ -95,6 +95,7 @@ class TimerAccessor:
 
 def live_timers(batch: Batch, state: StateSpec, key: StoredKey) -> list[TimerAccessor]:
     """A key's timers as the plan has left them so far, in the order of their ids."""
+    batch.draft.note_timers_seen(state, key)
     places = {order.encode(place): place for place in batch.draft.timer_arrivals(state, key)}
     for entry in batch.stored_timers(state, key):
         slot = batch.slot(state, entry.key)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from flowstate.errors import DecodeError
@@ -14,7 +14,9 @@ from flowstate.storage import paging
 from flowstate.values import codecs, field_changes
 from flowstate.values.codec import Codec
 from flowstate.values.field_changes import RETYPED, FieldChange
+from flowstate.writing import briefs
 from flowstate.writing.change import Change
+from flowstate.writing.parts import Parts
 from flowstate.writing.run_file import RunFile
 from flowstate.writing.tallies import Tallies, Tally
 
@@ -33,17 +35,35 @@ class FieldStat:
     example: Key
 
 
-def tallies(run: RunFile, sides: Sides) -> Iterator[Tally]:
-    """By state, and then with the commonest first. It reads every change that planning has not counted."""
+def tallies(run: Parts, sides: Sides, is_exact: bool) -> Iterator[Tally]:
+    """By state, and then with the commonest first. It reads every change that planning has not counted.
+
+    Unless it `is_exact`, it adds up what the parts have counted, where a key may count twice among rare fields.
+    """
     for number in run.effects:
-        old, new = sides(number)
-        codec, counted = run.counted.get(number, (None, None))
-        if counted is None or not (old is new is codec):
-            counted = Tallies()
-            for page in paging.in_pages(run.effective(number), attrgetter("size")):
+        (old, new), total = sides(number), Tallies()
+        for part, own in run.places(number):
+            known = _known(part, own, old, new, is_exact) if own in part.effects else []
+            for tally in known or ():
+                total.merge(replace(tally, first=next(run.numbered(part, [tally.first]))))
+            changes = run.numbered(part, part.effective(own) if known is None else ())
+            for page in paging.in_pages(changes, attrgetter("size")):
                 for change, fields in zip(page, _differences(page, old, new), strict=True):
-                    counted.add(change, fields)
-        yield from counted
+                    total.add(change, fields)
+        yield from total
+
+
+def codec_names(*sides: Codec | None) -> briefs.CodecNames:
+    return [codec.name if codec else None for codec in sides]
+
+
+def _known(
+    part: RunFile, state: int, old: Codec | None, new: Codec | None, is_exact: bool
+) -> Iterable[Tally] | None:
+    codec, counted = part.counted.get(state, (None, None))
+    if counted is not None and old is new is codec:
+        return counted
+    return None if is_exact else briefs.recorded_tallies(part, state, codec_names(old, new))
 
 
 def _differences(

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator
 from flowstate.errors import UsageError
 from flowstate.flow import order
 from flowstate.reading.difference import Difference, difference
-from flowstate.reading.field_stats import FieldStat, tallies
+from flowstate.reading.field_stats import FieldStat, codec_names, tallies
 from flowstate.reporting import counted, shortened
 from flowstate.values import codecs, key_text, printing
 from flowstate.values.codec import Codec
 from flowstate.values.codecs import Codecs
 from flowstate.values.field_changes import ADDED, REMOVED, as_path
-from flowstate.writing import specs
+from flowstate.writing import briefs, specs
 from flowstate.writing.change import Change
+from flowstate.writing.parts import Parts
 from flowstate.writing.run_file import RunFile
 from flowstate.writing.summary import Summary
 from flowstate.writing.tallies import Tally
@@ -24,23 +25,23 @@ _MOST_ROWS = 20
 _MOST_RARE = 10
 
 
-def changes(run: RunFile, choices: Codecs) -> Iterator[Difference]:
+def changes(run: Parts, choices: Codecs) -> Iterator[Difference]:
     _check_has_values(run)
     return _differences(run, run.effective(), choices)
 
 
-def preview(run: RunFile, choices: Codecs, sample: int, width: int) -> str:
+def preview(run: Parts, choices: Codecs, sample: int, width: int) -> str:
     _check_has_values(run)
     lines = list(map(printing.safe, _outline(run)))
     shown = run.sample(sample) if sample and run.size else []
     if run.size > 1:
-        found = _tallies(run, choices)
+        found = _tallies(run, choices, is_exact=False)
         lines += map(printing.safe, _retyped(run, found))
         if shown and run.size > len(shown):
             lines += map(printing.safe, _table(run, found))
             shown = _with_rare_kinds(run, shown, found)
     if shown:
-        if sent := run.sent_count():
+        if sent := run.counts().sent:
             lines.append(f"{sent:,} of these have been sent already.")
         lines += [found.text(width) for found in _differences(run, shown, choices)]
         if run.size > len(shown):
@@ -48,22 +49,38 @@ def preview(run: RunFile, choices: Codecs, sample: int, width: int) -> str:
     return "\n".join(lines)
 
 
-def field_stats(run: RunFile, choices: Codecs) -> list[FieldStat]:
+def field_stats(run: Parts, choices: Codecs) -> list[FieldStat]:
     _check_has_values(run)
-    return [_stat(run, tally) for tally in _tallies(run, choices)]
+    return [_stat(run, tally) for tally in _tallies(run, choices, is_exact=True)]
 
 
-def _tallies(run: RunFile, choices: Codecs) -> list[Tally]:
-    return list(tallies(run, lambda number: _codecs(run, number, choices)))
+def count_for_preview(part: RunFile, choices: Codecs) -> None:
+    """Record in a fresh part what its run's preview will need, so that the counting is spread over the parts too."""
+    run = Parts([part])
+    found = _tallies(run, choices, is_exact=True)
+    briefs.record_counts(
+        part,
+        {
+            state: (
+                codec_names(*_codecs(run, state, choices)),
+                [own for own in found if own.first.state == state],
+            )
+            for state in run.effects
+        },
+    )
 
 
-def _stat(run: RunFile, tally: Tally) -> FieldStat:
+def _tallies(run: Parts, choices: Codecs, is_exact: bool) -> list[Tally]:
+    return list(tallies(run, lambda number: _codecs(run, number, choices), is_exact))
+
+
+def _stat(run: Parts, tally: Tally) -> FieldStat:
     key = order.decode(tally.first.key)
     state = specs.fitting(specs.variants(run.specs, run.states[tally.first.state]), key)
     return FieldStat(state.label, as_path(tally.path), tally.change, tally.keys, state.public_key(key))
 
 
-def _retyped(run: RunFile, found: list[Tally]) -> Iterator[str]:
+def _retyped(run: Parts, found: list[Tally]) -> Iterator[str]:
     for tally in itertools.islice((tally for tally in found if tally.types), _MOST_ROWS):
         stat, (old, new) = _stat(run, tally), tally.types or ("", "")
         change = f"{stat.field or 'the value'} changes type from {old} to {new}"
@@ -75,7 +92,7 @@ def _rarity(tally: Tally) -> tuple[int, int]:
     return tally.keys, len(tally.path)
 
 
-def _table(run: RunFile, found: list[Tally]) -> Iterator[str]:
+def _table(run: Parts, found: list[Tally]) -> Iterator[str]:
     """The counts by field, unless those by state have said it all. If there are many, the rarest are kept."""
     if all(not tally.path and tally.change in (ADDED, REMOVED) for tally in found):
         return
@@ -99,7 +116,7 @@ def _table(run: RunFile, found: list[Tally]) -> Iterator[str]:
         yield f"  … and {counted(len(found) - len(kept), 'more kind')} of change"
 
 
-def _with_rare_kinds(run: RunFile, sample: list[Change], found: list[Tally]) -> list[Change]:
+def _with_rare_kinds(run: Parts, sample: list[Change], found: list[Tally]) -> list[Change]:
     """The sample, and one change of each kind that few keys have."""
     rare = sorted(
         (tally for tally in found if tally.keys * 2 < sum(run.effects[tally.first.state])),
@@ -109,12 +126,12 @@ def _with_rare_kinds(run: RunFile, sample: list[Change], found: list[Tally]) -> 
     return [changes[seq] for seq in sorted(changes)]
 
 
-def _check_has_values(run: RunFile) -> None:
+def _check_has_values(run: Parts) -> None:
     if run.is_forgotten:
         raise UsageError(f"Run {run.id} was forgotten, so its values are gone.")
 
 
-def _outline(run: RunFile) -> Iterator[str]:
+def _outline(run: Parts) -> Iterator[str]:
     """Where a run writes, and how much."""
     header = run.header
     undoes = f" of {header.undoes.run}" if header.undoes else ""
@@ -122,13 +139,22 @@ def _outline(run: RunFile) -> Iterator[str]:
     yield f"{header.command}{undoes}{script} on {header.location}"
     yield from [f"Message: {header.about.message}"] if header.about.message else []
     yield from run.remarks
+    if len(run.files) > 1:
+        afresh = (
+            " Each loads the script afresh, so its globals are not shared."
+            if header.command == "migrate"
+            else ""
+        )
+        yield f"In {len(run.files)} parts.{afresh}"
+    if header.command == "convert" and (emptied := sum(deleted for *_, deleted in run.effects.values())):
+        yield f"An empty message deletes its row, and the result is empty for {counted(emptied, 'key')}"
     for number, counts in run.effects.items():
         state = run.states[number]
         table = f" in {state.table.path}" if header.location.cluster else ""
         yield f"{state.label}{table}: {Summary(None, None, *counts).text(are_written=False)}"
 
 
-def _differences(run: RunFile, found: Iterable[Change], choices: Codecs) -> Iterator[Difference]:
+def _differences(run: Parts, found: Iterable[Change], choices: Codecs) -> Iterator[Difference]:
     """Changes as read by the codec that the user names now, or else by the one that the run was made with."""
     sides = {number: _codecs(run, number, choices) for number in run.effects}
     states = {number: specs.variants(run.specs, run.states[number]) for number in run.effects}
@@ -138,7 +164,7 @@ def _differences(run: RunFile, found: Iterable[Change], choices: Codecs) -> Iter
         yield difference(state, key, change.before, change.after, *sides[change.state])
 
 
-def _codecs(run: RunFile, number: int, choices: Codecs) -> tuple[Codec | None, Codec | None]:
+def _codecs(run: Parts, number: int, choices: Codecs) -> tuple[Codec | None, Codec | None]:
     """The codecs of a state's values before and after. No one schema reads both sides of a conversion."""
     state, other = run.states[number], run.other_schema
     named, description = state.named_codec(choices), run.codec_description(number)

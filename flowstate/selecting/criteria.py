@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from flowstate.errors import UsageError
+from flowstate.flow.keys import KeySchema
+from flowstate.flow.yson import Value
 from flowstate.reporting import spelled
+from flowstate.selecting.key_range import KeyRange
 from flowstate.selecting.match import Match
 from flowstate.selecting.shard import Shard
 from flowstate.selecting.where import Where
@@ -32,6 +35,7 @@ class Criteria:
     written_after: float | None = None
     limit: int | None = None
     is_by_share: bool = False  # By a shard or a sample, even one of every key.
+    part: KeyRange | None = None
 
     @classmethod
     def parse(
@@ -89,6 +93,24 @@ class Criteria:
     def is_narrow(self) -> bool:
         """Whether it is anything but all keys."""
         return self != Criteria()
+
+    def bounds(self, schema: KeySchema) -> tuple[Value, Value] | None:
+        """The range of a key's first column that its part or its shard has. None if that is no keys."""
+        return self.part.bounds(schema) if self.part else self.shard.hashes(schema)
+
+    def check_can_be_cut(self) -> None:
+        """Refuse what cannot be spread over parts."""
+        jobs = spelled("jobs=", "--jobs")
+        if self.shard.count > 1 or (self.is_by_share and self.sample is None):
+            raise UsageError(
+                f"{spelled('shard=', '--shard')} and {jobs} each cut the keys. Give one: {jobs} is one run."
+            )
+        if self.where and self.where.is_function:
+            raise UsageError(
+                "A function cannot be sent to another process. With jobs=, give where an expression."
+            )
+        if self.limit is not None:
+            raise UsageError(f"A limit counts keys in order, so it does not go with {jobs}. Use sample=.")
 
     def check_is_for_writing(self) -> None:
         if any(match.column is None for match in self.match):

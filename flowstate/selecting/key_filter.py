@@ -42,8 +42,13 @@ class KeyFilter:
     def starts(self) -> Iterator[StoredKey] | None:
         """What the selected keys may start with, in order. None if it could be anything."""
         if self._keys is not None and (self.are_whole_keys or next(self._keys.starts(self._source))):
-            return self._keys.starts(self._source)
-        return None if self._matched_starts == [[]] else iter(self._matched_starts)
+            starts = self._keys.starts(self._source)
+        elif self._matched_starts == [[]]:
+            return None
+        else:
+            starts = iter(self._matched_starts)
+        part = self._criteria.part
+        return filter(part.test(self._source.key), starts) if part else starts
 
     @cached_property
     def _matched_starts(self) -> list[list[Value]]:
@@ -73,6 +78,8 @@ class KeyFilter:
             tests.append(lambda key: yson.same(schema.given_values(key)[: len(prefix)], prefix))
         if criteria.shard.count > 1 and not (0 in schema.hashes and self.starts() is None):
             tests.append(criteria.shard.test(schema))
+        if criteria.part and self.starts() is not None:
+            tests.append(criteria.part.test(schema))
         if criteria.sample is not None:
             below = criteria.sample * 2**64
             tests.append(lambda key: Fingerprint64(order.encode(schema.given_values(key))) < below)

@@ -40,7 +40,9 @@ class NamedKeys:
 
     def __init__(self, keys: Any) -> None:
         self.source: UserFile | tuple[object, ...]
-        if isinstance(keys, os.PathLike) or hasattr(keys, "read"):
+        if isinstance(keys, UserFile):
+            self.source = keys
+        elif isinstance(keys, os.PathLike) or hasattr(keys, "read"):
             self.source = UserFile(keys, is_reread=True)
         elif isinstance(keys, (str, bytes, Mapping, Key)) or not isinstance(keys, Iterable):
             raise UsageError(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from flowstate.errors import UsageError
 from flowstate.flow.scope import Scope
+from flowstate.flow.yson import Value
 from flowstate.reporting import spelled, warn
 from flowstate.selecting import key_filter, sources
 from flowstate.selecting.criteria import Criteria
@@ -46,29 +47,29 @@ class RowScan:
         self.criteria = criteria
         self.state = states if isinstance(states, StateSpec) else None
         self.scope = states if isinstance(states, Scope) else None
-        self._context = context or self.scope
+        self.context = context or self.scope
         self._stamped = stamped or criteria.needs_write_times
         self._writes = writes
 
     @cached_property
-    def _every_source(self) -> list[list[StateSpec]]:
-        return [[self.state]] if self.state else sources.sources_of(self.catalog, self._context or Scope())
+    def every_source(self) -> list[list[StateSpec]]:
+        return [[self.state]] if self.state else sources.sources_of(self.catalog, self.context or Scope())
 
     @cached_property
     def named_keys(self) -> KeySet | None:
         needs_names = self.scope is not None and (
-            self.scope.any_computation or len({alike[0].computation for alike in self._every_source}) > 1
+            self.scope.any_computation or len({alike[0].computation for alike in self.every_source}) > 1
         )
         if needs_names:
             key_filter.check_is_keyed_alike(self.criteria)
         if self.criteria.keys is None:
             return None
-        return self.criteria.keys.read_for(list(itertools.chain(*self._every_source)), needs_names)
+        return self.criteria.keys.read_for(list(itertools.chain(*self.every_source)), needs_names)
 
     @cached_property
     def looks_only_at_keys(self) -> bool:
         where = self.criteria.where
-        needs_rows = where is not None and any(where.needs_row(alike[0].key) for alike in self._every_source)
+        needs_rows = where is not None and any(where.needs_row(alike[0].key) for alike in self.every_source)
         return not self.criteria.is_by_age and not needs_rows
 
     def check_looks_only_at_keys(self, job: str) -> None:
@@ -81,17 +82,17 @@ class RowScan:
     def sources(self, names_left_out: bool = True) -> list[list[StateSpec]]:
         """The sources to read. It says which states the criteria leave out, and whose timers cannot be seen."""
         reasons = key_filter.left_out(
-            self.criteria, [alike[0] for alike in self._every_source], self.named_keys
+            self.criteria, [alike[0] for alike in self.every_source], self.named_keys
         )
-        kept = [alike for alike in self._every_source if alike[0] not in reasons]
+        kept = [alike for alike in self.every_source if alike[0] not in reasons]
         for reason in dict.fromkeys(reasons.values()) if names_left_out else ():
             left = [
-                source for alike in self._every_source if reasons.get(alike[0]) == reason for source in alike
+                source for alike in self.every_source if reasons.get(alike[0]) == reason for source in alike
             ]
             if labels := ", ".join(self._labels(left)):
                 warn(f"Left out, since {reason}: {labels}.")
         computations = [alike[0].computation for alike in kept]
-        if (self.criteria.is_by_age or self._context != self.scope) and len(set(computations)) < len(kept):
+        if (self.criteria.is_by_age or self.context != self.scope) and len(set(computations)) < len(kept):
             raise UsageError(
                 "An external table here is keyed otherwise than its computation, so a key's states cannot be "
                 "judged together. Name one state at a time, and clear timers by themselves."
@@ -117,19 +118,21 @@ class RowScan:
         return (sorted(itertools.chain(*pieces), key=by_key) for pieces in paging.aligned(streams, by_key))
 
     def _rows_of(self, source: StateSpec) -> Iterator[list[KeyedRow]]:
-        keys, shard = KeyFilter(self.criteria, source, self.named_keys), self.criteria.shard
+        if (bounds := self.criteria.bounds(source.key)) is None:
+            return
+        keys = KeyFilter(self.criteria, source, self.named_keys)
         tests, count = keys.tests(), 0
-        for rows in sources.read(self.catalog, source, self._context, keys, shard, self._stamped):
+        for rows in sources.read(self.catalog, source, self.context, keys, bounds, self._stamped):
             count += len(rows)
-            self.catalog.report(f"Reading {source.label}", count, self._fraction(source, rows))
+            self.catalog.report(f"Reading {source.label}", count, self._fraction(source, bounds, rows))
             for test in tests:
                 rows = [row for row in rows if test(source.owner(row[1]))]
             yield [row for row in rows if row[2] is not None] if self.scope else rows
 
-    def _fraction(self, source: StateSpec, rows: list[KeyedRow]) -> float | None:
+    def _fraction(self, source: StateSpec, bounds: tuple[Value, Value], rows: list[KeyedRow]) -> float | None:
         """How far a scan has come. Hashes are spread evenly, so its last key's tells."""
         last = source.owner(rows[-1][1]) if rows else []
         if 0 not in source.key.hashes or self.criteria.prefix or not source.key.fits(last):
             return None
-        lower, upper = self.criteria.shard.hashes(source.key)
+        lower, upper = bounds
         return min(max(float((last[0] - (lower or 0)) / ((upper or 2**64) - (lower or 0))), 0.0), 1.0)

@@ -11,6 +11,7 @@ from flowstate.errors import UsageError
 from flowstate.flow import order, yson
 from flowstate.flow.keys import KeySchema, StoredKey
 from flowstate.flow.yson import Value
+from flowstate.selecting.key_range import encoded_bounds
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,5 @@ class Shard:
         """Whether a key is this shard's. With no leading hash there are no even ranges, so a checksum decides."""
         if 0 not in schema.hashes:
             return lambda key: zlib.crc32(order.encode(key)) % self.count == self.index
-        lower, upper = self.hashes(schema)
-        start = b"" if lower is None else order.encode_prefix([lower])
-        end = b"\xff" if upper is None else order.encode_prefix([upper])
+        start, end = encoded_bounds(*self.hashes(schema))
         return lambda key: start <= order.encode(key) < end

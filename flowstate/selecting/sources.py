@@ -14,8 +14,8 @@ from flowstate.flow import order, tables
 from flowstate.flow.keys import KeySchema, StoredKey
 from flowstate.flow.scope import Scope
 from flowstate.flow.text import printable_name
+from flowstate.flow.yson import Value
 from flowstate.selecting.key_filter import KeyFilter
-from flowstate.selecting.shard import Shard
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.internal import ANY_NAME
@@ -53,11 +53,16 @@ def sources_of(catalog: Catalog, scope: Scope) -> list[list[StateSpec]]:
 
 
 def read(
-    catalog: Catalog, source: StateSpec, scope: Scope | None, keys: KeyFilter, shard: Shard, stamped: bool
+    catalog: Catalog,
+    source: StateSpec,
+    scope: Scope | None,
+    keys: KeyFilter,
+    bounds: tuple[Value, Value],
+    stamped: bool,
 ) -> Iterator[list[KeyedRow]]:
     """A source's rows that may be selected, in key order. The filter's tests decide. A page may be empty."""
     if (starts := keys.starts()) is None:
-        pages = paging.scan(catalog.store, source.table, source.span((), *shard.hashes(source.key)), stamped)
+        pages = paging.scan(catalog.store, source.table, source.span((), *bounds), stamped)
     elif keys.is_by_lookup:
         return _look_up(catalog, source, filter(source.can_hold, starts) if scope else starts, stamped)
     else:

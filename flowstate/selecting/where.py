@@ -29,7 +29,8 @@ class Where:
     """
 
     def __init__(self, test: str | Callable[[Key, Value], object], now: float, title: str = "") -> None:
-        self._test = test
+        self.test = test
+        self.now = now
         self._now = datetime.fromtimestamp(now, timezone.utc)
         self._names: set[str] = set()
         self._compiled: dict[Codec, Callable[[dict[str, Any]], Any]] = {}
@@ -81,8 +82,8 @@ class Where:
         """The result for an entry, after `finish`, which may call the user's code too."""
         key = entry.state.public_key(entry.key)
         try:
-            if callable(self._test):
-                return finish(self._test(key, value))
+            if callable(self.test):
+                return finish(self.test(key, value))
             scope = self._about_the_row(entry)
             scope.update((name, key.get(name)) for name in self._names if name in entry.state.key.positions)
             scope["key"], scope["value"] = key, codec.for_expression(value) if self.needs_value else None

@@ -120,6 +120,9 @@ class ClusterStore:
             )
         return replace(table, keys=keys, values=parse_columns(schema[len(keys) :]))
 
+    def pivot_keys(self, table: Table) -> list[RowKey]:
+        return list(_attributes(self._connection_to(table), table.path, "pivot_keys").get("pivot_keys") or [])
+
     def expect_table(self, table: Table) -> None:
         """On a cluster, tables are their owner's to create."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 import logging
 import time
 import zlib
@@ -13,6 +14,7 @@ from typing import Any
 
 import yt.wrapper
 from yt.wrapper import default_config, driver, http_driver, http_helpers
+from yt.wrapper.common import generate_uuid
 
 from flowstate.errors import StoreError, UsageError
 from flowstate.flow import yson
@@ -35,7 +37,7 @@ _CONTROLLER_RETRY_SECONDS = 1.0
 
 
 class Connection:
-    """The link to one cluster. `call` and `rows` make one attempt: their caller knows what is safe to repeat.
+    """The link to one cluster. But for `call_once`, a call is one attempt: its caller knows what is safe to repeat.
 
     A tablet transaction lives in one proxy's memory, so every request goes to the same data proxy.
     """
@@ -75,6 +77,16 @@ class Connection:
         """Run a command whose answer is one node."""
         with self._request(command, parameters, body, timeout_ms) as response:
             return yson.loads(response.read())
+
+    def call_once(self, command: str, parameters: dict[str, Value], body: bytes | None = None) -> Value:
+        """Retry a write. Every attempt has one mutation id, so one that arrives late repeats and replaces nothing."""
+        once, attempts = parameters | {"mutation_id": generate_uuid()}, itertools.count()
+        return retry(lambda: self.call(command, once | {"retry": next(attempts) > 0}, body))
+
+    def token(self) -> str | None:
+        """The token that the client would send."""
+        token: str | None = http_helpers.get_token(client=self._pinned_client())
+        return token
 
     def read(self, command: str, parameters: dict[str, Value]) -> bytes:
         """Run a command whose answer is a file's bytes."""
@@ -140,7 +152,7 @@ class Connection:
         self, command: str, parameters: dict[str, Value], body: bytes | None, timeout_ms: int | None = None
     ) -> Iterator[Any]:
         started, outcome = time.monotonic(), "ok"
-        formats = {} if command == "read_file" else {"output_format": _FORMAT}
+        formats = {} if command in ("read_file", "get_job_stderr") else {"output_format": _FORMAT}
         formats |= {} if body is None or command == "write_file" else {"input_format": _FORMAT}
         try:
             client = self._pinned_client()

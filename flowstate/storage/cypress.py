@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import threading
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
 from typing import IO
-
-from yt.wrapper.common import generate_uuid
 
 from flowstate.errors import StoreError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
 from flowstate.limits import MIB
 from flowstate.storage.connection import Connection
+from flowstate.storage.identity import whoami
 from flowstate.storage.retry import retry
 from flowstate.storage.store import LeaseLostError, MissingError, TransactionLostError
 
@@ -31,22 +32,28 @@ class Cypress:
     """Reads and single writes are retried. Nothing under a MasterTransaction is, but for its locks."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self.connection = connection
+
+    @cached_property
+    def title(self) -> str:
+        """What our transactions are called, so that whoever meets one of their locks can tell whose it is."""
+        user, host = whoami()
+        return f"{user} on {host} (flowstate, process {os.getpid()})"
 
     def exists(self, path: str) -> bool:
-        return bool(retry(lambda: self._connection.call("exists", {"path": path}))["value"])
+        return bool(retry(lambda: self.connection.call("exists", {"path": path}))["value"])
 
     def get(self, path: str, **options: Value) -> Value:
         """What is at a path, or None if nothing is."""
         try:
-            return retry(lambda: self._connection.call("get", {"path": path} | options))["value"]
+            return retry(lambda: self.connection.call("get", {"path": path} | options))["value"]
         except MissingError:
             return None
 
     def children(self, path: str, attributes: Sequence[str]) -> dict[str, dict[str, Value]]:
         """Some attributes of each child, by its name, in one request."""
         parameters = {"path": path, "attributes": list(attributes), "max_size": _MOST_CHILDREN}
-        found = retry(lambda: self._connection.call("list", parameters))["value"]
+        found = retry(lambda: self.connection.call("list", parameters))["value"]
         if yson.attributes(found).get("incomplete"):
             raise StoreError(f"{path} has too many children to list. Remove some of them.")
         return {str(name): yson.attributes(name) for name in found}
@@ -54,33 +61,47 @@ class Cypress:
     def read_file(self, path: str, target: IO[bytes]) -> None:
         for offset in itertools.count(0, _PIECE_BYTES):
             parameters = {"path": path, "offset": offset, "length": _PIECE_BYTES}
-            if target.write(retry(partial(self._connection.read, "read_file", parameters))) < _PIECE_BYTES:
+            if target.write(retry(partial(self.connection.read, "read_file", parameters))) < _PIECE_BYTES:
                 return
 
     def create_folder(self, path: str, attributes: dict[str, Value]) -> None:
         """Create a map node, unless it is there."""
-        self._write_once(
+        self.connection.call_once(
             "create", {"path": path, "type": "map_node", "attributes": attributes, "ignore_existing": True}
         )
 
-    def set(self, path: str, value: Value, leases: Sequence[str]) -> None:
+    def set(self, path: str, value: Value, leases: Sequence[str] = ()) -> None:
         """Set an attribute, if all the `leases` still last."""
         parameters = {"path": path, "prerequisite_transaction_ids": list(leases)}
-        self._write_once("set", parameters, yson.dumps(value, binary=True))
+        self.connection.call_once("set", parameters, yson.dumps(value, binary=True))
 
-    def _write_once(self, command: str, parameters: dict[str, Value], body: bytes | None = None) -> None:
-        """Every attempt has one mutation id, so one that arrives late cannot replace a newer write."""
-        once, attempts = parameters | {"mutation_id": generate_uuid()}, itertools.count()
-        retry(lambda: self._connection.call(command, once | {"retry": next(attempts) > 0}, body))
+    def remove(self, path: str, seconds: float) -> None:
+        """Remove a node and all under it, if it is there. It tries for so many `seconds`."""
+        parameters = {"path": path, "recursive": True, "force": True}
+        retry(lambda: self.connection.call("remove", parameters), seconds)
+
+    def upload(self, path: str, source: Path) -> None:
+        """Create a file, unless it is there. It appears only once it is whole."""
+        self.change(lambda transaction: None if self.exists(path) else transaction.write_file(path, source))
+
+    def change(self, change: Callable[[MasterTransaction], None], leases: Sequence[str] = ()) -> None:
+        """Make some changes, all or none, while the `leases` last. A second attempt may find the first one's."""
+
+        def attempt() -> None:
+            with self.transaction(leases) as transaction:
+                change(transaction)
+                transaction.commit()
+
+        retry(attempt)
 
     @contextlib.contextmanager
-    def transaction(self, title: str, leases: Sequence[str] = ()) -> Iterator[MasterTransaction]:
+    def transaction(self, leases: Sequence[str] = ()) -> Iterator[MasterTransaction]:
         """A transaction that lasts while this process does. It ends with the block, or with any of the `leases`."""
-        options = {"timeout": TIMEOUT_SECONDS * 1000, "attributes": {"title": title}}
+        options = {"timeout": TIMEOUT_SECONDS * 1000, "attributes": {"title": self.title}}
         options |= {"prerequisite_transaction_ids": list(leases)} if leases else {}
-        started = retry(lambda: self._connection.call("start_transaction", options))
+        started = retry(lambda: self.connection.call("start_transaction", options))
         transaction, has_ended = (
-            MasterTransaction(self._connection, started["transaction_id"]),
+            MasterTransaction(self.connection, started["transaction_id"]),
             threading.Event(),
         )
         threading.Thread(target=self._ping, args=(transaction.id, has_ended), daemon=True).start()
@@ -95,15 +116,20 @@ class Cypress:
         connection = None
         while not has_ended.wait(_PING_SECONDS):
             with contextlib.suppress(StoreError):
-                connection = connection or Connection(self._connection.url, self._connection.config)
+                connection = connection or Connection(self.connection.url, self.connection.config)
                 connection.call(
                     "ping_transaction", {"transaction_id": transaction_id}, None, _ABORT_TIMEOUT_MS
                 )
 
-    def holder(self, path: str, key: str) -> str | None:
-        """The title of the transaction that has locked this key of a node."""
-        locks = (lock for lock in self.get(f"{path}/@locks") or () if lock.get("attribute_key") == key)
-        return next((self.get(f"#{lock['transaction_id']}/@title") for lock in locks), None)
+    def lockers(self, path: str, key: str | None = None) -> list[str]:
+        """The transactions that have locked this key of a node, or any key."""
+        locks = (lock for lock in self.get(f"{path}/@locks") or () if lock.get("attribute_key"))
+        return [lock["transaction_id"] for lock in locks if key in (None, lock["attribute_key"])]
+
+    def holder(self, path: str, key: str | None = None) -> str:
+        """The title of one of the `lockers`."""
+        titles = (self.get(f"#{locker}/@title") for locker in self.lockers(path, key))
+        return next(filter(None, titles), "another process")
 
 
 class MasterTransaction:
@@ -114,30 +140,40 @@ class MasterTransaction:
         self._connection = connection
         self._is_open = True
 
-    def _call(self, command: str, parameters: dict[str, Value], body: bytes | None = None) -> None:
-        self._connection.call(command, parameters | {"transaction_id": self.id}, body)
+    def _call(self, command: str, parameters: dict[str, Value], body: bytes | None = None) -> Value:
+        return self._connection.call(command, parameters | {"transaction_id": self.id}, body)
 
-    def lock(self, path: str, key: str) -> None:
-        """Lock one key of a node, which blocks no write to the node. Raises LockedError if another has it."""
+    def lock(self, path: str, key: str | None) -> None:
+        """Lock one key of a node, which blocks no write to it; or the whole. Raises LockedError if another has."""
+        mode = {"mode": "shared", "attribute_key": key} if key else {"mode": "exclusive"}
         try:
-            self._call("lock", {"path": path, "mode": "shared", "attribute_key": key})
+            self._call("lock", {"path": path} | mode)
         except TransactionLostError as error:
             raise LeaseLostError(str(error)) from None
 
-    def create(self, path: str, kind: str, attributes: dict[str, Value]) -> None:
-        self._call("create", {"path": path, "type": kind, "attributes": attributes})
+    def get(self, path: str) -> Value:
+        return self._call("get", {"path": path})["value"]
 
-    def write_file(self, path: str, source: IO[bytes]) -> None:
+    def create(self, path: str, kind: str, attributes: dict[str, Value], is_lenient: bool = False) -> None:
+        """If it `is_lenient`, it creates the parents that are missing, and leaves a node that is there."""
+        lenience = {"recursive": True, "ignore_existing": True} if is_lenient else {}
+        self._call("create", {"path": path, "type": kind, "attributes": attributes} | lenience)
+
+    def write_file(self, path: str, source: Path) -> None:
         """Create a file. It goes a piece at a time, and through no other node."""
         self.create(path, "file", {})
-        for piece in iter(partial(source.read, _PIECE_BYTES), b""):
-            self._call("write_file", {"path": yson.with_attributes(path, {"append": True})}, piece)
+        with source.open("rb") as stream:
+            for piece in iter(partial(stream.read, _PIECE_BYTES), b""):
+                self._call("write_file", {"path": yson.with_attributes(path, {"append": True})}, piece)
+
+    def move(self, source: str, path: str) -> None:
+        self._call("move", {"source_path": source, "destination_path": path})
 
     def set(self, path: str, value: Value) -> None:
         self._call("set", {"path": path}, yson.dumps(value, binary=True))
 
     def remove(self, path: str) -> None:
-        self._call("remove", {"path": path, "force": True})
+        self._call("remove", {"path": path, "recursive": True, "force": True})
 
     def commit(self) -> None:
         self._call("commit_transaction", {})

@@ -43,7 +43,7 @@ _KINDS: list[tuple[type[StoreError], set[int]]] = [
     (CommitFailedError, {1700}),
     (LockedError, {402}),
     (ReadLimitError, {1709, 1710}),
-    (MissingError, {500}),
+    (MissingError, {500, 200, 1915}),  # A path, or an operation.
 ]
 # How the client reports a framed body that is cut or corrupt.
 _FRAMING_TEXTS = ("Unexpected end of framing stream", "Incorrect frame tag")

@@ -39,6 +39,7 @@ FORMAT = FileFormat(
         create unique index rows_by_key on rows (table_id, key);
     """,
 )
+_PIVOTS = 1_000
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,15 @@ class SnapshotStore:
 
     def actual_table(self, table: Table) -> Table:
         return self._rows.find(table)[1]
+
+    def pivot_keys(self, table: Table) -> list[RowKey]:
+        number = self._rows.find(table)[0]
+        ((count,),) = self._database.execute("select count(*) from rows where table_id = ?", number)
+        numbered = "select key, row_number() over (order by key) place from rows where table_id = ?"
+        statement = f"select key from ({numbered}) where place % ? = 0"
+        return [
+            order.decode(key) for (key,) in self._database.execute(statement, number, count // _PIVOTS + 1)
+        ]
 
     def expect_table(self, table: Table) -> None:
         self._rows.expect(table)

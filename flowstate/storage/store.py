@@ -60,7 +60,7 @@ class ReadLimitError(StoreError):
 
 
 class MissingError(StoreError):
-    """There is no such table or path."""
+    """There is no such table, path or operation."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +143,9 @@ class Store(Protocol):
 
     def actual_table(self, table: Table) -> Table:
         """The table at this path, with the columns that it really has."""
+
+    def pivot_keys(self, table: Table) -> list[RowKey]:
+        """Keys, or their starts, that cut a table into stretches of about one size. They are in order."""
 
     def expect_table(self, table: Table) -> None:
         """Let a snapshot that lacks this table take it as empty, and gain it at its first write."""

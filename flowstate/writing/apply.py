@@ -36,7 +36,7 @@ _Found = tuple[Change, Entry]
 
 
 class Applier:
-    """One attempt at a run's pending changes. It records what it cannot write in `conflicts`."""
+    """One attempt at the pending changes of a run's part. It records what it cannot write in `conflicts`."""
 
     def __init__(self, run: RunFile, catalog: Catalog, options: WriteOptions, conflicts: Conflicts) -> None:
         self._run = run
@@ -67,10 +67,13 @@ class Applier:
             self._catalog.report("Checking", seen)
 
     def write(self) -> None:
+        """Write the pending changes. Unless it is to skip them, it stops at the first batch with a conflict."""
         self._run.index_reads()
-        done = self._run.sent_count()
+        done = self._run.counts().total(DONE, KEPT)
         for batch in self._batches():
             retry(partial(self._attempt, batch))
+            if self._must_stop:
+                return
             gate.check_run_state(self._store, self._options, midway=True)
             done += len(batch)
             self._catalog.report("Writing", done, done / self._run.size)
@@ -92,9 +95,8 @@ class Applier:
             yield batch
 
     def _attempt(self, batch: list[Change]) -> None:
-        self._stop_on_conflict()
         changes = [change for change in batch if change.status not in (DONE, KEPT)]
-        if not changes:
+        if self._must_stop or not changes:
             return
         try:
             with self._store.transaction(self._is_atomic) as transaction:
@@ -135,7 +137,6 @@ class Applier:
             self._send(write + fence, transaction)
             writing = self._read_back(writing, transaction)
         self._run.mark([(DONE, writing), (KEPT, fencing)])
-        self._stop_on_conflict()
 
     def _judge(self, changes: list[Change], transaction: Transaction | None) -> dict[Verdict, list[_Found]]:
         """Sort changes by what their rows hold, and record the conflicts."""
@@ -218,9 +219,9 @@ class Applier:
             pages = self._catalog.look_up(state, keys, None if state.table.cluster else transaction)
             yield from zip(members, itertools.chain.from_iterable(pages), strict=True)
 
-    def _stop_on_conflict(self) -> None:
-        if self._conflicts and not self._options.skip_conflicts:
-            raise self._conflicts.error(self._run)
+    @property
+    def _must_stop(self) -> bool:
+        return bool(self._conflicts) and not self._options.skip_conflicts
 
 
 def _changes(found: Iterable[_Found]) -> list[Change]:

@@ -19,10 +19,11 @@ Stretch = tuple[str, int, int]
 
 def renumber(database: Database, order: str) -> None:
     """Give the changes consecutive numbers, in an SQL order."""
-    database.execute("create temp table numbers (old integer primary key, new integer)")
+    database.execute("create temp table if not exists numbers (old integer primary key, new integer)")
     database.execute(f"insert into numbers select seq, row_number() over (order by {order}) from changes")
     database.execute("update changes set seq = -seq")
     database.execute("update changes set seq = (select new from numbers where old = -changes.seq)")
+    database.execute("delete from numbers")
 
 
 def to_row(change: Change) -> tuple[Any, ...]:
@@ -72,3 +73,8 @@ def stretches(marks: Iterable[tuple[str, Sequence[Change]]]) -> list[Stretch]:
         )
         found += ((status, first, last) for first, last in zip(firsts, lasts, strict=True))
     return found
+
+
+def write_marks(database: Database, found: Sequence[Stretch]) -> None:
+    with database.transaction():
+        database.execute_many("update changes set status = ? where seq between ? and ?", found)

@@ -1,4 +1,4 @@
-"""A run while it is being planned."""
+"""A run, or one part of it, while it is being planned."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ class Draft:
     def __init__(self) -> None:
         self.unchanged = 0
         self.shares_rows = False
+        # The lowest and the highest key whose timers were looked at.
+        self.timer_owners: dict[StateSpec, tuple[bytes, bytes]] = {}
         self._database = Database.scratch(run_file.FORMAT.schema)
         self._database.execute("create temp table split (grp integer primary key)")
         self._database.execute(
@@ -133,6 +135,10 @@ class Draft:
             "insert or ignore into arrivals values (?, ?)", self.state_id(state), order.encode(key)
         )
 
+    def note_timers_seen(self, state: StateSpec, owner: StoredKey) -> None:
+        keys = order.encode(owner), *self.timer_owners.get(state, ())
+        self.timer_owners[state] = min(keys), max(keys)
+
     def timer_arrivals(self, state: StateSpec, owner: StoredKey) -> list[StoredKey]:
         """The timers that were moved to a key."""
         if not self._has_timer_arrivals:
@@ -196,8 +202,9 @@ class Draft:
         self._database.set_meta("header", header.describe())
         self._database.set_meta("about", asdict(header.about))
         self._database.set_meta("status", run_file.PLANNED)
-        self._database.commit()
-        run = RunFile(self._database, is_draft=True)
+        database = self._database
+        database.commit()
+        run = RunFile(lambda: database, is_draft=True)
         if not (
             self.shares_rows or timers
         ):  # Otherwise a change may have been replaced since it was counted.

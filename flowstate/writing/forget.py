@@ -19,6 +19,7 @@ def forget(header: Header, home: Home, force: bool, dry_run: bool, going_too: Co
         raise UsageError(
             f"Run {run_id} was never applied, so no home keeps it. To be rid of it, delete its file."
         )
+    home.check_no_operation(header.root)
     with contextlib.nullcontext() if dry_run else home.lock(header.root):
         history = home.history()
         if history.status(run_id) == UNFINISHED and not force:

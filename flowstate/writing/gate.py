@@ -15,12 +15,14 @@ from flowstate.writing.options import WriteOptions
 
 def check_not_read_only(is_read_only: bool) -> None:
     if is_read_only:
-        raise ReadOnlyStateError(
-            spelled(
-                "Writing is turned off by read_only=True or FLOWSTATE_READ_ONLY. Plans can still be made and saved.",
-                "Writing is turned off by --read-only or FLOWSTATE_READ_ONLY. --dry-run and --plan still work.",
-            )
+        raise read_only_error(
+            spelled("Plans can still be made and saved.", "--dry-run and --plan still work.")
         )
+
+
+def read_only_error(remark: str) -> ReadOnlyStateError:
+    option = spelled("read_only=True", "--read-only")
+    return ReadOnlyStateError(f"Writing is turned off by {option} or FLOWSTATE_READ_ONLY. {remark}")
 
 
 def check_states(store: Store, states: Iterable[StateSpec], options: WriteOptions) -> None:

@@ -12,10 +12,11 @@ from flowstate.writing import specs
 from flowstate.writing.header import Header
 from flowstate.writing.history import History
 from flowstate.writing.home import Home
-from flowstate.writing.run_file import RunFile
+from flowstate.writing.parts import Parts
 
 
 def check_undoable(header: Header, home: Home, history: History) -> None:
+    home.check_no_operation(header.root)
     history.check_is_free(header.id, for_undo=True)
     check_chain(header, home, history)
 
@@ -25,7 +26,7 @@ def check_chain(header: Header, home: Home, history: History) -> None:
     while header.undoes and header.undoes.run in history.runs:
         under = history.runs[header.undoes.run]
         with contextlib.closing(home.open(under.header.id)) as lower:
-            has_gone_on = not lower.is_forgotten and lower.sent_count() != header.undoes.sent
+            has_gone_on = not lower.is_forgotten and lower.counts().sent != header.undoes.sent
         if has_gone_on or history.has_rival(header.id, under.header.id):
             raise RefusedError(
                 f"Run {under.header.id} has been applied or undone again since {header.id} was made.\n"
@@ -34,7 +35,7 @@ def check_chain(header: Header, home: Home, history: History) -> None:
         header = under.header
 
 
-def check_spec(run: RunFile, catalog: Catalog) -> None:
+def check_spec(run: Parts, catalog: Catalog) -> None:
     """Refuse a run whose states have changed in the spec, or have left it."""
     if run.specs:
         specs.check_agrees(run.specs, run.written_states, catalog)

@@ -9,9 +9,9 @@ from dataclasses import asdict, dataclass, field, replace
 
 from flowstate import limits
 from flowstate.errors import UsageError
-from flowstate.flow.text import printable_name
 from flowstate.flow.yson import Value
 from flowstate.states.catalog import Catalog
+from flowstate.storage.identity import whoami
 from flowstate.storage.store import Location
 
 RUN_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{6}")
@@ -60,14 +60,7 @@ class About:
 
     @classmethod
     def here(cls) -> About:
-        import getpass
-        import socket
-
-        try:
-            user = getpass.getuser()
-        except (KeyError, OSError):  # A container's user may have no name.
-            user = f"uid {os.getuid()}"
-        return cls(printable_name(os.fsencode(user)), socket.gethostname())
+        return cls(*whoami())
 
     def applied_here(self, message: str | None) -> About:
         """The same run, as this user applies or saves it."""

@@ -16,12 +16,13 @@ from flowstate.reporting import spelled, warn
 from flowstate.storage.store import Location
 from flowstate.values import times
 from flowstate.writing.header import Header
-from flowstate.writing.run_file import APPLIED, UNDONE, UNFINISHED, RunFile
+from flowstate.writing.parts import Parts
+from flowstate.writing.run_file import APPLIED, UNDONE, UNFINISHED
 
 
 @dataclass(frozen=True)
 class Listing:
-    """What a list of runs knows of one. `own_status` is what its file says, which is never "undone"."""
+    """What a list of runs knows of one. `own_status` is what its parts say, which is never "undone"."""
 
     header: Header
     own_status: str
@@ -30,7 +31,7 @@ class Listing:
     shared_in: Location | None = None
 
     @classmethod
-    def of(cls, run: RunFile) -> Listing:
+    def of(cls, run: Parts) -> Listing:
         return cls(run.header, run.status, run.is_forgotten, run.labels)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from flowstate.writing.header import About
 from flowstate.writing.history import History
-from flowstate.writing.run_file import RunFile
+from flowstate.writing.parts import Parts
 
 # The name of the lock under which a migration is checked against the others, and begins.
 MIGRATIONS = "migrations"
@@ -26,11 +26,11 @@ class Home(ABC):
     def holds(self, run_id: str) -> bool: ...
 
     @abstractmethod
-    def open(self, run_id: str) -> RunFile:
+    def open(self, run_id: str) -> Parts:
         """A run that it holds. A status or a mark that is given to it is kept before that call returns."""
 
     @abstractmethod
-    def keep(self, run: RunFile, about: About | None = None) -> None:
+    def keep(self, run: Parts, about: About | None = None) -> None:
         """Copy a run in, unless it is here already. `about` replaces what it says of who made it."""
 
     @abstractmethod
@@ -44,12 +44,15 @@ class Home(ABC):
     def lock(self, name: str, wait: bool = False) -> AbstractContextManager[None]:
         """Hold a named lock, which is freed if this process dies. If another has it, wait or refuse."""
 
+    def check_no_operation(self, root: str) -> None:  # noqa: B027 - only a shared home has any.
+        """Refuse a run that an operation is writing, or an undo of which it is."""
+
     @abstractmethod
     def redo_file(self, run_id: str) -> Path:
         """Where on this machine to save the keys that a run skipped."""
 
     @contextlib.contextmanager
-    def newest(self, run: RunFile) -> Iterator[RunFile]:
+    def newest(self, run: Parts) -> Iterator[Parts]:
         """This home's copy of a run, which knows what has been written; or else the given file."""
         if self.holds(run.id):
             with contextlib.closing(self.open(run.id)) as own:

@@ -14,11 +14,11 @@ from flowstate.flow import yson
 from flowstate.reporting import spelled, warn
 from flowstate.storage.database import NewFile, disk_errors, remove_abandoned
 from flowstate.storage.store import Location
-from flowstate.writing import run_file
+from flowstate.writing import plan_file, run_file
 from flowstate.writing.header import About
 from flowstate.writing.history import History, Listing
 from flowstate.writing.home import Home
-from flowstate.writing.run_file import RunFile
+from flowstate.writing.parts import Parts
 
 
 class LocalHome(Home):
@@ -26,6 +26,8 @@ class LocalHome(Home):
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # The locks that this process holds. A worker inherits them, so they last while it does.
+        self.descriptors: list[int] = []
         self._warned_of: set[Path] = set()
 
     def folder(self, name: str) -> Path:
@@ -45,12 +47,12 @@ class LocalHome(Home):
     def holds(self, run_id: str) -> bool:
         return os.path.isfile(self.run_path(run_id))  # noqa: PTH113 - Path's own raises for a closed folder.
 
-    def open(self, run_id: str) -> RunFile:
-        return RunFile.open(self.run_path(run_id))
+    def open(self, run_id: str) -> Parts:
+        return plan_file.open_run(self.run_path(run_id))
 
-    def keep(self, run: RunFile, about: About | None = None) -> None:
+    def keep(self, run: Parts, about: About | None = None) -> None:
         if not self.holds(run.id):
-            run.copy_to(self.folder("runs") / self.run_path(run.id).name, about)
+            plan_file.save_in_home(run, self.folder("runs") / self.run_path(run.id).name, about)
 
     def forget(self, run_id: str) -> None:
         if self.holds(run_id):
@@ -78,7 +80,8 @@ class LocalHome(Home):
         """Delete a run that its pipeline now keeps."""
         self.note_shared(run_id, pipeline)
         with disk_errors(self.path):
-            self.run_path(run_id).unlink()
+            for path in (self.run_path(run_id), *(self.path / "runs").glob(f"{run_id}.*.part")):
+                path.unlink()
 
     def shared_runs(self, pattern: str = "*") -> dict[str, Location]:
         """The pipeline of each shared run that was made here, by its id."""
@@ -93,7 +96,7 @@ class LocalHome(Home):
         listings, unreadable = [], []
         for path in self._run_paths():
             try:
-                with contextlib.closing(RunFile.open(path)) as run:
+                with contextlib.closing(plan_file.open_run(path)) as run:
                     listings.append(Listing.of(run))
             except (UsageError, StoreError) as error:
                 unreadable.append(path.stem)
@@ -116,9 +119,11 @@ class LocalHome(Home):
         path = self.folder("locks") / name
         with disk_errors(path):
             descriptor = _take_lock(path, wait)
+        self.descriptors.append(descriptor)
         try:
             yield
         finally:
+            self.descriptors.remove(descriptor)
             with contextlib.suppress(OSError):
                 path.unlink()
             os.close(descriptor)

@@ -1,4 +1,4 @@
-"""The run file: a plan, the backup of what it replaces, and how far it has come.
+"""The file of one part of a run: its plan, the backup of what that replaces, and how far it has come.
 
 docs/formats.md describes the file.
 """
@@ -6,26 +6,25 @@ docs/formats.md describes the file.
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
-from collections.abc import Iterator, Sequence, Set
+import tempfile
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import IO, Final, NamedTuple
 
-from flowstate.errors import RefusedError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
 from flowstate.states import kinds
 from flowstate.states.state import StateSpec
 from flowstate.storage import paging
-from flowstate.storage.database import Database, FileFormat, NewFile
+from flowstate.storage.database import Database, FileFormat, NewFile, disk_errors
 from flowstate.values.codec import Codec
 from flowstate.writing.change import DONE, FENCING, KEPT, SENT, WAITING, Change
-from flowstate.writing.change_rows import COLUMNS, Stretch, from_row, renumber, row_size, stretches
+from flowstate.writing.change_rows import COLUMNS, from_row, renumber, row_size, stretches, write_marks
+from flowstate.writing.counts import EFFECTS, PENDING, Counts
 from flowstate.writing.header import About, Header
 from flowstate.writing.specs import Outline
-from flowstate.writing.summary import Summary
 from flowstate.writing.tallies import Tallies
 
 PLANNED: Final = "planned"
@@ -39,7 +38,7 @@ WHOLE, SPLIT_WRITE, SPLIT_DELETE = PHASES = range(3)
 FORMAT = FileFormat(
     "run",
     application_id=int.from_bytes(b"FlRn", "big"),
-    version=2,
+    version=3,
     schema="""
         create table states (id integer primary key, description blob not null, codec blob not null);
         create table changes (
@@ -52,9 +51,8 @@ FORMAT = FileFormat(
         create table sources (grp integer primary key, key blob not null);
     """,
 )
-_PENDING_STATUSES = (WAITING, SENT, FENCING)
-_PENDING = f"status in {_PENDING_STATUSES}"
-_EFFECTS = "total(before is null), total(before is not null and after is not null), total(after is null)"
+_PENDING = f"status in {PENDING}"
+_TOTALS = ", ".join(f"total({test})" for test in EFFECTS)
 
 
 class Read(NamedTuple):
@@ -89,133 +87,133 @@ class OtherSchema:
 
 
 class RunFile:
-    """A run's SQLite file. One that `is_draft` is a fresh plan in a temporary file, which vanishes with it."""
+    """The SQLite file of a run's part. One that `is_draft` is a fresh plan, in a temporary file.
 
-    def __init__(self, database: Database, is_draft: bool = False) -> None:
-        self.database = database
+    `fetch` gives the file when it is first needed. Until then `fetch_brief` may give a small one, with all of it
+    but most changes.
+    """
+
+    # Where another process finds the file: on this machine, or on the cluster.
+    path: Path | None = None
+    node: str | None = None
+
+    def __init__(
+        self,
+        fetch: Callable[[], Database],
+        is_draft: bool = False,
+        fetch_brief: Callable[[], Database] | None = None,
+    ) -> None:
+        self._fetch, self._fetch_brief = fetch, fetch_brief
         self.is_draft = is_draft
-        try:
-            self.header = Header.parse(database.meta("header"), database.optional_meta("about"))
-        except (KeyError, TypeError, ValueError) as error:
-            raise database.damaged(error) from None
-        self.id = self.header.id
         # The master transaction under which a shared run is being written.
         self.lease: str | None = None
         # In a fresh plan, the states whose changes were counted by field as they were made, and by which codec.
         self.counted: dict[int, tuple[Codec, Tallies]] = {}
 
     @classmethod
-    def open(cls, path: Path) -> RunFile:
-        return cls(Database.open(path, FORMAT))
+    def open(cls, path: Path, is_draft: bool = False) -> RunFile:
+        part = cls(partial(Database.open, path, FORMAT), is_draft)
+        part.path = path
+        return part
+
+    @cached_property
+    def database(self) -> Database:
+        return self._fetch()
+
+    @cached_property
+    def brief(self) -> Database:
+        return self._fetch_brief() if self._fetch_brief else self.database
+
+    @property
+    def is_fetched(self) -> bool:
+        return "database" in vars(self)
 
     def close(self) -> None:
-        self.database.close()
+        if self.is_fetched:
+            self.database.close()
+
+    @cached_property
+    def header(self) -> Header:
+        try:
+            return Header.parse(self.brief.meta("header"), self.brief.optional_meta("about"))
+        except (KeyError, TypeError, ValueError) as error:
+            raise self.brief.damaged(error) from None
 
     @property
     def status(self) -> str:
         """Planned, unfinished or applied. Whether a run is undone is for its home to say."""
-        return str(self.database.meta("status"))
+        return str(self.brief.meta("status"))
 
     def set_status(self, status: str) -> None:
         self.database.set_meta("status", status)
 
     @property
     def is_forgotten(self) -> bool:
-        return not self.database.execute("select 1 from meta where name = 'outline'")
-
-    def check_has_data(self) -> None:
-        if self.is_forgotten:
-            raise RefusedError(
-                f"Run {self.id} was forgotten, so its values are gone. It cannot be applied or undone."
-            )
+        return not self.brief.execute("select 1 from meta where name = 'outline'")
 
     @cached_property
     def notes(self) -> PlanNotes:
-        return PlanNotes(**self.database.meta("outline"))
+        return PlanNotes(**self.brief.meta("outline"))
 
     @cached_property
     def states(self) -> dict[int, StateSpec]:
-        rows = self.database.execute("select id, description from states")
+        rows = self.brief.execute("select id, description from states")
         return {number: kinds.parse(yson.loads(description)) for number, description in rows}
 
     @property
+    def description(self) -> Value:
+        """Which of several parts it is, and its key ranges. None if it is the only one."""
+        return self.brief.optional_meta("part")
+
+    def describe_as(self, description: Value) -> None:
+        if description:
+            self.database.set_meta("part", description)
+
+    @property
     def version(self) -> int:
-        """The oldest format that can hold this run."""
+        """The oldest format that can hold this file."""
+        if self.description:
+            return 3
         has_timers = any(state.is_timers for state in self.states.values())
         return 2 if has_timers or self.specs or self.other_schema else self.header.version
 
     @cached_property
     def specs(self) -> list[Outline]:
         """What each spec that it was made for says of its states. Empty if there was only the live one."""
-        return list(self.database.optional_meta("specs") or [])
+        return list(self.brief.optional_meta("specs") or [])
 
     @cached_property
     def other_schema(self) -> OtherSchema | None:
-        found = self.database.optional_meta("other_schema")
+        found = self.brief.optional_meta("other_schema")
         return OtherSchema(**found) if found else None
-
-    @property
-    def written_states(self) -> list[StateSpec]:
-        return [self.states[number] for number in self.effects]
 
     @property
     def remarks(self) -> list[str]:
         """What its preview says beside the changes, such as the date that an age came to."""
-        return list(self.database.optional_meta("remarks") or [])
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return tuple(state.label for state in self.states.values())
+        return list(self.brief.optional_meta("remarks") or [])
 
     def codec_description(self, state: int) -> Value:
-        return yson.loads(self.database.execute("select codec from states where id = ?", state)[0][0])
+        return yson.loads(self.brief.execute("select codec from states where id = ?", state)[0][0])
 
     @cached_property
     def effects(self) -> dict[int, tuple[int, ...]]:
         """Created, updated and deleted rows, for each state that has changes."""
-        found = {state: self._count(f"state = {state}") for state in self.states}
+        if (recorded := self.brief.optional_meta("effects")) is not None:
+            return {state: tuple(counts) for state, *counts in recorded}
+        statement = f"select {_TOTALS} from changes where state = ?"
+        found = {state: tuple(map(int, self.database.execute(statement, state)[0])) for state in self.states}
         return {state: counts for state, counts in found.items() if any(counts)}
 
     @property
-    def _planned(self) -> list[int]:
-        return [sum(counts) for counts in zip((0, 0, 0), *self.effects.values(), strict=True)]
-
-    @property
     def size(self) -> int:
-        return sum(self._planned)
+        return sum(map(sum, self.effects.values()))
 
-    def confirmed(self, conflicts: int = 0) -> Summary:
-        """What the store has confirmed."""
-        created, updated, deleted = self._count(f"status = '{DONE}'")
-        unchanged = self.notes.unchanged + self.statuses()[KEPT]
-        return Summary(self.id, self.status, created, updated, deleted, unchanged, conflicts)
-
-    def remaining(self) -> Summary:
-        """What applying the run would write."""
-        created, updated, deleted = self._planned if self.status == PLANNED else self._count(_PENDING)
-        run, status = (None, None) if self.is_draft else (self.id, self.status)
-        return Summary(run, status, created, updated, deleted, self.notes.unchanged)
-
-    def _count(self, condition: str) -> tuple[int, ...]:
-        return tuple(map(int, self.database.execute(f"select {_EFFECTS} from changes where {condition}")[0]))
-
-    def statuses(self) -> Counter[str]:
+    def counts(self) -> Counts:
         if self.status == PLANNED:
-            return Counter({WAITING: self.size})
-        statuses = (WAITING, SENT, DONE, FENCING, KEPT)
-        totals = ", ".join(f"total(status = '{status}')" for status in statuses)
-        return Counter(
-            dict(
-                zip(
-                    statuses, map(int, self.database.execute(f"select {totals} from changes")[0]), strict=True
-                )
-            )
-        )
-
-    def sent_count(self) -> int:
-        """How many changes may have been written."""
-        statuses = self.statuses()
-        return statuses[SENT] + statuses[DONE]
+            return Counts.of([WAITING, *counts] for counts in self.effects.values())
+        # The limit keeps SQLite from flattening the query, which would drag the values through its sorter.
+        rows = "select status, nullif(before is null, 1) before, nullif(after is null, 1) after from changes limit -1"
+        return Counts.of(self.database.execute(f"select status, {_TOTALS} from ({rows}) group by status"))
 
     def changes(self, condition: str = "1") -> Iterator[Change]:
         """In planning order, a page at a time, so that no read lock is held between them."""
@@ -242,19 +240,12 @@ class RunFile:
         """The changes that an undo reverses."""
         return self.changes(f"status in ('{SENT}', '{DONE}')")
 
-    def sample(self, count: int) -> list[Change]:
-        """Changes from every state, and of every effect, as far as `count` allows."""
-        tests = ("before is null", "before is not null and after is not null", "after is null")
-        conditions = [
-            f"state = {state} and {test}"
-            for state, counts in self.effects.items()
-            for test, rows in zip(tests, counts, strict=True)
-            if rows
-        ][:count]
-        each = count if self.size <= count else max(1, count // len(conditions))
-        statement = f"select {COLUMNS} from changes where {{}} order by seq limit {each}"
-        rows = [row for test in conditions for row in self.database.execute(statement.format(test))]
-        return list(map(from_row, sorted(rows)))
+    def first_changes(self, state: int, effect: int, count: int) -> list[Change]:
+        """A few of a state's changes, with one of the EFFECTS."""
+        statement = (
+            f"select {COLUMNS} from changes where state = ? and {EFFECTS[effect]} order by seq limit ?"
+        )
+        return list(map(from_row, self.brief.execute(statement, state, count)))
 
     def reads(self, only_pending: bool = False) -> Iterator[Read]:
         condition = f"idle or grp in (select grp from changes where {_PENDING})" if only_pending else "1"
@@ -300,6 +291,7 @@ class RunFile:
         """Number the changes 1, 2, 3… as they are written, so that a batch is one range of numbers."""
         if self.database.execute("select max(seq) > count(*) or max(phase) > 0 from changes")[0][0]:
             renumber(self.database, "phase, seq")
+            self.database.execute("delete from meta where name = 'tallies'")  # They go by the old numbers.
 
     def copy_to(self, path: Path, about: About | None = None) -> None:
         """Write a copy, which appears at `path` only once it is whole and durable."""
@@ -310,20 +302,47 @@ class RunFile:
                 copy.database.set_meta("about", asdict(about))
             copy.publish(path, self.version)
 
+    @contextlib.contextmanager
+    def as_file(self) -> Iterator[Path]:
+        """A temporary copy, to send elsewhere."""
+        self.check_is_whole()
+        with as_file(self.database, self.version) as path:
+            yield path
+
     def mark(self, marks: Sequence[tuple[str, Sequence[Change]]]) -> None:
         """Give changes new statuses, durably and all at once."""
         if found := stretches(marks):
-            self.write_marks(found)
+            write_marks(self.database, found)
             for status, changes in marks:
                 for change in changes:
                     change.status = status
 
-    def write_marks(self, found: Sequence[Stretch]) -> None:
-        with self.database.transaction():
-            self.database.execute_many("update changes set status = ? where seq between ? and ?", found)
+
+def temporary_file() -> contextlib.closing[NewFile]:
+    """A file for a run on its way. If this process is killed, the next one removes it."""
+    return contextlib.closing(NewFile(Path(tempfile.gettempdir()), FORMAT))
 
 
-def write_stub(database: Database, header: Header, status: str) -> None:
-    """Fill an empty file with what is left of a forgotten run."""
-    for name, value in {"header": header.describe(), "about": asdict(header.about), "status": status}.items():
-        database.set_meta(name, value)
+@contextlib.contextmanager
+def as_file(database: Database, version: int) -> Iterator[Path]:
+    with temporary_file() as file:
+        database.copy_to(file.database)
+        file.finish(version)
+        yield file.path
+
+
+def received(write: Callable[[IO[bytes]], None]) -> Database:
+    """A nameless copy of the file whose bytes `write` gives."""
+    with temporary_file() as file:
+        with disk_errors(file.path), file.path.open("wb") as stream:
+            write(stream)
+        with contextlib.closing(Database.open(file.path, FORMAT)) as whole:
+            return whole.scratch_copy()
+
+
+def write_stub(database: Database, header: Header, status: str | None) -> None:
+    """Fill an empty file with what a run is, and none of its data."""
+    database.set_meta("header", header.describe())
+    database.set_meta("about", asdict(header.about))
+    if status:
+        database.set_meta("status", status)

@@ -3,35 +3,34 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
+import shlex
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flowstate.errors import RefusedError, UsageError
 from flowstate.flow.yson import Value
-from flowstate.reporting import warn
-from flowstate.storage.database import Database, NewFile, disk_errors
+from flowstate.reporting import spelled, warn
+from flowstate.storage.database import Database
 from flowstate.storage.retry import retry
 from flowstate.storage.store import Location, LockedError, Store
 from flowstate.writing import run_file
 from flowstate.writing.header import RUN_ID, About, Header
 from flowstate.writing.history import History, Listing
-from flowstate.writing.home import Home
+from flowstate.writing.holds import Holds, being_written
+from flowstate.writing.home import MIGRATIONS, Home
 from flowstate.writing.local_home import LocalHome
-from flowstate.writing.run_file import APPLIED, UNDONE, RunFile
-from flowstate.writing.shared_run import SharedRun, unshared_marks
+from flowstate.writing.parts import Parts, overall_status
+from flowstate.writing.run_file import APPLIED, PLANNED, UNDONE, RunFile
+from flowstate.writing.shared_part import BRIEF, SharedPart, download, unshared_marks
+from flowstate.writing.upload import Upload
 
 if TYPE_CHECKING:
     from flowstate.storage.cypress import Cypress, MasterTransaction
 
 _VERSION, _VERSION_ATTRIBUTE = 1, "flowstate_format_version"
 _ATTRIBUTES = ("run", "parts", "forgotten")
-# A run is made of parts, each with a file and marks of its own. This release makes runs of one.
-_PART = "0"
 
 
 def home_of(store: Store, local: LocalHome) -> Home:
@@ -66,6 +65,10 @@ def share(store: Store, local: LocalHome) -> int:
     return sum(not local.holds(header.id) for header in own)
 
 
+def share_command(pipeline: Location) -> str:
+    return spelled("pipeline.share()", f"flowstate share {shlex.quote(str(pipeline))}")
+
+
 def _folder(pipeline: Location) -> str:
     return f"{pipeline.path}/flowstate"
 
@@ -80,13 +83,14 @@ class SharedHome(Home):
         self.pipeline = str(location)
         self._cypress = cypress
         self._location = location
-        self._path = _folder(location)
+        self.path = _folder(location)
         self._local = local
-        self._leases: list[str] = []
-        self._copies: dict[str, SharedRun] = {}
+        self.leases: list[str] = []
+        self.operations = Holds(cypress, self.path, self.pipeline)
+        self._copies: dict[str, list[SharedPart]] = {}
 
     def _attributes(self, run_id: str) -> Value:
-        return self._cypress.get(f"{self._path}/{run_id}/@", attributes=list(_ATTRIBUTES))
+        return self._cypress.get(f"{self.path}/{run_id}/@", attributes=list(_ATTRIBUTES))
 
     def holds(self, run_id: str) -> bool:
         return self._local.holds(run_id) or self._attributes(run_id) is not None
@@ -98,16 +102,15 @@ class SharedHome(Home):
     def _listing(self, run_id: str, attributes: Value) -> Listing:
         try:
             record, parts = attributes["run"], attributes["parts"]
-            if list(parts) != [_PART]:
-                raise ValueError("it has several parts")
-            header = Header.parse(record["header"], record["about"])
-            is_forgotten = bool(attributes.get("forgotten"))
-            return Listing(
-                header, parts[_PART]["status"], is_forgotten, tuple(record["states"]), self._location
+            status = overall_status(parts[f"{number}"]["status"] for number in range(len(parts)))
+            header, is_forgotten = (
+                Header.parse(record["header"], record["about"]),
+                attributes.get("forgotten"),
             )
+            return Listing(header, status, bool(is_forgotten), tuple(record["states"]), self._location)
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(
-                f"{self._path}/{run_id} is damaged, or is from a newer flowstate ({error})."
+                f"{self.path}/{run_id} is damaged, or is from a newer flowstate ({error})."
             ) from None
 
     def history(self) -> History:
@@ -118,7 +121,7 @@ class SharedHome(Home):
             if run.header.location.path == self._location.path
         }
         unreadable = list(local.unreadable)
-        for run_id, attributes in self._cypress.children(self._path, _ATTRIBUTES).items():
+        for run_id, attributes in self._cypress.children(self.path, _ATTRIBUTES).items():
             try:
                 if RUN_ID.fullmatch(run_id):
                     listings[run_id] = self._listing(run_id, attributes)
@@ -127,7 +130,7 @@ class SharedHome(Home):
                 warn(f"A run is left out: {error}")
         return History(listings.values(), unreadable, self.pipeline)
 
-    def open(self, run_id: str) -> RunFile:
+    def open(self, run_id: str) -> Parts:
         if (attributes := self._attributes(run_id)) is None:
             return self._local.open(run_id)
         listing = self._listing(run_id, attributes)
@@ -135,101 +138,86 @@ class SharedHome(Home):
             self._copies.pop(run_id, None)
             stub = Database.scratch(run_file.FORMAT.schema)
             run_file.write_stub(stub, listing.header, listing.own_status)
-            return RunFile(stub)
+            return Parts([RunFile(lambda: stub)])
         if run_id not in self._copies:
-            self._copies[run_id] = self._working_copy(run_id, self._download(run_id))
-        copy = self._copies[run_id]
-        copy.catch_up(attributes["parts"][_PART])
-        copy.lease = self._leases[0] if self._leases else None
-        return copy
+            numbers = range(len(attributes["parts"]))
+            self._copies[run_id] = [
+                self._part(listing.header, number, attributes["run"]) for number in numbers
+            ]
+        for number, part in enumerate(self._copies[run_id]):
+            part.catch_up(attributes["parts"][f"{number}"])
+            part.lease = self.leases[0] if self.leases else None
+        return Parts(self._copies[run_id])
 
-    def _working_copy(self, run_id: str, database: Database) -> SharedRun:
-        record = partial(self._cypress.set, f"{self._path}/{run_id}/@parts/{_PART}", leases=self._leases)
-        return SharedRun(database, record)
+    def _part(self, header: Header, number: int, record: Value, copy: RunFile | None = None) -> SharedPart:
+        """One part of a run, by its `record`. A `copy` saves fetching the file."""
+        node = f"{self.path}/{header.id}/{number}"
 
-    def _download(self, run_id: str) -> Database:
-        with _temporary_file() as file:
-            with disk_errors(file.path), file.path.open("wb") as stream:
-                self._cypress.read_file(f"{self._path}/{run_id}/{_PART}", stream)
-            with contextlib.closing(Database.open(file.path, run_file.FORMAT)) as whole:
-                return whole.scratch_copy()
+        def fetch() -> Database:
+            file = copy or RunFile(partial(download, self._cypress, node))
+            if record.get("drops_idle_reads"):
+                file.drop_idle_reads()
+            return file.database
 
-    def keep(self, run: RunFile, about: About | None = None) -> None:
+        fetch_brief = partial(download, self._cypress, node + BRIEF) if record.get("has_briefs") else None
+        send = partial(self._cypress.set, f"{self.path}/{header.id}/@parts/{number}", leases=self.leases)
+        return SharedPart(header, fetch, fetch_brief, send)
+
+    def keep(self, run: Parts, about: About | None = None) -> None:
         if self._attributes(run.id) is not None:
             return
-        run.check_is_whole()
-        copy = self._working_copy(run.id, run.database.scratch_copy())
-        if about:
-            copy.database.set_meta("about", asdict(about))
-        copy.number_in_writing_order()
-        record = {
-            "header": run.header.describe(),
-            "about": asdict(about or run.header.about),
-            "states": list(run.labels),
-        }
-        attributes = {
-            "run": record,
-            "parts": {_PART: {"status": run.status, "marks": []}},
-            "forgotten": run.is_forgotten,
-        }
-        with _temporary_file() as file:
-            copy.database.copy_to(file.database)
-            file.finish(run.version)
-            self._change(partial(self._upload, run.id, attributes, file.path))
-        self._copies[run.id] = copy
-        self._local.note_shared(run.id, self._location)
+        upload = Upload(run, about or run.header.about, f"{self.path}/{run.id}")
 
-    def _upload(
-        self, run_id: str, attributes: dict[str, Value], file: Path, transaction: MasterTransaction
-    ) -> None:
-        if self._attributes(run_id) is not None:  # An earlier attempt landed.
-            return
-        transaction.create(f"{self._path}/{run_id}", "map_node", attributes)
-        if not attributes["forgotten"]:
-            with disk_errors(file), file.open("rb") as stream:
-                transaction.write_file(f"{self._path}/{run_id}/{_PART}", stream)
+        def send(transaction: MasterTransaction) -> None:
+            if self._attributes(run.id) is None:  # Or else an earlier attempt landed.
+                upload.send(transaction)
+
+        self._cypress.change(send, self.leases)
+        upload.note_arrival()
+        if len(upload.copies) == len(run.files) == 1:
+            self._copies[run.id] = [self._part(upload.header, 0, upload.record, upload.copies[0])]
+        self._local.note_shared(run.id, self._location)
 
     def forget(self, run_id: str) -> None:
         def remove_data(transaction: MasterTransaction) -> None:
-            transaction.remove(f"{self._path}/{run_id}/{_PART}")
-            transaction.set(f"{self._path}/{run_id}/@forgotten", True)
+            for name in self._cypress.children(f"{self.path}/{run_id}", ()):
+                transaction.remove(f"{self.path}/{run_id}/{name}")
+            transaction.set(f"{self.path}/{run_id}/@forgotten", True)
 
-        self._change(remove_data)
+        self._cypress.change(remove_data, self.leases)
         self._copies.pop(run_id, None)
         self._local.forget(run_id)
 
-    def _change(self, change: Callable[[MasterTransaction], None]) -> None:
-        """Make some changes to the folder, all or none, while our leases last."""
-
-        def attempt() -> None:
-            with self._cypress.transaction(_title(), self._leases) as transaction:
-                change(transaction)
-                transaction.commit()
-
-        retry(attempt)
+    def check_no_operation(self, root: str) -> None:
+        self.operations.check_is_over(root)
 
     @contextlib.contextmanager
     def lock(self, name: str, wait: bool = False) -> Iterator[None]:
-        with self._cypress.transaction(_title()) as lease:
+        with self._cypress.transaction() as lease:
             retry(partial(self._take, lease, name, wait))
-            self._leases.append(lease.id)
-            try:
-                self._adopt(name)
+            with self.fenced_by(lease.id):
+                if name != MIGRATIONS:
+                    self.operations.take_back(name, self.leases)
+                    self._adopt(name)
                 yield
-            finally:
-                self._leases.remove(lease.id)
+
+    @contextlib.contextmanager
+    def fenced_by(self, *leases: str) -> Iterator[None]:
+        """In this block, nothing is changed here once any of these has ended."""
+        self.leases += leases
+        try:
+            yield
+        finally:
+            self.leases[:] = [lease for lease in self.leases if lease not in leases]
 
     def _take(self, lease: MasterTransaction, name: str, wait: bool) -> None:
         try:
-            lease.lock(self._path, f"lease_{name}")
+            lease.lock(self.path, f"lease_{name}")
         except LockedError:
             if wait:
                 raise
-            holder = self._cypress.holder(self._path, f"lease_{name}") or "another process"
-            raise RefusedError(
-                f"Run {name}, or an undo of it, is being written by {holder}. Wait for it to end.\n"
-                "If that process has died, the run is free within 30 seconds."
-            ) from None
+            self.check_no_operation(name)
+            raise being_written(name, self._cypress.holder(self.path, f"lease_{name}")) from None
 
     def _adopt(self, root: str) -> None:
         """Move a run and its undos here from the local home: the newest first, so that none seems undone meanwhile."""
@@ -249,30 +237,21 @@ class SharedHome(Home):
             if (listing := self.listing(run_id)) is None:
                 self.keep(run)
                 return True
-            if listing.is_forgotten or run.is_forgotten or not run.sent_count():
+            if listing.is_forgotten or run.is_forgotten or not run.counts().sent:
                 return True
-            shared, is_undone = self.open(run_id), self.history().status(run_id) == UNDONE
-            for marks in unshared_marks(run, shared):
-                if is_undone:
-                    path = self._local.run_path(run_id)
-                    warn(
-                        f"Run {run_id} was undone elsewhere. Only {path} knows what this home wrote, so it stays."
-                    )
-                    return False
-                shared.mark(marks)
-            if shared.status not in (APPLIED, run.status):
-                shared.set_status(run.status)
+            is_undone = self.history().status(run_id) == UNDONE
+            for own, shared in zip(run.files, self.open(run_id).files, strict=True):
+                for marks in unshared_marks(own, shared):
+                    if is_undone:
+                        path = self._local.run_path(run_id)
+                        warn(
+                            f"Run {run_id} was undone elsewhere. Only {path} knows what this home wrote, so it stays."
+                        )
+                        return False
+                    shared.mark(marks)
+                if shared.status != APPLIED and own.status not in (PLANNED, shared.status):
+                    shared.set_status(own.status)
         return True
 
     def redo_file(self, run_id: str) -> Path:
         return self._local.redo_file(run_id)
-
-
-def _title() -> str:
-    about = About.here()
-    return f"{about.user} on {about.host} (flowstate, process {os.getpid()})"
-
-
-def _temporary_file() -> contextlib.closing[NewFile]:
-    """A file for a run on its way. If this process is killed, the next one removes it."""
-    return contextlib.closing(NewFile(Path(tempfile.gettempdir()), run_file.FORMAT))

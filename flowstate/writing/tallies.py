@@ -44,6 +44,13 @@ class Tallies:
                 tally.keys += 1
                 counted.add(id(tally))
 
+    def merge(self, other: Tally) -> None:
+        """Count another part's keys too. One whose fields now count as their parent may be counted twice."""
+        path, kind = other.path, other.change
+        (
+            self._tallies.get((path, kind)) or self._new(path, kind, other.types, other.first)
+        ).keys += other.keys
+
     def _new(
         self, path: tuple[Value, ...], kind: str, types: tuple[str, str] | None, change: Change
     ) -> Tally:

@@ -13,7 +13,8 @@ from flowstate.storage.store import Location, Store
 from flowstate.writing.history import Listing
 from flowstate.writing.home import Home
 from flowstate.writing.local_home import LocalHome
-from flowstate.writing.run_file import RunFile
+from flowstate.writing.parts import Parts
+from flowstate.writing.plan_file import open_run
 from flowstate.writing.shared_home import SharedHome, home_of
 
 
@@ -80,7 +81,7 @@ class Whereabouts:
         is_only_local = isinstance(home, SharedHome) and home.listing(self.listing.header.id) is None
         return self.local if is_only_local else home
 
-    def open(self) -> RunFile:
+    def open(self) -> Parts:
         """A home's copy wins over a file, since it knows what has been written."""
         home, run_id = self.home(), self.listing.header.id
-        return RunFile.open(self.path) if self.path and not home.holds(run_id) else home.open(run_id)
+        return open_run(self.path) if self.path and not home.holds(run_id) else home.open(run_id)

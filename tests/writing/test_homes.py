@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import flowstate
 from flowstate.writing.change import DONE, SENT, WAITING
 from flowstate.writing.header import About
-from flowstate.writing.shared_run import Marks
+from flowstate.writing.shared_part import Marks
 from tests.harness import WORDS
 from tests.shop import add_words
 
@@ -38,7 +38,7 @@ def test_a_kept_run_is_listed_and_opens_whole(new_home, run):
     listing = new_home().history().runs[run.id]
     assert (listing.own_status, listing.states, listing.header.about.user) == ("planned", (WORDS,), "ann")
     with contextlib.closing(new_home().open(run.id)) as kept:
-        assert list(kept.changes()) == list(run.changes())
+        assert list(kept.effective()) == list(run.effective())
 
 
 def test_another_process_sees_each_mark_at_once(new_home, run):
@@ -46,12 +46,13 @@ def test_another_process_sees_each_mark_at_once(new_home, run):
     with home.lock(run.id):
         home.keep(run)
         with contextlib.closing(home.open(run.id)) as own:
-            changes = list(own.changes())
-            own.set_status("unfinished")
-            own.mark([(SENT, changes[:4])])
-            own.mark([(DONE, changes[:2]), (WAITING, changes[3:4])])
+            (part,) = own.files
+            changes = list(part.changes())
+            part.set_status("unfinished")
+            part.mark([(SENT, changes[:4])])
+            part.mark([(DONE, changes[:2]), (WAITING, changes[3:4])])
             with contextlib.closing(new_home().open(run.id)) as other:
-                assert (other.status, "".join(change.status for change in other.changes())) == (
+                assert (other.status, "".join(change.status for change in other.effective())) == (
                     "unfinished",
                     "ddsww",
                 )
@@ -76,7 +77,7 @@ def test_a_forgotten_run_keeps_only_its_header(new_home, run):
         home.forget(run.id)
     assert new_home().history().runs[run.id].is_forgotten
     with contextlib.closing(new_home().open(run.id)) as stub:
-        assert (stub.header, stub.is_forgotten, list(stub.changes())) == (run.header, True, [])
+        assert (stub.header, stub.is_forgotten, list(stub.effective())) == (run.header, True, [])
 
 
 @given(st.lists(st.tuples(st.sampled_from("wsd"), st.integers(1, 12), st.integers(0, 5))))

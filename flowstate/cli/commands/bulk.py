@@ -33,7 +33,7 @@ def migrate_command(given: Arguments, script: str, was: str | None, to_spec: str
     refuse_early(given, takes_long=True)
     with given.terminal.running_users_code():
         plan = keys.plan_migrate(
-            script, was=was, to_spec=to_spec, again=given.again, fail_fast=not given.dry_run
+            script, was=was, to_spec=to_spec, again=given.again, fail_fast=not given.dry_run, **given.workers
         )
     carry_out(given, plan)
 

@@ -37,7 +37,9 @@ def convert_command(given: Arguments, was: str, rename: tuple[str, ...], drop: t
     refuse_early(given, takes_long=True)
     carry_out(
         given,
-        keys.plan_convert(was, rename=renames, drop=drop, again=given.again, fail_fast=not given.dry_run),
+        keys.plan_convert(
+            was, rename=renames, drop=drop, again=given.again, fail_fast=not given.dry_run, **given.workers
+        ),
     )
 
 
@@ -70,7 +72,14 @@ def move_command(given: Arguments, to: str, to_spec: str | None, column: tuple[s
     refuse_early(given, takes_long=True)
     carry_out(
         given,
-        keys.plan_move(to, to_spec=to_spec, columns=columns, again=given.again, fail_fast=not given.dry_run),
+        keys.plan_move(
+            to,
+            to_spec=to_spec,
+            columns=columns,
+            again=given.again,
+            fail_fast=not given.dry_run,
+            **given.workers,
+        ),
     )
 
 

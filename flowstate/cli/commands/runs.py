@@ -116,6 +116,7 @@ def _forget(given: Arguments, run: flowstate.Run) -> None:
     options.SPEC,
     options.CODEC,
     options.WRITE,
+    options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
 )
@@ -142,7 +143,15 @@ def apply_command(given: Arguments, run: str, to: str | None) -> None:
         carry_out(given, _on_its_own_cluster(given, run), is_fresh=False)
 
 
-@command("undo", options.run_argument(), options.RUNS_OF, options.CODEC, options.WRITE, options.FORMAT)
+@command(
+    "undo",
+    options.run_argument(),
+    options.RUNS_OF,
+    options.CODEC,
+    options.WRITE,
+    options.JOBS,
+    options.FORMAT,
+)
 def undo_command(given: Arguments, run: str) -> None:
     """Put back what RUN wrote over. It never overwrites later work, and is itself a run.
 
@@ -152,7 +161,7 @@ def undo_command(given: Arguments, run: str) -> None:
     Example:
       flowstate undo rename.plan
     """
-    carry_out(given, _on_its_own_cluster(given, run).plan_undo(), is_fresh=False)
+    carry_out(given, _on_its_own_cluster(given, run).plan_undo(**given.workers), is_fresh=False)
 
 
 def _on_its_own_cluster(given: Arguments, run: str) -> flowstate.Run:

@@ -38,6 +38,7 @@ from flowstate.values.files.user_file import UserFile
     options.AGE,
     options.CODEC,
     options.WRITE,
+    options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
 )
@@ -70,7 +71,10 @@ def set_command(
     keys = given.state.select(**given.selection(required=True))
     refuse_early(given)
     carry_out(
-        given, keys.plan_set(**_texts(input_format, value=whole, default=default), fields=fields, unset=unset)
+        given,
+        keys.plan_set(
+            **_texts(input_format, value=whole, default=default), fields=fields, unset=unset, **given.workers
+        ),
     )
 
 
@@ -83,6 +87,7 @@ def set_command(
     options.AGE,
     options.CODEC,
     options.WRITE,
+    options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
 )
@@ -100,7 +105,7 @@ def clear_command(given: Arguments, with_timers: bool) -> None:
     """
     keys = given.state.select(**given.selection(required=True))
     refuse_early(given)
-    summary, run = carry_out(given, keys.plan_clear(with_timers=with_timers))
+    summary, run = carry_out(given, keys.plan_clear(with_timers=with_timers, **given.workers))
     if given.state_name.endswith("*") and summary.deleted:
         timers = "" if with_timers else "The timers of these keys stay, without --with-timers. "
         forget = f"flowstate history {run} --forget"

@@ -17,12 +17,17 @@ from flowstate.values.files.encoding import too_long
 
 
 class UserFile:
-    """A file to read. One that `is_reread` is copied as it is first read, if it is a pipe or an open file."""
+    """A file to read. One that `is_reread` is copied as it is first read, if it is a pipe or an open file.
 
-    def __init__(self, source: str | os.PathLike[str] | IO[Any], is_reread: bool = False) -> None:
+    `name` is for a copy, which goes by its original's.
+    """
+
+    def __init__(
+        self, source: str | os.PathLike[str] | IO[Any], is_reread: bool = False, name: str = ""
+    ) -> None:
         self._source: Path | IO[Any]
         if isinstance(source, (str, os.PathLike)):
-            self.name, self._source = os.fspath(source), Path(source).absolute()
+            self.name, self._source = name or os.fspath(source), Path(source).absolute()
         elif hasattr(source, "read"):
             self.name, self._source = f"{getattr(source, 'name', 'the file')}".strip("<>"), source
         else:

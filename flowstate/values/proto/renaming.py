@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowstate.errors import UsageError
-from flowstate.reporting import did_you_mean, warn
+from flowstate.reporting import did_you_mean
 from flowstate.values.proto import reflection
 
 _PROTO_STEP = re.compile(r"\[[^]]*\]|[^/.]+")
@@ -68,11 +68,9 @@ class Rules:
                 )
             rule._check(olds.get(name), news.get(rule.new_name or name))
 
-    def warn_of_unused(self) -> None:
-        """YSON has no schema, so only the values can tell that a path is a typo."""
-        for rule in self._leaves():
-            if not rule.is_used and rule.path:
-                warn(f'No value has "{rule.path}". Is it misspelt?')
+    def unused(self) -> list[str]:
+        """The paths that no value had. YSON has no schema, so only the values can tell that one is a typo."""
+        return [rule.path for rule in self._leaves() if not rule.is_used and rule.path]
 
     def _leaves(self) -> Iterator[Rules]:
         if not self.inside:

@@ -1,0 +1,74 @@
+"""The rule that lets a migration's parts run in any order: none sees what another writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from flowstate.errors import RefusedError
+from flowstate.flow import order
+from flowstate.flow.keys import KeySchema
+from flowstate.reporting import spelled
+from flowstate.selecting.key_range import KeyRange
+from flowstate.states.state import StateSpec
+from flowstate.values import key_text
+from flowstate.writing.parts import Parts
+from flowstate.writing.run_file import RunFile
+
+# How a list begins when it is encoded. A timer's key is a list that begins with its owner's.
+_LIST = order.encode_prefix([])
+
+
+def dependent_parts(reason: str) -> RefusedError:
+    return RefusedError(
+        f"{reason} The parts of a run must not depend on each other, so nothing was written.\n"
+        + spelled(
+            "Run it without jobs=. As an operation, give it jobs=1.",
+            "Run it without --jobs. With --operation, give it --jobs 1.",
+        )
+    )
+
+
+def check_writes_inside(part: RunFile, keys: KeyRange, schema: KeySchema) -> None:
+    """Refuse a part that writes any but its own `keys` of the migrated `schema`."""
+    for number in part.effects:
+        if name := _key_outside(part, "changes", number, keys, schema):
+            raise dependent_parts(f"The migration writes {name}, outside the keys of its part.")
+
+
+def reads_outside(
+    part: RunFile, keys: KeyRange, schema: KeySchema, timer_owners: Mapping[StateSpec, Iterable[bytes]]
+) -> dict[str, str]:
+    """A key that a part read outside its own, by the address of each such state.
+
+    Looking at the timers of a key that has none leaves no read, so `timer_owners` has the outermost such keys.
+    """
+    start, end = keys.encoded(schema)
+    found = {
+        state.address: f"the timers of {state.computation} {key_text.line(state.key, order.decode(owner))}"
+        for state, owners in timer_owners.items()
+        for owner in owners
+        if state.key != schema or not start <= owner < end
+    }
+    for number, state in part.states.items():
+        if name := _key_outside(part, "reads", number, keys, schema):
+            found[state.address] = name
+    return found
+
+
+def check_independent(run: Parts, read_outside: Mapping[str, str]) -> None:
+    for state in run.written_states:
+        if name := read_outside.get(state.address):
+            raise dependent_parts(
+                f"The migration reads {name}, outside the keys of its part, and it also writes {state.label}."
+            )
+
+
+def _key_outside(part: RunFile, table: str, number: int, keys: KeyRange, schema: KeySchema) -> str | None:
+    state = part.states[number]
+    start, end = keys.encoded(schema) if state.key == schema else (b"", b"")
+    bounds = (_LIST + start, _LIST + end) if state.is_timers else (start, end)
+    statement = f"select key from {table} where state = ? and (key < ? or key >= ?) limit 1"
+    return next(
+        (state.name_key(order.decode(key)) for (key,) in part.database.execute(statement, number, *bounds)),
+        None,
+    )

@@ -1,0 +1,84 @@
+"""The share of the keys that one part of a run has."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from flowstate.flow import order, yson
+from flowstate.flow.keys import KeySchema, StoredKey
+from flowstate.flow.yson import Value
+from flowstate.states.state import StateSpec
+from flowstate.storage.store import Store
+
+# The values of a key's first column at which one range ends and the next begins, in order.
+Cuts = tuple[Value, ...]
+
+_CAN_CUT = ("int64", "uint64", "double", "boolean", "string")
+
+
+@dataclass(frozen=True)
+class KeyRange:
+    """Range `number` of `count`, by the `cuts` of each key schema. The outer ends are open, for stray keys."""
+
+    number: int
+    count: int
+    cuts: tuple[tuple[KeySchema, Cuts], ...]
+
+    def bounds(self, schema: KeySchema) -> tuple[Value, Value] | None:
+        """The lowest first column, and the first that is too high. None if it has no keys of this schema."""
+        edges = [None, *dict(self.cuts).get(schema, ()), None]
+        return (edges[self.number], edges[self.number + 1]) if self.number + 1 < len(edges) else None
+
+    def encoded(self, schema: KeySchema) -> tuple[bytes, bytes]:
+        """The same bounds, on keys as `flow.order` encodes them."""
+        bounds = self.bounds(schema)
+        return (b"", b"") if bounds is None else encoded_bounds(*bounds)
+
+    def test(self, schema: KeySchema) -> Callable[[StoredKey], bool]:
+        """Whether a key, or all that begin with it, lie in the range."""
+        start, end = self.encoded(schema)
+        return lambda key: start <= order.encode(key) < end
+
+    def describe(self) -> Value:
+        """The range as a run records it."""
+        ranges = [[str(schema), *bounds] for schema, _ in self.cuts if (bounds := self.bounds(schema))]
+        return {"number": self.number, "count": self.count, "ranges": ranges}
+
+
+def encoded_bounds(lower: Value, upper: Value) -> tuple[bytes, bytes]:
+    return (
+        b"" if lower is None else order.encode_prefix([lower]),
+        b"\xff" if upper is None else order.encode_prefix([upper]),
+    )
+
+
+def cut(store: Store, sources: Sequence[StateSpec], most: int) -> KeyRange:
+    """The first of some ranges that hold each key of these states once. Where no key has a hash, there may be fewer."""
+    cuts = {}
+    for schema in dict.fromkeys(source.key for source in sources):
+        if 0 in schema.hashes:
+            cuts[schema] = tuple(yson.Uint64(2**64 * edge // most) for edge in range(1, most))
+        else:
+            alike = (source for source in sources if source.key == schema)
+            cuts[schema] = _evenly(max((_pivots(store, source) for source in alike), key=len), most)
+    return KeyRange(0, 1 + max(map(len, cuts.values()), default=0), tuple(cuts.items()))
+
+
+def _pivots(store: Store, source: StateSpec) -> list[Value]:
+    """The first column of each pivot key that falls among a state's rows."""
+    fixed = list(source.span().equal)
+    inside = (key[len(fixed) :] for key in store.pivot_keys(source.table) if key[: len(fixed)] == fixed)
+    # Where columns come before it, the whole key is one cell.
+    keys = (key[0] if fixed and key else key for key in inside)
+    return [key[0] for key in keys if yson.kind(key) == "list" and key and yson.kind(key[0]) in _CAN_CUT]
+
+
+def _evenly(pivots: Sequence[Value], most: int) -> Cuts:
+    """Up to `most` - 1 different pivots, with about as many others between each two."""
+    stretches = len(pivots) + 1
+    chosen = (
+        pivots if stretches <= most else [pivots[stretches * edge // most - 1] for edge in range(1, most)]
+    )
+    return tuple(next(equal) for _, equal in itertools.groupby(chosen, order.encode))

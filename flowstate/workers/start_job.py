@@ -1,0 +1,37 @@
+"""The first thing that a job runs: it unpacks the bundle, and becomes a worker.
+
+It imports nothing of ours, since the job's Python may be one that the bundle was not built for.
+"""
+
+import os
+import platform
+import sys
+import tarfile
+from pathlib import Path
+
+# How a job says on stderr what it has, where that is not what the bundle needs.
+WRONG_PYTHON = "flowstate was bundled for another Python than this job's:"
+# The folders that it unpacks. The second has the launcher's files, each under its own absolute path.
+PACKAGES, SHIPPED = "packages", "shipped"
+
+
+def this_python() -> str:
+    return f"{sys.version_info[0]}.{sys.version_info[1]} {sys.platform} {platform.machine()}"
+
+
+def main() -> None:
+    if sys.argv[1] != this_python():
+        sys.exit(f"{WRONG_PYTHON} {this_python()}")
+    for name in (PACKAGES, SHIPPED):
+        with tarfile.open(f"{name}.tar.gz") as archive:
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
+            archive.extractall(name)
+    os.environ["PYTHONPATH"] = str(Path(PACKAGES).absolute())
+    if "YT_SECURE_VAULT_YT_TOKEN" in os.environ:
+        os.environ["YT_TOKEN"] = os.environ["YT_SECURE_VAULT_YT_TOKEN"]
+    os.dup2(2, 1)  # The scheduler keeps stderr, so what a script prints can be found.
+    os.execv(sys.executable, [sys.executable, "-m", "flowstate.workers.worker"])
+
+
+if __name__ == "__main__":
+    main()

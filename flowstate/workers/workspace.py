@@ -1,0 +1,50 @@
+"""The folder on the cluster that one command's operations work in."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import weakref
+from datetime import datetime, timedelta
+
+from flowstate.errors import StoreError
+from flowstate.storage.connection import Connection
+from flowstate.storage.cypress import Cypress, MasterTransaction
+from flowstate.workers.shelves import ClusterShelf
+
+_LIFE = timedelta(hours=23)
+_REMOVAL_SECONDS = 5
+
+
+class Workspace:
+    """It is removed with this object. If this process is killed, it expires within a day."""
+
+    def __init__(self, cypress: Cypress, parent: str) -> None:
+        self.name = os.urandom(6).hex()
+        self.path = f"{parent}/work-{self.name}"
+        self._cypress = cypress
+        self._numbers = itertools.count(1)
+        self._removal = weakref.finalize(self, remove, cypress, self.path)
+
+    def new_shelf(self) -> ClusterShelf:
+        path = f"{self.path}/task-{next(self._numbers)}"
+
+        def create(transaction: MasterTransaction) -> None:
+            transaction.create(path, "map_node", {"notes": {}}, is_lenient=True)
+            # The cluster's own clock decides when a node expires.
+            now = datetime.fromisoformat(transaction.get(f"{path}/@creation_time").replace("Z", "+00:00"))
+            transaction.set(f"{self.path}/@expiration_time", f"{now + _LIFE:%Y-%m-%dT%H:%M:%S.%fZ}")
+
+        self._cypress.change(create)
+        return ClusterShelf(self._cypress, path)
+
+    def leave_to_expire(self) -> None:
+        """For an operation that goes on without us."""
+        self._removal.detach()
+
+
+def remove(cypress: Cypress, path: str) -> None:
+    """This may be called from any thread, so it uses a connection of its own."""
+    with contextlib.suppress(StoreError):
+        Cypress(Connection(cypress.connection.url, cypress.connection.config)).remove(path, _REMOVAL_SECONDS)

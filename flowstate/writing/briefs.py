@@ -1,0 +1,71 @@
+"""A part's brief: all that a preview and the guards need of it, in a file whose size does not grow with its keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from flowstate.storage.database import Database
+from flowstate.writing import run_file
+from flowstate.writing.change import Change
+from flowstate.writing.change_rows import COLUMNS, from_row, to_row
+from flowstate.writing.counts import EFFECTS
+from flowstate.writing.run_file import RunFile
+from flowstate.writing.tallies import Tally
+
+# The changes that a brief has of each state and effect.
+_SAMPLE = 10
+
+# The names of the codecs that read a state's values before and after.
+CodecNames = list[str | None]
+
+
+def record_counts(part: RunFile, tallies: Mapping[int, tuple[CodecNames, Iterable[Tally]]]) -> None:
+    """Write into a part what it does to each state and field, so that no reader need go through its changes."""
+    part.database.set_meta("effects", _effects(part))
+    described = [
+        [
+            state,
+            names,
+            [[list(one.path), one.change, list(one.types or ()), one.first.seq, one.keys] for one in own],
+        ]
+        for state, (names, own) in tallies.items()
+    ]
+    part.database.set_meta("tallies", described)
+
+
+def recorded_tallies(part: RunFile, state: int, names: CodecNames) -> list[Tally] | None:
+    """A state's counts by field, if they were recorded, and with the same kinds of codec."""
+    for number, recorded_names, own in part.brief.optional_meta("tallies") or ():
+        if (number, recorded_names) == (state, names):
+            return [
+                Tally(tuple(path), change, tuple(types) or None, _change(part, first), keys)
+                for path, change, types, first, keys in own
+            ]
+    return None
+
+
+def brief_of(part: RunFile) -> Database:
+    brief = Database.scratch(run_file.FORMAT.schema)
+    brief.execute_many("insert into meta values (?, ?)", part.brief.execute("select * from meta"))
+    brief.execute_many("insert into states values (?, ?, ?)", part.brief.execute("select * from states"))
+    brief.set_meta("effects", _effects(part))
+    changes = [
+        change
+        for state, counts in part.effects.items()
+        for effect in range(len(EFFECTS))
+        for change in (part.first_changes(state, effect, _SAMPLE) if counts[effect] else ())
+    ]
+    for _, _, own in part.brief.optional_meta("tallies") or ():
+        changes += (_change(part, first) for *_, first, _ in own)
+    statement = f"insert or ignore into changes (phase, {COLUMNS}) values (0, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    brief.execute_many(statement, map(to_row, changes))
+    brief.commit()
+    return brief
+
+
+def _effects(part: RunFile) -> list[list[int]]:
+    return [[state, *counts] for state, counts in part.effects.items()]
+
+
+def _change(part: RunFile, seq: int) -> Change:
+    return from_row(part.brief.execute(f"select {COLUMNS} from changes where seq = ?", seq)[0])
