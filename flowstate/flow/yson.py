@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
+from operator import is_
 from typing import Any
 
 from yt import yson
@@ -38,7 +39,7 @@ _KINDS: dict[type, str] = {
     dict: "map",
 }
 _LEAVES = frozenset({type(None), bool, int, float, str, bytes})
-_BINARY_MARKER = re.compile(rb"[\x01-\x06]")
+_BINARY_MARKERS = bytes(range(1, 7))
 # Stands between values that are parsed or written together. No stored value can know it.
 SENTINEL = int.from_bytes(os.urandom(8), "big") >> 2 | 1 << 62
 _BINARY_SEPARATOR = b";" + yson.dumps(SENTINEL, yson_format="binary") + b";"
@@ -132,15 +133,38 @@ def dumps_rows(
     names: Sequence[str], columns: Sequence[Sequence[Value]], key_names: Sequence[str] = ()
 ) -> bytes:
     """A list fragment of maps. A column at a time takes half as long as a row at a time."""
-    fields, varying = [], []
-    for name, column in zip(names, columns, strict=True):
-        is_constant = len(set(map(id, column))) == 1 and len(column) > 1
-        start = b"%b=%b" % (dumps(name), dumps(column[0], binary=True) if is_constant else b"")
-        fields.append(start.replace(b"%", b"%%") + (b"" if is_constant else b"%b"))
-        varying += [] if is_constant else [dumps_each(column, name in key_names)]
+    holes: list[list[bytes]] = []
+    fields = [
+        _literal(name) + b"=" + _template(column, name in key_names, holes)
+        for name, column in zip(names, columns, strict=True)
+    ]
     template = b"{%b};" % b";".join(fields)
-    cells = zip(*varying, strict=True) if varying else [()] * len(columns[0])
+    cells = zip(*holes, strict=True) if holes else [()] * len(columns[0])
     return b"".join(map(template.__mod__, cells))
+
+
+def _template(column: Sequence[Value], are_keys: bool, holes: list[list[bytes]]) -> bytes:
+    """What a column's cells have in common, with a `%b` for each part that varies. Those go to `holes`.
+
+    The writer takes longer over a list or a map than over its items, so keys and envelopes are taken apart.
+    """
+    if len(column) > 1 and all(map(is_, column, repeat(column[0]))):
+        return _literal(column[0])
+    if are_keys and _are_alike(column, list):
+        return b"[%b]" % b";".join(_template(items, are_keys, holes) for items in zip(*column, strict=True))
+    if _are_alike(column, dict) and len(column[0]) == 1 and len(set().union(*column)) == 1:
+        (name,) = column[0]
+        return b"{%b=%b}" % (_literal(name), _template([cell[name] for cell in column], are_keys, holes))
+    holes.append(dumps_each(column, are_keys))
+    return b"%b"
+
+
+def _are_alike(cells: Sequence[Value], container: type) -> bool:
+    return set(map(type, cells)) == {container} and len(set(map(len, cells))) == 1
+
+
+def _literal(value: Value) -> bytes:
+    return dumps(value, binary=True).replace(b"%", b"%%")
 
 
 def check_depth(value: Value, limit: int = limits.DEPTH) -> None:
@@ -190,7 +214,7 @@ def _check_names(names: Iterable[Value]) -> None:
 
 
 def is_binary(payload: bytes) -> bool:
-    return _BINARY_MARKER.search(payload) is not None
+    return payload.translate(None, _BINARY_MARKERS) != payload
 
 
 def kind(value: Value) -> str:

@@ -41,6 +41,21 @@ def test_rows_are_written_from_columns_whatever_their_names():
     assert yson.loads_rows(data) == [{"100%": "%b", "b": 1}, {"100%": "%b", "b": None}]
 
 
+@given(st.lists(values, min_size=1, max_size=4), st.sampled_from(["payload", "%b"]))
+def test_rows_are_the_same_whether_or_not_their_cells_are_alike(cells, name):
+    keys = [[yson.Uint64(index), "%b", [], str(index)] for index in range(len(cells))]
+    columns = {
+        "key": keys,
+        "ragged key": [key[:index] for index, key in enumerate(keys)],
+        "envelope": [{name: cell} for cell in cells],
+        "other names": [{str(index): cell} for index, cell in enumerate(cells)],
+        "any": cells,
+    }
+    data = yson.dumps_rows(list(columns), list(columns.values()), ["key", "ragged key"])
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    assert yson.same(yson.loads_rows(data), rows)
+
+
 @pytest.mark.parametrize("other", [b"1u", b"1.", b"%true", b'"1"', b"<a=1>1", b"[1]"])
 def test_values_of_different_types_differ(other):
     assert not yson.same(1, yson.loads(other))
