@@ -44,9 +44,9 @@ class Entry(NamedTuple):
     def backup(self) -> StoredPayload:
         """What to keep so that this row can be written back. A patched row can outgrow one cell."""
         payload = self.payload
-        if type(payload) is bytes and self.row and not self.state.fits(payload, self.packed):
-            return Cells.of(self.row)
-        return payload
+        if type(payload) is not bytes or len(payload) < _SURE_TO_FIT or not self.row:
+            return payload
+        return payload if self.state.fits(payload, self.packed) else Cells.of(self.row)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ FieldChange = tuple[tuple[Value, ...], str, tuple[str, str] | None]
 
 _ABSENT = object()
 _PLAIN = (str, int)
+_ONLY_STRINGS = frozenset({str})
 
 
 def find(old: Value, new: Value, path: tuple[Value, ...], found: list[FieldChange]) -> None:
@@ -45,7 +46,7 @@ def find(old: Value, new: Value, path: tuple[Value, ...], found: list[FieldChang
 
 def _are_the_same_strings(old: list[Value], new: Value) -> bool:
     """A quick answer for the commonest kind of list."""
-    return type(new) is list and old == new and {*map(type, old), *map(type, new)} <= {str}
+    return type(new) is list and old == new and _ONLY_STRINGS.issuperset(map(type, old + new))
 
 
 def _changed_types(old: Value, new: Value) -> tuple[str, str] | None:

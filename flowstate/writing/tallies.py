@@ -21,6 +21,7 @@ class Tally:
     types: tuple[str, str] | None
     first: Change
     keys: int = 0
+    last: Change | None = None  # Several fields of one change may have the same tally.
 
 
 class Tallies:
@@ -37,12 +38,11 @@ class Tallies:
         """Count a change by the `fields` that differ. With none, it is one of the whole value."""
         if change.before is None or change.after is None:
             fields = [((), ADDED if change.before is None else REMOVED, None)]
-        counted = set()
         for path, kind, types in fields or [((), CHANGED, None)]:
             tally = self._tallies.get((path, kind)) or self._new(path, kind, types, change)
-            if id(tally) not in counted:
+            if tally.last is not change:
                 tally.keys += 1
-                counted.add(id(tally))
+                tally.last = change
 
     def merge(self, other: Tally) -> None:
         """Count another part's keys too. One whose fields now count as their parent may be counted twice."""
