@@ -114,6 +114,8 @@ class Schedule:
             "FLOWSTATE_HOME": str(folder / "home"),
             "FLOWSTATE_TRACEBACK": "1",
             "FLOWSTATE_RETRY_SECONDS": "0.05",  # Three attempts.
+            # A process asks for this patch only once, so that request would shift the positions of the others.
+            "YT_APPLY_REMOTE_PATCH_AT_START": "none",
         }
         cluster.__init__()
         self.shop = sample.build(cluster)
