@@ -86,6 +86,7 @@ def serve(cluster, *, balanced=False, discoverable=True, token=None):
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    wbufsize = -1  # The headers and the body of a reply go in one packet.
 
     def log_message(self, *_):
         pass
@@ -161,7 +162,7 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(status, text.encode(), headers)
 
     def reply(self, status, body, headers=None):
-        self.send_response(status)
+        self.send_response_only(status)
         for name, value in (headers or {}).items():
             self.send_header(name, value)
         self.send_header("Content-Length", str(len(body)))

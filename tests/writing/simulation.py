@@ -14,10 +14,13 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import signal
+import sys
 import tempfile
 import textwrap
 from pathlib import Path
+from typing import ClassVar
 from unittest.mock import patch
 
 from flowstate.storage import retry
@@ -57,14 +60,19 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
         "tenacity",
+        "platformdirs",
+        "orjson",
         "tests.harness",
         "flowstate.storage.cluster",
+        "flowstate.pipeline",
         "flowstate.plan",
         "flowstate.history",
         "flowstate.planning.migrate",
         *(f"flowstate.cli.commands.{name}" for name in ("bulk", "runs", "writing")),
     ]
 )
+# The client tries to import this at every request. It is absent, and saying so spares a search of the path.
+sys.modules.setdefault("library", None)
 
 
 def model(kind, rows):
@@ -91,11 +99,48 @@ def in_this_process(arguments, environment, batch_rows):
     return done.status, done.out, done.err
 
 
-def child(arguments, environment, batch_rows, pipe):
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    outcome = in_this_process(arguments, environment, batch_rows)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    pipe.send(outcome)
+def work(pipe):
+    with contextlib.suppress(EOFError):
+        while True:
+            command = pipe.recv()
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            outcome = in_this_process(*command)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            pipe.send(outcome)
+
+
+class Worker:
+    """A process that runs one command after another, until it gets a signal."""
+
+    idle: ClassVar[list["Worker"]] = []
+
+    def __init__(self):
+        self.pipe, theirs = PROCESSES.Pipe()
+        self.process = PROCESSES.Process(target=work, args=(theirs,), daemon=True)
+        self.is_signalled = False
+        self.process.start()
+        theirs.close()
+
+    @classmethod
+    def take(cls):
+        return cls.idle.pop() if cls.idle else cls()
+
+    def signal(self, number):
+        self.is_signalled = True
+        os.kill(self.process.pid, number)
+
+    def run(self, *command):
+        self.pipe.send(command)
+        try:
+            outcome = self.pipe.recv()
+        except EOFError:
+            outcome = "killed", "", ""
+        if self.is_signalled or outcome[0] == "killed":
+            self.pipe.close()
+            self.process.join()
+        else:
+            self.idle.append(self)
+        return outcome
 
 
 class Schedule:
@@ -112,6 +157,7 @@ class Schedule:
             "YT_PROXY": address,
             "HOME": str(folder),
             "FLOWSTATE_HOME": str(folder / "home"),
+            "YT_USE_TOKEN": "0",  # Otherwise the client looks for one at every request.
             "FLOWSTATE_TRACEBACK": "1",
             "FLOWSTATE_RETRY_SECONDS": "0.05",  # Three attempts.
             # A process asks for this patch only once, so that request would shift the positions of the others.
@@ -145,7 +191,9 @@ class Schedule:
             environment["FLOWSTATE_HOME"] = tempfile.mkdtemp(dir=self.folder)
             arguments += ("--pipeline", P) if arguments[0] in ("history", "apply", "undo") else ()
         if fault in OWN_PROCESS:
-            status, out, err = self.in_its_own_process(arguments, environment, fault, position)
+            worker = Worker.take()
+            self.arm(fault, position, worker)
+            status, out, err = worker.run(arguments, environment, self.batch_rows)
         else:
             self.arm(fault, position, None)
             status, out, err = in_this_process(arguments, environment, self.batch_rows)
@@ -158,20 +206,7 @@ class Schedule:
         )
         return status, [json.loads(line) for line in out.splitlines()]
 
-    def in_its_own_process(self, arguments, environment, fault, position):
-        receiver, sender = PROCESSES.Pipe(duplex=False)
-        process = PROCESSES.Process(target=child, args=(arguments, environment, self.batch_rows, sender))
-        self.arm(fault, position, process)
-        process.start()
-        sender.close()
-        try:
-            return receiver.recv()
-        except EOFError:
-            return "killed", "", ""
-        finally:
-            process.join()
-
-    def arm(self, fault, position, process):
+    def arm(self, fault, position, worker):
         def before(request):
             self.requests.append(request.command)
             request.number = len(self.requests) - 1
@@ -183,7 +218,7 @@ class Schedule:
             if is_now and fault == "freeze":
                 self.take_over()
             if is_now and fault in ("kill before", "interrupt"):
-                os.kill(process.pid, signal.SIGKILL if fault == "kill before" else signal.SIGINT)
+                worker.signal(signal.SIGKILL if fault == "kill before" else signal.SIGINT)
             if is_now and fault == "start":
                 self.shop.set_run_state("working")
             if is_now and fault == "race" and not self.raced:
@@ -202,7 +237,7 @@ class Schedule:
         def after(request):
             if getattr(request, "number", -1) == position and fault in ("lost reply", "kill after"):
                 if fault == "kill after":
-                    os.kill(process.pid, signal.SIGKILL)
+                    worker.signal(signal.SIGKILL)
                 raise DropConnection
 
         self.stays_down = fault == "late commit" and self.chance.random() < 0.5
@@ -226,8 +261,10 @@ class Schedule:
         body = f'own = ctx.state("word-state", key)\n{SCRIPTS.get(self.kind)}'
         (self.folder / "m.py").write_text(f"def migrate(ctx, key):\n{textwrap.indent(body, '    ')}\n")
         if self.is_saved:
-            assert self.run(*command, "--plan", self.folder / "p.plan")[0] == 0
-            command = ["apply", self.folder / "p.plan"]
+            shared, own = self.folder.parent / "p.plan", self.folder / "p.plan"
+            if not shared.exists():  # All the schedules of a plan start from the same rows.
+                assert self.run(*command, "--plan", shared)[0] == 0
+            command = ["apply", shutil.copy(shared, own)]
         return self.write(*command, **fault)
 
     def write(self, *arguments, **fault):
@@ -285,8 +322,9 @@ class Schedule:
         self.write("undo", run, **fault)
         undos = [other for other, line in self.history().items() if line["undoes"] == run]
         status = self.write("apply", undos[0]) if undos else self.write("undo", run)
-        assert (status == 0 and self.history()[run]["status"] == "undone") or self.raced
-        return next(other for other, line in self.history().items() if line["undoes"] == run)
+        history = self.history()
+        assert (status == 0 and history[run]["status"] == "undone") or self.raced
+        return next(other for other, line in history.items() if line["undoes"] == run)
 
     def history(self):
         return {line["run"]: line for line in self.run("history")[1]}
