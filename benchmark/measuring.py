@@ -4,6 +4,8 @@ import subprocess
 import sys
 from typing import NamedTuple
 
+FLOWSTATE = [sys.executable, "-m", "flowstate"]
+
 # A child starts with its parent's peak memory, so a small process does the measuring.
 _PARENT = """
 import os, subprocess, sys, time

@@ -20,6 +20,8 @@ class FlowStateError(Exception):
     summary: Summary | None = None
     # What many errors like this one have in common, where they are counted.
     cause = "like that"
+    # If it stands for many such errors, which were reported as warnings: how many.
+    bad_rows = 0
 
     def reworded(self, message: str) -> FlowStateError:
         """This same error, once a caller has more to say about it."""

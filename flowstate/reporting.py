@@ -102,14 +102,15 @@ class BadRows:
 
     def raise_if_any(self, consequence: str = "") -> None:
         self._warnings.count_the_rest()
-        if self._raised and len(self._warnings.counts) == 1:
-            raise UserCodeError(
-                f"The expression raised on {counted(len(self), 'row')}: see the warnings. {consequence}".strip()
-            ) from self._raised.__cause__
-        if self:
-            raise DecodeError(
-                f"{counted(len(self), 'row')} could not be read: see the warnings. {consequence}".strip()
-            )
+        if not self:
+            return
+        rows, raised = counted(len(self), "row"), self._raised if len(self._warnings.counts) == 1 else None
+        problem = f"The expression raised on {rows}" if raised else f"{rows} could not be read"
+        error = (UserCodeError if raised else DecodeError)(
+            f"{problem}: see the warnings. {consequence}".strip()
+        )
+        error.bad_rows = len(self)
+        raise error from (raised.__cause__ if raised else None)
 
 
 def counted(number: int, noun: str) -> str:

@@ -22,7 +22,7 @@ def isolated(tmp_path, monkeypatch):
     """No test sees the user's cluster, token or runs."""
     for name in [name for name in os.environ if name.startswith(("YT_", "FLOWSTATE_"))]:
         monkeypatch.delenv(name)
-    for name in ("NO_COLOR", "VISUAL", "CI"):
+    for name in ("NO_COLOR", "VISUAL", "CI", "PYTHONDONTWRITEBYTECODE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("FLOWSTATE_HOME", str(tmp_path / "home"))
@@ -66,3 +66,9 @@ def small_pages(monkeypatch):
 def pipeline(shop):
     with flowstate.open(sample.PATH) as opened:
         yield opened
+
+
+@pytest.fixture
+def shared(cli):
+    cli("share", sample.PATH, "--commit")
+    return cli

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 from dataclasses import dataclass
 from unittest.mock import patch
 
@@ -75,6 +76,15 @@ class Cli:
         )
         return _expect(Done(done.returncode, done.stdout, done.stderr.decode()), status)
 
+    def start(self, *arguments):
+        return subprocess.Popen(
+            [sys.executable, "-m", "flowstate", *map(str, arguments)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
     def terminal(self, *arguments, columns=100, **environment):
         return pexpect.spawn(
             sys.executable,
@@ -135,3 +145,15 @@ def at(command, action, skip=0, times=1):
 
     hook.seen = 0
     return hook
+
+
+def wait_until(is_so, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not is_so():
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.02)
+
+
+def added(shop, count):
+    """What has been added to the counts that `add_words` gave."""
+    return {word(shop, f"w{number}")["count"] - number for number in range(count)}

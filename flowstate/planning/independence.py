@@ -61,6 +61,22 @@ def check_independent(run: Parts, read_outside: Mapping[str, str]) -> None:
             raise dependent_parts(
                 f"The migration reads {name}, outside the keys of its part, and it also writes {state.label}."
             )
+    # No two timers may share an id. Each part sees only the stored ones, and those that it brings itself.
+    timers = {
+        run.states[number].label: counts
+        for number, counts in run.effects.items()
+        if run.states[number].is_timers
+    }
+    for target in (label for label, (created, _, _) in timers.items() if created and len(run.files) > 1):
+        if (
+            len(
+                sources := [label for label, (_, _, deleted) in timers.items() if deleted and label != target]
+            )
+            > 1
+        ):
+            raise dependent_parts(
+                f"The migration may bring timers of both {' and '.join(sources[:2])} to {target}."
+            )
 
 
 def _key_outside(part: RunFile, table: str, number: int, keys: KeyRange, schema: KeySchema) -> str | None:

@@ -34,7 +34,7 @@ def undo_header(run: Parts, catalog: Catalog, home: Home) -> Header:
             f"elsewhere, undo it there, or undo the file runs/{run.id}.run from that home."
         )
     guards.check_undoable(run.header, home, home.history())
-    return new_header(catalog, "undo", undoes=Reversal(run.id, run.header.root, run.counts().sent))
+    return new_header(catalog, "undo", undoes=Reversal.of(run.header, run.sent_by_part()))
 
 
 def invert(part: RunFile, header: Header) -> RunFile:
@@ -48,7 +48,7 @@ def invert(part: RunFile, header: Header) -> RunFile:
 
 
 def check_inverts_all(undo: Parts) -> None:
-    if (undoes := undo.header.undoes) and undo.size != undoes.sent:
+    if (undoes := undo.header.undoes) and not undoes.is_of([part.size for part in undo.files]):
         raise RefusedError(
             f"Run {undoes.run} was being written while its undo was planned. Wait for it to end."
         )

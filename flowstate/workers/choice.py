@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from flowstate import limits
@@ -44,13 +46,15 @@ class WorkerChoice:
         if self._jobs or self._operation:
             planner.criteria.check_can_be_cut()
         count = self._jobs or (_JOBS_OF_AN_OPERATION if self._operation else 1)
-        return self._workers(count, count, self._operation).plan(planner, once)
+        with self._closed_on_error():
+            return self._workers(count, count, self._operation).plan(planner, once)
 
     def plan_undo(self, run: Parts, header: Header) -> list[RunFile]:
         if run.is_draft:
             return ThisProcess(self._catalog).plan_undo(run, header)
-        parts = self._workers(len(run.files), self._jobs, self._operation).plan_undo(run, header)
-        replay.check_inverts_all(Parts(parts))
+        with self._closed_on_error():
+            parts = self._workers(len(run.files), self._jobs, self._operation).plan_undo(run, header)
+            replay.check_inverts_all(Parts(parts))
         return parts
 
     def for_writing(
@@ -60,6 +64,15 @@ class WorkerChoice:
         jobs = _checked(jobs) or self._jobs
         at_once = jobs if self._catalog.store.location.cluster else 1
         return self._workers(len(run.files), at_once, self._operation if operation is None else operation)
+
+    @contextlib.contextmanager
+    def _closed_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            for _, workers in self._made:
+                workers.close()
+            raise
 
     def _workers(
         self, parts: int, at_once: int | None, operation: Operation | bool

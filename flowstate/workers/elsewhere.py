@@ -38,18 +38,23 @@ def activity(kind: type, parts: int) -> str:
 
 
 class Elsewhere(ABC):
-    """Workers in other processes, of which `at_once` run together. What they plan has that many parts."""
+    """Workers in other processes. `at_once` is set for each use: how many run together, or how many parts to plan."""
 
     are_elsewhere = True
     hold_the_run: bool
+    see_local_files: bool
     at_once: int
 
     def __init__(self, catalog: Catalog, surroundings: Surroundings) -> None:
         self._catalog = catalog
         self._surroundings = surroundings
 
+    @property
     @abstractmethod
-    def _new_shelf(self) -> Shelf: ...
+    def flags(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def _new_shelf(self, header: Header) -> Shelf: ...
 
     @abstractmethod
     def _start(self, task: Task, briefing: Briefing, inputs: Path, shelf: Shelf, home: Home | None) -> Launch:
@@ -65,7 +70,7 @@ class Elsewhere(ABC):
                 f"The key has no leading hash, and the table's pivot keys cut it into only "
                 f"{counted(first.count, 'part')}. Reshard the table for more."
             )
-        launch = self._launch(PlanPart(planner, header, first), first.count)
+        launch = self._launch(PlanPart(planner, header, first), header, first.count)
         outcomes = launch.wait(self._catalog, ConflictReport())
         parts = list(map(launch.shelf.fresh_part, range(first.count)))
         check_independent(
@@ -77,21 +82,24 @@ class Elsewhere(ABC):
         return parts
 
     def plan_undo(self, run: Parts, header: Header) -> list[RunFile]:
-        launch = self._launch(UndoPart(header), len(run.files), run.files)
+        launch = self._launch(UndoPart(header), header, len(run.files), run.files)
         launch.wait(self._catalog, ConflictReport())
         return list(map(launch.shelf.fresh_part, range(len(run.files))))
 
     def check(self, run: Parts, step: CheckPart, report: ConflictReport) -> None:
-        self._launch(step, len(run.files), run.files).wait(self._catalog, report)
+        self._launch(step, run.header, len(run.files), run.files).wait(self._catalog, report)
 
     def start_writing(self, run: Parts, home: Home, step: WritePart) -> Wait:
-        return partial(self._wait, self._launch(step, len(run.files), run.files, home, run.header))
+        return partial(self._wait, self._launch(step, run.header, len(run.files), run.files, home))
 
     def attach(self, run: Parts, home: Home) -> Wait | None:
         return None
 
     def _wait(self, launch: Launch, report: ConflictReport) -> None:
         launch.wait(self._catalog, report)
+
+    def close(self) -> None:  # noqa: B027 - a local folder can wait until this object is dropped.
+        """Remove all that the workers have left, fresh parts too."""
 
     @cached_property
     def _folder(self) -> PrivateFolder:
@@ -100,18 +108,20 @@ class Elsewhere(ABC):
     def _launch(
         self,
         task: Task,
+        header: Header,
         count: int,
         parts: Sequence[RunFile] = (),
         home: Home | None = None,
-        run: Header | None = None,
     ) -> Launch:
         inputs = self._folder.new_folder()
         # Only an undo's workers need codecs beside those of their task, and finding a schema takes time.
         catalog = self._catalog if isinstance(task, UndoPart) else replace(self._catalog, choices=Codecs())
         portable.save((catalog, task), inputs / TASK)
-        shelf = self._new_shelf()
+        shelf = self._new_shelf(header)
         briefing = Briefing(
             self._catalog.store.location,
+            header.id,
+            header.root,
             count,
             [self._place(part, f"part-{number}", shelf) for number, part in enumerate(parts)],
             str(self._surroundings.home.path),
@@ -119,7 +129,6 @@ class Elsewhere(ABC):
             is_command_line(),
             logging.getLogger("flowstate.requests").isEnabledFor(logging.DEBUG),
             shelf.address,
-            root=run.root if run else "",
         )
         return self._start(task, briefing, inputs, shelf, home)
 
@@ -129,7 +138,7 @@ class Elsewhere(ABC):
             return Place(run=part.header.id)
         if part.node:
             return Place(node=part.node)
-        if part.path and not self.hold_the_run:
+        if part.path and self.see_local_files:
             return Place(path=str(part.path))
         with part.as_file() as file:
             return shelf.put(name, file)

@@ -12,7 +12,7 @@ from flowstate.reporting import warn
 from flowstate.states.catalog import Catalog
 from flowstate.storage.store import MissingError
 from flowstate.workers import portable
-from flowstate.workers.messages import KEYS_TO_REDO, OUTCOME, Outcome
+from flowstate.workers.messages import KEYS_TO_REDO, OUTCOME, Outcome, raise_first_error
 from flowstate.workers.shelves import Shelf
 from flowstate.writing.conflict_report import ConflictReport
 
@@ -61,10 +61,9 @@ class Launch(ABC):
             warn(warning)
         for number, outcome in outcomes.items():
             report.found += outcome.conflicts
-            if outcome.has_keys_to_redo:
+            if outcome.conflicts.are_skipped:
                 self.shelf.read(number, KEYS_TO_REDO, report.keys_to_redo)
-        for outcome in outcomes.values():
-            outcome.raise_if_failed()
+        raise_first_error(list(outcomes.values()))
         if failure and not self._is_stopping:
             raise failure
         return list(outcomes.values())

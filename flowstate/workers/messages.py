@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from flowstate import errors
 from flowstate.errors import FlowStateError
 from flowstate.planning.planner import Planner
+from flowstate.reporting import counted
 from flowstate.selecting.key_range import KeyRange
 from flowstate.storage.store import Location
 from flowstate.writing.conflict_report import Found
@@ -60,6 +61,8 @@ class Briefing:
     """
 
     location: Location
+    run: str
+    first_run: str  # Of its chain of undos.
     parts: int
     places: Sequence[Place]
     home: str
@@ -72,7 +75,6 @@ class Briefing:
     proxy: str | None = None
     import_path: Sequence[str] = ()
     hold: Hold | None = None
-    root: str = ""
 
 
 @dataclass(frozen=True)
@@ -81,16 +83,22 @@ class Outcome:
 
     rows: int = 0
     error: tuple[str, str] | None = None
+    bad_rows: int = 0
     warnings: Sequence[str] = ()
     conflicts: Found = field(default_factory=Found)
-    has_keys_to_redo: bool = False
     stops_the_rest: bool = False
     doubts: Sequence[str] = ()
     reads_outside: Mapping[str, str] = field(default_factory=dict)
 
-    def raise_if_failed(self) -> None:
-        if self.error:
-            raise getattr(errors, self.error[0])(self.error[1])
+
+def raise_first_error(outcomes: Sequence[Outcome]) -> None:
+    """Bad rows stop no other part, so their error comes last, and counts those of all."""
+    for outcome in sorted(outcomes, key=lambda outcome: outcome.bad_rows > 0):
+        if outcome.error:
+            (kind, message), total = outcome.error, sum(other.bad_rows for other in outcomes)
+            if outcome.bad_rows:
+                message = message.replace(counted(outcome.bad_rows, "row"), counted(total, "row"), 1)
+            raise getattr(errors, kind)(message)
 
 
 def described(error: Exception) -> tuple[str, str]:

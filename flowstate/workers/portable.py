@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import dataclasses
+import enum
 import importlib
 import json
 import shutil
@@ -76,7 +77,7 @@ class _Packer:
     def _take_apart(self, value: Any) -> tuple[Any, ...]:
         if type(value) in _COLLECTIONS.values():
             return type(value).__name__, *value
-        if type(value).__module__.startswith("yt."):
+        if f"{type(value).__module__}".startswith("yt."):
             return (
                 ("yson", yson.dumps(value, binary=True)) if not hasattr(value, "key") else ("same", value.key)
             )
@@ -127,6 +128,12 @@ def _of_a_user(value: Any) -> tuple[Any, ...]:
     match value:
         case Mapping():
             return "dict", *value.items()
+        case bytearray():
+            return "same", bytes(value)
+        case enum.Enum() if isinstance(value, (int, str)):
+            return "same", value.value
+        case list() | tuple():
+            return "list", *value
         case Path():
             return "path", str(value)
         case datetime():
@@ -140,7 +147,7 @@ def _of_a_user(value: Any) -> tuple[Any, ...]:
         case _ if hasattr(value, "to_dict"):
             return "same", value.to_dict()
     raise UsageError(
-        f"A {type(value).__name__} cannot be sent to another process. With jobs=, give plain values and expressions."
+        f"{type(value).__name__} cannot be sent to another process. With jobs=, give plain values and expressions."
     )
 
 

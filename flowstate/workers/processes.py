@@ -18,6 +18,7 @@ from flowstate.workers.elsewhere import Elsewhere, activity
 from flowstate.workers.launch import Launch
 from flowstate.workers.messages import BRIEFING, Briefing, Task
 from flowstate.workers.shelves import LocalShelf, Shelf
+from flowstate.writing.header import Header
 from flowstate.writing.home import Home
 from flowstate.writing.shared_home import SharedHome
 
@@ -27,9 +28,10 @@ Process = subprocess.Popen[bytes]
 class Processes(Elsewhere):
     """They write under this process's own lock or lease, and end when it does."""
 
-    hold_the_run = False
+    hold_the_run, see_local_files = False, True
+    flags = ()
 
-    def _new_shelf(self) -> Shelf:
+    def _new_shelf(self, header: Header) -> Shelf:
         return LocalShelf(self._folder.new_folder())
 
     def _start(self, task: Task, briefing: Briefing, inputs: Path, shelf: Shelf, home: Home | None) -> Launch:

@@ -23,6 +23,7 @@ class ThisProcess:
     """The workers of a run when there are none. What it plans has one part."""
 
     are_elsewhere = hold_the_run = False
+    flags = ()
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog

@@ -101,7 +101,7 @@ class Worker:
         operations = self._home.operations
         while True:
             with operations.lease_of_part(hold, self._number) as lease:
-                live = operations.live(self._briefing.root)
+                live = operations.live(self._briefing.first_run)
                 if not (live and live[0] == hold) or self._number in self._shelf.published():
                     return
                 if lease:
@@ -121,7 +121,6 @@ class Worker:
                 rows=self._rows,
                 warnings=list(map(self._as_launched, warnings)),
                 conflicts=self._report.found,
-                has_keys_to_redo=KEYS_TO_REDO in self._files,
             )
             self._new_file(OUTCOME).write_bytes(portable.to_bytes(outcome))
             self._shelf.publish(self._number, self._files, leases)
@@ -140,7 +139,10 @@ class Worker:
             if self._is_job and ("No module named" in message or "No such file" in message):
                 ship = spelled("Operation(ship=…)", "--ship PATH")
                 message += f"\nJobs get the Python and .proto files beside the script. Send more with {ship}."
-            return Outcome(error=(kind, self._as_launched(message)), stops_the_rest=True)
+            bad_rows = error.bad_rows if isinstance(error, FlowStateError) else 0
+            return Outcome(
+                error=(kind, self._as_launched(message)), bad_rows=bad_rows, stops_the_rest=not bad_rows
+            )
 
     def _do_task(self, leases: Sequence[str]) -> Outcome:
         catalog, task = portable.load(self._inputs / TASK, self._store, self._note_progress, self._root)
@@ -174,7 +176,7 @@ class Worker:
             if part.size:  # It may have waited long for its turn.
                 gate.check_run_state(self._store, step.options)
             step(part, catalog, self._report)
-        if self._report and step.options.skip_conflicts:
+        if self._report.found.are_skipped:
             self._report.keys_to_redo.seek(0)
             with self._new_file(KEYS_TO_REDO).open("wb") as copy:
                 shutil.copyfileobj(self._report.keys_to_redo, copy)

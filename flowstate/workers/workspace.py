@@ -12,22 +12,27 @@ from flowstate.errors import StoreError
 from flowstate.storage.connection import Connection
 from flowstate.storage.cypress import Cypress, MasterTransaction
 from flowstate.workers.shelves import ClusterShelf
+from flowstate.writing.holds import workspace_prefix
+from flowstate.writing.shared_home import SharedHome
 
 _LIFE = timedelta(hours=23)
 _REMOVAL_SECONDS = 5
 
 
 class Workspace:
-    """It is removed with this object. If this process is killed, it expires within a day."""
+    """It is made with its first shelf, and removed with this object. If we are killed, it expires within a day."""
 
-    def __init__(self, cypress: Cypress, parent: str) -> None:
-        self.name = os.urandom(6).hex()
-        self.path = f"{parent}/work-{self.name}"
+    def __init__(self, cypress: Cypress, home: SharedHome) -> None:
+        self.path = ""
         self._cypress = cypress
+        self._home = home
         self._numbers = itertools.count(1)
-        self._removal = weakref.finalize(self, remove, cypress, self.path)
+        self._removal: weakref.finalize[[Cypress, str], Workspace] | None = None
 
-    def new_shelf(self) -> ClusterShelf:
+    def new_shelf(self, first_run: str) -> ClusterShelf:
+        if not self.path:
+            self.path = f"{self._home.path}/{workspace_prefix(first_run)}{os.urandom(4).hex()}"
+            self._removal = weakref.finalize(self, remove, self._cypress, self.path)
         path = f"{self.path}/task-{next(self._numbers)}"
 
         def create(transaction: MasterTransaction) -> None:
@@ -39,9 +44,14 @@ class Workspace:
         self._cypress.change(create)
         return ClusterShelf(self._cypress, path)
 
+    def close(self) -> None:
+        if self._removal:
+            self._removal()
+
     def leave_to_expire(self) -> None:
         """For an operation that goes on without us."""
-        self._removal.detach()
+        if self._removal:
+            self._removal.detach()
 
 
 def remove(cypress: Cypress, path: str) -> None:

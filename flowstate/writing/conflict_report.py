@@ -23,13 +23,14 @@ NAMED = 5
 class Found:
     """How many `rows` are in conflict, and how many of those, and of their groups, hold the run's result.
 
-    `names` are of a few, each after whether it does.
+    `names` are of a few, each after whether it does. If they `are_skipped`, all the rest was written.
     """
 
     rows: int = 0
     rows_with_result: int = 0
     groups_with_result: int = 0
     names: Sequence[tuple[bool, str]] = ()
+    are_skipped: bool = False
 
     def __add__(self, other: Found) -> Found:
         return Found(
@@ -37,6 +38,7 @@ class Found:
             self.rows_with_result + other.rows_with_result,
             self.groups_with_result + other.groups_with_result,
             sorted([*self.names, *other.names], key=lambda name: name[0])[:NAMED],
+            self.are_skipped or other.are_skipped,
         )
 
 

@@ -26,7 +26,7 @@ def check_chain(header: Header, home: Home, history: History) -> None:
     while header.undoes and header.undoes.run in history.runs:
         under = history.runs[header.undoes.run]
         with contextlib.closing(home.open(under.header.id)) as lower:
-            has_gone_on = not lower.is_forgotten and lower.counts().sent != header.undoes.sent
+            has_gone_on = not lower.is_forgotten and not header.undoes.is_of(lower.sent_by_part())
         if has_gone_on or history.has_rival(header.id, under.header.id):
             raise RefusedError(
                 f"Run {under.header.id} has been applied or undone again since {header.id} was made.\n"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from flowstate import limits
@@ -41,11 +42,22 @@ class Migration:
 
 @dataclass(frozen=True)
 class Reversal:
-    """An undo's link to its run. `sent` is how many of that run's changes had been sent."""
+    """An undo's link to its run. `sent` is how many of that run's changes had been sent.
+
+    If it has several parts, `sent_by_part` says the same of each.
+    """
 
     run: str
     root: str
     sent: int
+    sent_by_part: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, run: Header, sent: Sequence[int]) -> Reversal:
+        return cls(run.id, run.root, sum(sent), tuple(sent) if len(sent) > 1 else ())
+
+    def is_of(self, sent: Sequence[int]) -> bool:
+        return tuple(sent) == (self.sent_by_part or (self.sent,))
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,7 @@ class Header:
             migration["repeats"] = tuple(migration.pop("excused"))
         if undoes:
             undoes["sent"] = undoes.pop("reached")
+            undoes["sent_by_part"] = tuple(undoes.get("sent_by_part", ()))
         header = cls(
             **node
             | {
@@ -115,11 +128,15 @@ class Header:
                 del migration["is_sample"]
         if undoes := node["undoes"]:
             undoes["reached"] = undoes.pop("sent")
+            if not undoes["sent_by_part"]:
+                del undoes["sent_by_part"]
         return node
 
     @property
     def version(self) -> int:
         """The oldest format that can hold this header."""
+        if self.undoes and self.undoes.sent_by_part:
+            return 3
         return 2 if self.migration and self.migration.is_sample else 1
 
     @property

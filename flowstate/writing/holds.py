@@ -28,6 +28,11 @@ class Hold:
     shelf: str
 
 
+def workspace_prefix(root: str) -> str:
+    """How the names begin of the folders where operations work on a run or its undos."""
+    return f"work-{root}-"
+
+
 def being_written(root: str, holder: str) -> RefusedError:
     return RefusedError(
         f"Run {root}, or an undo of it, is being written by {holder}. Wait for it to end.\n"
@@ -92,7 +97,6 @@ class Holds:
             except LockedError:
                 raise being_written(root, self._cypress.holder(node)) from None
             transaction.remove(self._attribute(root))
-            transaction.remove(hold.workspace)
 
         self._cypress.change(drop_record, leases)
 

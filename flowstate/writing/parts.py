@@ -140,6 +140,9 @@ class Parts:
     def counts(self) -> Counts:
         return Counts.of(row for part in self.files for row in part.counts().describe())
 
+    def sent_by_part(self) -> list[int]:
+        return [part.counts().sent for part in self.files]
+
     def confirmed(self, conflicts: int = 0) -> Summary:
         """What the store has confirmed."""
         counts = self.counts()

@@ -18,7 +18,7 @@ from flowstate.storage.store import Location, LockedError, Store
 from flowstate.writing import run_file
 from flowstate.writing.header import RUN_ID, About, Header
 from flowstate.writing.history import History, Listing
-from flowstate.writing.holds import Holds, being_written
+from flowstate.writing.holds import Holds, being_written, workspace_prefix
 from flowstate.writing.home import MIGRATIONS, Home
 from flowstate.writing.local_home import LocalHome
 from flowstate.writing.parts import Parts, overall_status
@@ -182,8 +182,13 @@ class SharedHome(Home):
         def remove_data(transaction: MasterTransaction) -> None:
             for name in self._cypress.children(f"{self.path}/{run_id}", ()):
                 transaction.remove(f"{self.path}/{run_id}/{name}")
+            for name in workspaces:
+                transaction.remove(f"{self.path}/{name}")
             transaction.set(f"{self.path}/{run_id}/@forgotten", True)
 
+        listing = self.listing(run_id)
+        prefix = workspace_prefix(listing.header.root if listing else run_id)
+        workspaces = [name for name in self._cypress.children(self.path, ()) if name.startswith(prefix)]
         self._cypress.change(remove_data, self.leases)
         self._copies.pop(run_id, None)
         self._local.forget(run_id)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from flowstate.states.catalog import Catalog
 from flowstate.writing.apply import Applier
-from flowstate.writing.conflict_report import ConflictReport
+from flowstate.writing.conflict_report import ConflictReport, Found
 from flowstate.writing.conflicts import Conflicts
 from flowstate.writing.home import Home
 from flowstate.writing.options import WriteOptions
@@ -50,6 +50,7 @@ class WritePart:
                 part.set_status(APPLIED)
             elif self.options.skip_conflicts:
                 conflicts.write_keys_to_redo(part, report.keys_to_redo)
+                report.found += Found(are_skipped=True)
 
     def stops_the_rest(self, conflicts: int) -> bool:
         return bool(conflicts) and not self.options.skip_conflicts
@@ -76,6 +77,10 @@ class Workers(Protocol):
     are_elsewhere: bool
     # Whether they are an operation, which holds its run by itself and goes on if this process dies.
     hold_the_run: bool
+
+    @property
+    def flags(self) -> Sequence[str]:
+        """The options that a later command needs to use the same workers."""
 
     def check(self, run: Parts, step: CheckPart, report: ConflictReport) -> None: ...
 

@@ -40,13 +40,16 @@ class Write:
         """What `apply` would write, and how many conflicts it would meet. It writes nothing."""
         if runs_gate:
             gate.check_not_read_only(self.options.read_only)
+        if runs_gate and not self.workers.hold_the_run:
+            self.home.check_no_operation(self.given.header.root)
         with self.home.newest(self.given) as run, contextlib.closing(ConflictReport()) as conflicts:
             checks_spec = reads_keys or not run.is_draft
             if not self._is_pending(run, checks_spec):
                 return self._already_applied(run) if reads_keys else Summary(run.id, APPLIED)
             if runs_gate:
                 self._pass_gate(run)
-            self._check_parts(run, checks_spec, reads_keys, conflicts)
+            if reads_keys or not self.workers.hold_the_run:  # Timers alone are not worth an operation.
+                self._check_parts(run, checks_spec, reads_keys, conflicts)
             if conflicts:
                 warn(str(conflicts.error(run)))
             return replace(run.remaining(), conflicts=len(conflicts))
@@ -179,7 +182,7 @@ class Write:
         try:
             wait(conflicts)
             run = self._as_left(run)
-            if conflicts and self.options.skip_conflicts:
+            if conflicts.found.are_skipped:
                 raise conflicts.error_after_skipping(run, self.home.redo_file(run.id))
             if conflicts:
                 raise conflicts.error(run)
@@ -209,13 +212,15 @@ class Write:
             )
             if counts.total(WAITING) == run.size:
                 lines.append("Nothing was written.")
-                if is_refused:
+                if is_refused or self.workers.hold_the_run:
                     run.set_status(PLANNED)
             elif in_doubt := counts.total(SENT):
                 lines.append(f"{counted(in_doubt, 'change')} may or may not have been written.")
             summary = run.confirmed(conflicts)
         vars(error)["summary"] = summary  # On a KeyboardInterrupt too.
-        arguments = " ".join([Commands(run.id, self.home.pipeline).arguments, *self.options.flags()])
+        arguments = " ".join(
+            [Commands(run.id, self.home.pipeline).arguments, *self.options.flags(), *self.workers.flags]
+        )
         lines.append(f"To finish the run: {spelled('error.run.apply()', f'flowstate apply {arguments}')}")
         lines.append(
             f"To reverse it:     {spelled('error.run.plan_undo().apply()', f'flowstate undo {arguments}')}"

@@ -3,9 +3,10 @@
 For a random plan, each kind of fault is injected at each request in turn. The run is then finished or
 undone, with a second fault during that, and the tables are compared with a plain model. A command that is
 killed or frozen has a process of its own. Every other plan uses the shared home, where each command comes
-from a new, empty machine.
+from a new, empty machine. In every other dozen plans, those that can be are in two parts.
+`job_simulation.py` does the same to jobs.
 
-    python -m tests.writing.simulation --plans 12 --seed 0
+    python -m tests.writing.simulation --plans 24 --seed 0
 """
 
 import argparse
@@ -150,6 +151,8 @@ class Schedule:
         chance = random.Random(seed)
         self.kind, self.is_shared = KINDS[seed // 2 % len(KINDS)], seed % 2 == 1
         self.batch_rows, self.is_saved = chance.randint(2, 4), chance.random() < 0.5
+        self.has_parts = seed // (2 * len(KINDS)) % 2 == 1 and self.kind not in ("merge", "to a table")
+        self.is_saved |= self.has_parts
         self.before = {("v1", f"k{index}"): chance.randint(1, 99) for index in range(chance.randint(3, 5))}
         self.groups = model(self.kind, self.before)
         self.folder = folder
@@ -257,19 +260,24 @@ class Schedule:
                 self.shop.cluster._run_once(self.held.pop())
 
     def start(self, **fault):
+        return self.write(*self.first_command(), **fault)
+
+    def first_command(self):
         command = COMMANDS.get(self.kind) or ["migrate", P, WORDS, self.folder / "m.py"]
         body = f'own = ctx.state("word-state", key)\n{SCRIPTS.get(self.kind)}'
         (self.folder / "m.py").write_text(f"def migrate(ctx, key):\n{textwrap.indent(body, '    ')}\n")
         if self.is_saved:
             shared, own = self.folder.parent / "p.plan", self.folder / "p.plan"
             if not shared.exists():  # All the schedules of a plan start from the same rows.
-                assert self.run(*command, "--plan", shared)[0] == 0
+                assert self.run(*command, "--plan", shared, *["--jobs", "2"] * self.has_parts)[0] == 0
             command = ["apply", shutil.copy(shared, own)]
-        return self.write(*command, **fault)
+        return command
 
     def write(self, *arguments, **fault):
         """Whatever happens, no group is torn, no raced value is lost, and no write is claimed that did not land."""
         start = self.tables()
+        if self.has_parts:  # Only in one process does a position always mean the same request.
+            arguments += ("--jobs", "2" if self.log[1:] and self.chance.random() < 0.1 else "1")
         status, lines = self.run(*arguments, "--commit", *["--skip-conflicts"] * bool(self.raced), **fault)
         now = self.tables()
         assert self.raced is None or now[self.raced] == RACED
@@ -378,7 +386,7 @@ def simulate(seed, share=1.0):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--plans", type=int, default=2 * len(KINDS))
+    parser.add_argument("--plans", type=int, default=4 * len(KINDS))
     parser.add_argument("--share", type=float, default=1.0, help="of each plan's schedules")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

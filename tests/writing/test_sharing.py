@@ -19,12 +19,6 @@ ADD = 'def migrate(ctx, key):\n    ctx.state("word-state", key).get()["count"] +
 BOB = {"FLOWSTATE_HOME": "bob", "LOGNAME": "bob"}
 
 
-@pytest.fixture
-def shared(cli):
-    cli("share", P, "--commit")
-    return cli
-
-
 def migration(cli, text=ADD):
     return "migrate", P, WORDS, cli.write("add.py", text)
 
