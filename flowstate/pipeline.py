@@ -127,12 +127,22 @@ class Pipeline:
         timers = Timers(catalog, computation, self._settings, options)
         return timers if key is None else timers.select(keys=[key])
 
-    def stats(self, *states: str, **options: Unpack[ScanOptions]) -> list[Stats]:
-        """How many keys and bytes each state holds, and its largest keys."""
+    def stats(
+        self,
+        *states: str,
+        fields: bool = False,
+        ages: bool = False,
+        by: str | None = None,
+        **options: Unpack[ScanOptions],
+    ) -> list[Stats]:
+        """How many keys and bytes each state holds, and its largest keys.
+
+        It can divide them by the values' top-level `fields`, by their `ages`, and `by` the values of a key column.
+        """
         from flowstate.reading.stats import stats
 
         catalog, criteria = self._scanning(options)
-        return stats(catalog, states, criteria)
+        return stats(catalog, states, criteria, fields, ages, by)
 
     def check(
         self, *states: str, was: type | str | None = None, **options: Unpack[ScanOptions]

@@ -55,6 +55,11 @@ class RowScan:
     def every_source(self) -> list[list[StateSpec]]:
         return [[self.state]] if self.state else sources.sources_of(self.catalog, self.context or Scope())
 
+    @property
+    def key_columns(self) -> list[str]:
+        """The names of the columns in the keys of any of its states."""
+        return list(dict.fromkeys(name for alike in self._every_source for name in alike[0].key.names))
+
     @cached_property
     def named_keys(self) -> KeySet | None:
         needs_names = self.scope is not None and (

@@ -51,6 +51,10 @@ class Codec(Protocol):
     def text(self, value: Value, expand: bool = False) -> str:
         """The value for people. With `expand`, a field a line however short the value is."""
 
+    def dated_text(self, value: Value) -> str:
+        """The value for people to read, and not to edit: a time in it is a date."""
+        return self.text(value)
+
     def line(self, value: Value) -> str:
         """The value for people, on one line."""
 

@@ -28,6 +28,11 @@ def text(value: Value) -> str:
     return codecs.for_value(value).text(value)
 
 
+def dated_text(value: Value) -> str:
+    """A value for people, with its times as dates."""
+    return codecs.for_value(value).dated_text(value)
+
+
 def line(value: Value) -> str:
     """A value for people, on one line."""
     return codecs.for_value(value).line(value)

@@ -7,6 +7,7 @@ from yt import yson
 from tests.harness import PROFILE, WORDS, P, at, put_word, tally
 from tests.shop import PARTITION, add_words, page_timers
 from tests.standin import DropConnection
+from tests.values.tickets import OPTION, Ticket
 
 
 def keys(cli, *arguments):
@@ -90,6 +91,32 @@ def test_inspect_shows_all_that_a_key_holds(cli, shop):
             "system_timestamp": 1_700_000_001,
         }
     ]
+
+
+def test_inspect_cuts_a_long_value_unless_full(cli, shop):
+    value = {"long": "x" * 300 + "END", "items": [f"item{number}" for number in range(50)]}
+    shop.put_payload("visits", "/pages", ["ann", 7], yson.dumps(value))
+    for number in range(15):
+        shop.put_timer("visits", ["ann", 7], f"late{number}", 1_900_000_001 + number)
+    cut, full = (cli("inspect", P, "visits", "ann", "7", *option).out for option in ([], ["--full"]))
+    assert [text in cut for text in ("END", "item49", "late14", "--full")] == [False, False, False, True]
+    assert [text in full for text in ("END", "item49", "late14", "--full")] == [True, True, True, False]
+
+
+def test_inspect_shows_protobuf_times_as_dates(cli, shop):
+    ticket = Ticket(due={"seconds": 1_767_323_045, "nanos": 5_000_000}, wait={"seconds": -90})
+    ticket.parent.due.seconds = 2**60
+    ticket.copies.add().due.SetInParent()
+    put_word(shop, "hello", ticket.SerializeToString(), "/profile")
+    shown = cli("inspect", P, "counter", "hello", *OPTION, "--full").out
+    for line in (
+        "due: 2026-01-02T03:04:05.005Z",
+        "wait: -90s",
+        "due: 1970-01-01T00:00:00Z",
+        f"seconds: {2**60}",
+    ):
+        assert f" {line}\n" in shown
+    assert "seconds: 1767323045" in cli("get", P, "counter/profile", "hello", *OPTION).out
 
 
 def test_inspect_never_says_no_timers_when_it_cannot_see_them(cli, shop):

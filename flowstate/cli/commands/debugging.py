@@ -47,11 +47,12 @@ def scan_command(given: Arguments, limit: int | None, keys_only: bool) -> None:
     options.PIPELINE,
     options.COMPUTATION,
     options.KEY,
+    options.flag("--full", help="Show long values, and every timer, without cutting them."),
     options.CODEC,
     options.FORMAT,
     options.UNDECLARED,
 )
-def inspect_command(given: Arguments, computation: str) -> None:
+def inspect_command(given: Arguments, computation: str, full: bool) -> None:
     """Show all that a key holds: every internal state, declared or not, external rows and timers.
 
     A payload with no known codec is shown as a guess. Exits 1 if the key holds nothing.
@@ -62,9 +63,8 @@ def inspect_command(given: Arguments, computation: str) -> None:
     """
     from flowstate.cli.views.inspection import show_inspection
 
-    show_inspection(
-        given.terminal, computation, given.pipeline.inspect(computation, given.key, **given.state_options)
-    )
+    found = given.pipeline.inspect(computation, given.key, **given.state_options)
+    show_inspection(given.terminal, computation, found, full)
 
 
 @command(
@@ -101,12 +101,18 @@ def watch_command(given: Arguments, interval: float, count: int | None) -> None:
     "stats",
     options.PIPELINE,
     options.STATES,
+    options.flag("--fields", help="Show the size and the types of each top-level field."),
+    options.flag("--ages", help="Show how long ago keys were written: what an expiry would free."),
+    options.single("--by", metavar="COLUMN", help="Show the 20 values of a key column that take most bytes."),
     options.SELECTION,
     options.AGE,
+    options.CODEC,
     options.FORMAT,
     options.UNDECLARED,
 )
-def stats_command(given: Arguments, state_names: tuple[str, ...]) -> None:
+def stats_command(
+    given: Arguments, state_names: tuple[str, ...], fields: bool, ages: bool, by: str | None
+) -> None:
     """Count each state's keys and stored bytes, with a histogram of sizes and the largest keys.
 
     It reads every row, and so finds the names of native and partition states too.
@@ -114,11 +120,13 @@ def stats_command(given: Arguments, state_names: tuple[str, ...]) -> None:
     \b
     Examples:
       flowstate stats //home/shop/pipeline
-      flowstate stats //home/shop/pipeline 'counter/*'
+      flowstate stats //home/shop/pipeline counter/word-state --fields
+      flowstate stats //home/shop/pipeline 'visits/*' --ages --by user
     """
     from flowstate.cli.views.audit import show_stats
 
-    show_stats(given.terminal, given.pipeline.stats(*state_names, **given.scan_options))
+    found = given.pipeline.stats(*state_names, fields=fields, ages=ages, by=by, **given.scan_options)
+    show_stats(given.terminal, found, by)
 
 
 @command(

@@ -4,23 +4,52 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from flowstate import Stats
+from flowstate import DecodeError, Stats
 from flowstate.cli.terminal import Stream, Terminal
 from flowstate.cli.views import layout
 from flowstate.reporting import counted
 from flowstate.values import key_text, printing
 
 _WIDEST_BAR = 40
+_CHART_BAR = 12
+_WIDEST_NAME = 20
+_MOST_FIELDS = 20
 
 
-def show_stats(terminal: Terminal, found: Sequence[Stats]) -> None:
+class _Share(NamedTuple):
+    """One line of a chart."""
+
+    name: str
+    keys: int
+    bytes: int
+    remark: str = ""
+
+
+def show_stats(terminal: Terminal, found: Sequence[Stats], column: str | None) -> None:
+    """Print them, and then raise if a row did not decode. `column` is the one that they are grouped by."""
     if terminal.form != "text":
-        terminal.records(list(map(printing.record, found)))
+        terminal.records(list(map(_record, found)))
     elif not found:
         terminal.note("No state holds any rows.")
     else:
-        terminal.show([line for stats in found for line in ("", *_stats_lines(terminal.out, stats))][1:])
+        for stats in found:
+            terminal.show([*_stats_lines(terminal.out, stats), *_charts(terminal.out, stats, column), ""])
+        keys, size = sum(stats.keys for stats in found), sum(stats.bytes for stats in found)
+        total = f"Total: {counted(len(found), 'state')} · {counted(keys, 'key')} · {printing.size(size)}"
+        terminal.show([terminal.out.paint(total, "bold")])
+    if undecodable := sum(stats.undecodable for stats in found):
+        raise DecodeError(
+            f"The fields leave out {counted(undecodable, 'row')} that could not be read: see the warnings."
+        )
+
+
+def _record(stats: Stats) -> dict[str, Any]:
+    """The JSON of one state, without the fields that say nothing."""
+    silent = {"fields": None, "ages": None, "groups": None, "exact": True, "undecodable": 0}
+    record = printing.record(stats)
+    return {name: value for name, value in record.items() if name not in silent or value != silent[name]}
 
 
 def _stats_lines(stream: Stream, stats: Stats) -> Iterator[str]:
@@ -35,3 +64,51 @@ def _stats_lines(stream: Stream, stats: Stats) -> Iterator[str]:
     for rank, large in enumerate(stats.largest):
         line = f"  {'' if rank else 'largest':11} {printing.size(large.bytes):>10}  {key_text.option(large.key)[1]}"
         yield stream.paint(layout.fit(line, stream.width), "")
+
+
+def _charts(stream: Stream, stats: Stats, column: str | None) -> Iterator[str]:
+    if stats.fields:
+        fields = [
+            _Share(field.field or "(the value)", field.keys, field.bytes, _types(field.types))
+            for field in stats.fields
+        ]
+        yield from _chart(stream, "by field, unpacked", fields[:_MOST_FIELDS])
+        if len(fields) > _MOST_FIELDS:
+            yield stream.paint(f"    … and {len(fields) - _MOST_FIELDS:,} more, in --format json", "dim")
+    if stats.ages and stats.keys:
+        ages = [
+            _Share(
+                f"within {counted(age.within_days, 'day')}" if age.within_days else "older",
+                age.keys,
+                age.bytes,
+            )
+            for age in stats.ages
+        ]
+        yield from _chart(stream, "by last write", ages)
+    if stats.groups:
+        groups = [_Share(printing.line(group.value), group.keys, group.bytes) for group in stats.groups]
+        yield from _chart(stream, f"by {column}", groups)
+    if not stats.exact:
+        reason = (
+            "some rows could not be read"
+            if stats.undecodable
+            else "there are too many names to count them all"
+        )
+        yield stream.paint(f"  These are lower bounds: {reason}.", "yellow")
+
+
+def _types(types: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" if len(types) > 1 else name for name, count in types.items())
+
+
+def _chart(stream: Stream, title: str, shares: Sequence[_Share]) -> Iterator[str]:
+    yield stream.paint(f"  {title}", "dim")
+    most, room = max(share.bytes for share in shares) or 1, max(_WIDEST_NAME, stream.width - 70)
+    names = [layout.fit(printing.safe(share.name).replace("\n", "\\n"), room) for share in shares]
+    widths = layout.column_widths([[name, ""] for name in names])
+    digits = max(len(f"{share.keys:,}") for share in shares)
+    for name, share in zip(names, shares, strict=True):
+        bar = ("█" * math.ceil(_CHART_BAR * share.bytes / most)).ljust(_CHART_BAR)
+        start = layout.row_line([name, f"{printing.size(share.bytes):>10}"], widths)
+        keys = f"{share.keys:{digits},} {'key ' if share.keys == 1 else 'keys'}"
+        yield f"    {start}  {stream.paint(bar, 'blue')}  {keys}  {share.remark}".rstrip()

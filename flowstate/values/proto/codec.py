@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -34,6 +35,7 @@ from flowstate.values.proto import (
 )
 
 _CELL_DEPTH = 3
+_TIME_IN_BRACES = re.compile(r" \{\n +(-?[0-9][0-9T:.-]*[Zs])\n *\}")
 _SAFE_DEPTH_BYTES = 200  # A shorter payload cannot reach the 100 levels at which parsers give up.
 
 
@@ -84,20 +86,23 @@ class ProtoCodec(Codec):
         return b""
 
     def text(self, value: Value, expand: bool = False) -> str:
-        comments = [f"# unknown field {field}" for field in unknown.find(value)]
-        return "\n".join([self._format(value, one_line=False) or "{}", *comments])
+        return _with_comments(self._format(value, one_line=False), value)
+
+    def dated_text(self, value: Value) -> str:
+        shown = self._format(value, one_line=False, formatter=lambda inner, *_: tree.time_text(inner))
+        return _with_comments(_TIME_IN_BRACES.sub(r": \1", shown), value)
 
     def line(self, value: Value) -> str:
         comment = f"  # unknown: {', '.join(found)}" if (found := unknown.find(value)) else ""
         return (self._format(value, one_line=True) or "{}") + comment
 
-    def _format(self, value: Value, one_line: bool) -> str:
+    def _format(self, value: Value, one_line: bool, formatter: Any = None) -> str:
         try:
             try:
-                shown = _to_text(value, one_line)
+                shown = _to_text(value, one_line, formatter)
             except (UnicodeDecodeError, TypeError):  # A proto2 map holds a string that is not UTF-8.
                 tolerant = bad_strings.tolerant_class(value.DESCRIPTOR)
-                shown = _to_text(tolerant.FromString(reflection.serialize(value)), one_line)
+                shown = _to_text(tolerant.FromString(reflection.serialize(value)), one_line, formatter)
         except (protobuf.DecodeError, RecursionError) as error:
             raise DecodeError(f"an Any in it does not decode ({error})") from None
         return text.UNSAFE_CHARACTER.sub(text.escape, shown.rstrip())
@@ -180,9 +185,15 @@ class ProtoCodec(Codec):
         return new
 
 
-def _to_text(message: Any, one_line: bool) -> str:
+def _with_comments(shown: str, message: Any) -> str:
+    return "\n".join([shown or "{}", *(f"# unknown field {field}" for field in unknown.find(message))])
+
+
+def _to_text(message: Any, one_line: bool, formatter: Any) -> str:
     pool = message.DESCRIPTOR.file.pool
-    return text_format.MessageToString(message, as_utf8=True, as_one_line=one_line, descriptor_pool=pool)
+    return text_format.MessageToString(
+        message, as_utf8=True, as_one_line=one_line, descriptor_pool=pool, message_formatter=formatter
+    )
 
 
 def _field_paths(descriptor: Any, depth: int) -> Iterator[str]:

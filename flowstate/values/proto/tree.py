@@ -15,9 +15,8 @@ from flowstate.values.proto.schemaless import unknown_by_number
 def of(message: Any) -> Value:
     """The fields that a message holds, unknown ones too. A time is its text."""
     unknown = {f"(unknown field {number})": value for number, value in unknown_by_number(message).items()}
-    if message.DESCRIPTOR.full_name in (reflection.TIMESTAMP, reflection.DURATION) and not unknown:
-        with contextlib.suppress(ValueError, OverflowError):
-            return message.ToJsonString()
+    if not unknown and (time := time_text(message)):
+        return time
     if (inner := reflection.unpacked(message)) is not None:
         fields = of(inner)
         return (
@@ -29,6 +28,14 @@ def of(message: Any) -> Value:
         reflection.name_of(field): _field(message, field, value) for field, value in message.ListFields()
     }
     return known | unknown
+
+
+def time_text(message: Any) -> str | None:
+    """A Timestamp as a date, or a Duration in seconds. None for any other message, and for one out of range."""
+    if message.DESCRIPTOR.full_name in (reflection.TIMESTAMP, reflection.DURATION):
+        with contextlib.suppress(ValueError, OverflowError):
+            return str(message.ToJsonString())
+    return None
 
 
 def _field(message: Any, field: Any, value: Any) -> Value:
