@@ -14,6 +14,7 @@ from pathlib import Path
 
 import flowstate
 from benchmark import fixtures
+from benchmark.exploring import exploring, exploring_growth
 from benchmark.measuring import measure
 from tests import shop as sample
 from tests.standin import Cluster, serve
@@ -153,6 +154,7 @@ def growth(shop, keys):
 
 def main():
     sections = {section.__name__: section for section in (peers, layouts, releases, sharing, latency, growth)}
+    sections |= {"exploring": exploring, "exploring-growth": exploring_growth}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--keys", type=int, default=50_000)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))

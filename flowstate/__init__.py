@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from flowstate.planning.timer_accessor import TimerAccessor
     from flowstate.reading.check import Finding
     from flowstate.reading.difference import Difference
+    from flowstate.reading.export.targets import ExportSummary
     from flowstate.reading.field_stats import FieldStat
     from flowstate.reading.inspect import Inspection, StateValue
     from flowstate.reading.listing import StateInfo
@@ -49,6 +50,7 @@ __all__ = [
     "Context",
     "DecodeError",
     "Difference",
+    "ExportSummary",
     "ExternalStateAccessor",
     "FieldStat",
     "Finding",
@@ -100,6 +102,7 @@ _NAMES_BY_MODULE = {
     "planning.internal": ["StateAccessor"],
     "reading.check": ["Finding"],
     "reading.difference": ["Difference"],
+    "reading.export.targets": ["ExportSummary"],
     "reading.inspect": ["Inspection", "StateValue"],
     "reading.timers": ["Timer"],
     "timers": ["Timers"],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from flowstate.planning.context import Context
     from flowstate.planning.planner import Planner
     from flowstate.planning.rekeying import Columns
+    from flowstate.reading.export.rows import TypedRows
+    from flowstate.reading.export.targets import ExportSummary
     from flowstate.workers.options import Operation
 
 
@@ -63,6 +66,26 @@ class Selection:
         if format not in ("json", "yson"):
             raise UsageError(f'The format is "json" or "yson", not {format!r}.')
         return scan.dump(self._scan(), format, keys_only)
+
+    def export(self, target: FilePath, *, overwrite: bool = False) -> ExportSummary:
+        """Write one state as a typed table: to `NAME.parquet`, `NAME.csv`, or the static table `//path`.
+
+        The columns are the key's, `written_at`, and the value's fields. The target appears only when complete.
+        """
+        from flowstate.reading.export.targets import Export
+
+        source, settings = self._catalog.store.location, self._settings
+        job = Export(self._typed_rows, source, settings.proxy, settings.client_config, settings.read_only)
+        return job.to(os.fspath(target), overwrite)
+
+    def to_arrow(self) -> Any:
+        """The table that `export` writes, as a `pyarrow.RecordBatchReader` for pandas, Polars or DuckDB.
+
+        It reads the rows now, into a temporary file, so the stream outlives the pipeline. It can be read once.
+        """
+        from flowstate.reading.export import arrow
+
+        return arrow.reader(self._typed_rows())
 
     def plan_set(
         self,
@@ -177,6 +200,11 @@ class Selection:
 
     def _scan(self) -> Scan:
         return Scan(self._catalog, self._states, self._criteria)
+
+    def _typed_rows(self) -> TypedRows:
+        from flowstate.reading.export.rows import TypedRows
+
+        return TypedRows(self._catalog, names.one_state(self._states), self._criteria)
 
     def _plan(
         self,

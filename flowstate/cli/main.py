@@ -27,8 +27,11 @@ COMMANDS = {
         "inspect": ("debugging", "Show all that one key holds."),
         "watch": ("debugging", "Print a value whenever it changes."),
         "timers": ("timers", "List, reschedule or delete timers."),
-        "stats": ("debugging", "Count keys and bytes, and find the largest keys."),
         "check": ("debugging", "Find rows that Flow will not read."),
+    },
+    "Exploring": {
+        "stats": ("debugging", "Count keys and bytes, by field, age or column."),
+        "export": ("exploring", "Write a state as Parquet, CSV or a static table."),
     },
     "Many keys": {
         "migrate": ("bulk", "Call a Python script for each key."),

@@ -28,6 +28,7 @@ from flowstate.storage.store import MOST_PAGE_BYTES, DeadAddressError, Page
 _LOG = logging.getLogger("flowstate.requests")
 # Without this attribute, a null in an `any` column is stored as an entity.
 _FORMAT = yson.with_attributes("yson", {"format": "binary", "enable_null_to_yson_entity_conversion": False})
+_BULK = ("_rows", "_file", "_table")
 _TIMEOUT_MS, _CONNECT_TIMEOUT_MS = 60_000, 4_000
 # Two tries at an address that has never answered must fit in 20 seconds.
 _FIRST_TIMEOUT_MS = 7_000
@@ -156,12 +157,14 @@ class Connection:
         formats |= {} if body is None or command == "write_file" else {"input_format": _FORMAT}
         try:
             client = self._pinned_client()
-            timeout_ms = timeout_ms or (_TIMEOUT_MS if command.endswith("_file") else self._timeout_ms)
+            timeout_ms = timeout_ms or (
+                _TIMEOUT_MS if command.endswith(("_file", "_table")) else self._timeout_ms
+            )
             response = driver.make_request(
                 command,
                 parameters | formats,
                 # The client would compress rows at level 6, which takes four times as long.
-                zlib.compress(body, 1) if body and command.endswith(("_rows", "_file")) else body,
+                zlib.compress(body, 1) if body is not None and command.endswith(_BULK) else body,
                 is_data_compressed=True,
                 return_content=False,
                 timeout=(_CONNECT_TIMEOUT_MS, timeout_ms),

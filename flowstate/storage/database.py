@@ -151,15 +151,40 @@ class Database:
         )
 
 
-class NewFile:
-    """A database that is filled under a hidden name in `folder`, and then published or dropped."""
+class PartialFile:
+    """A private file that is filled under a hidden name in `folder`, and then published or dropped."""
 
-    def __init__(self, folder: Path, file_format: FileFormat) -> None:
+    def __init__(self, folder: Path) -> None:
         with disk_errors(folder):
             remove_abandoned(folder)
             self._descriptor, name = tempfile.mkstemp(prefix=_PARTIAL, dir=folder)
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
         self.path = Path(name).absolute()
+
+    def publish(self, path: Path, overwrite: bool) -> None:
+        with disk_errors(path):
+            os.fsync(self._descriptor)
+            if overwrite or not _link(self.path, path):
+                self.path.replace(path)
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+            self.path.unlink(missing_ok=True)
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def close(self) -> None:
+        self.path.unlink(missing_ok=True)
+        os.close(self._descriptor)
+
+
+class NewFile:
+    """A database in a PartialFile."""
+
+    def __init__(self, folder: Path, file_format: FileFormat) -> None:
+        self._file = PartialFile(folder)
+        self.path = self._file.path
         self._format = file_format
         self.database = Database(f"{self.path.as_uri()}?nolock=1", f"a new {file_format.noun} in {folder}")
         # Nobody sees it until it is whole, and another process would take a journal for an abandoned file.
@@ -175,22 +200,11 @@ class NewFile:
     def publish(self, path: Path, version: int, overwrite: bool = False) -> None:
         """Finish it, and give it its name."""
         self.finish(version)
-        with disk_errors(path):
-            os.fsync(self._descriptor)
-            if overwrite or not _link(self.path, path):
-                self.path.replace(path)
-            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-            self.path.unlink(missing_ok=True)
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        self._file.publish(path, overwrite)
 
     def close(self) -> None:
         self.database.close()
-        self.path.unlink(missing_ok=True)
-        os.close(self._descriptor)
+        self._file.close()
 
 
 def check_absent(path: Path) -> None:

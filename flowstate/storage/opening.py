@@ -14,12 +14,19 @@ from flowstate.storage.store import Location, Store
 _ON_A_CLUSTER = re.compile(r"(?:((?:https?://)?[^/]+):)?(//.*?)/*", re.DOTALL)
 
 
-def open_store(address: str, proxy: str | None = None, config: Any = None) -> Store:
-    """The store at an address. `config` is a yt client's config. A cluster in the address wins over `proxy`."""
+def split_address(address: str) -> tuple[str | None, str] | None:
+    """The cluster, if it names one, and the path of `cluster://path` or `//path`. None for a file's path."""
     if text.UNSAFE_CHARACTER.search(address):
         raise UsageError(f"The path {address} holds a control character, or is not UTF-8.")
-    if match := _ON_A_CLUSTER.fullmatch(address):
-        return _open_cluster(match[2], match[1] or proxy, config)
+    match = _ON_A_CLUSTER.fullmatch(address)
+    return (match[1], match[2]) if match else None
+
+
+def open_store(address: str, proxy: str | None = None, config: Any = None) -> Store:
+    """The store at an address. `config` is a yt client's config. A cluster in the address wins over `proxy`."""
+    if on_a_cluster := split_address(address):
+        cluster, path = on_a_cluster
+        return _open_cluster(path, cluster or proxy, config)
     if not Path(address).exists():
         raise UsageError(
             f"There is no snapshot file {address}. A pipeline on a cluster is //path or cluster://path."

@@ -1,0 +1,45 @@
+"""export and browse."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from flowstate.cli import options
+from flowstate.cli.arguments import Arguments
+from flowstate.cli.options import command
+from flowstate.reporting import counted, first_few
+from flowstate.values.printing import safe
+
+
+@command(
+    "export",
+    options.STATE,
+    options.file_argument("target"),
+    options.flag("--overwrite", help="Replace TARGET, if it is a file or a static table."),
+    options.SELECTION,
+    options.AGE,
+    options.CODEC,
+    options.FORMAT,
+    options.UNDECLARED,
+)
+def export_command(given: Arguments, target: str, overwrite: bool) -> None:
+    """Write a state as a typed table: the key's columns, written_at, and the value's fields.
+
+    TARGET is NAME.parquet, NAME.csv for a spreadsheet, or //path for a static table. It appears only when
+    complete. If a row does not decode or fit, it is named and nothing is written.
+
+    \b
+    Examples:
+      flowstate export //home/shop/pipeline counter/word-state words.parquet
+      flowstate export //home/shop/pipeline visits/totals totals.csv --match user=ann
+      flowstate export //home/shop/pipeline counter/word-state //tmp/words --overwrite
+    """
+    summary, terminal = (
+        given.state.select(**given.selection()).export(target, overwrite=overwrite),
+        given.terminal,
+    )
+    if terminal.form == "text":
+        columns = f"Columns: {first_few(summary.columns, 20)}"
+        terminal.show(map(safe, [f"Exported {counted(summary.rows, 'row')} to {summary.target}.", columns]))
+    else:
+        terminal.records([asdict(summary)], many=False)

@@ -1,0 +1,1 @@
+"""`export`: one state as a typed table, for Arrow, a file or a cluster."""

@@ -1,0 +1,138 @@
+"""The rows of an export. They are read once into a temporary file, since their types come from all of them."""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import cramjam
+
+from flowstate.errors import DecodeError
+from flowstate.flow import yson
+from flowstate.flow.column_types import ColumnType, MisfitError
+from flowstate.flow.columns import Column
+from flowstate.flow.yson import Value
+from flowstate.reading.export.declared import DeclaredLayout
+from flowstate.reading.export.fields import Columns, Field, Layout, optional, renamed
+from flowstate.reading.export.shapes import InferredLayout
+from flowstate.reporting import BadRows, first_few, spelled, warn
+from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.scan import Scan
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import Entry, StateSpec
+from flowstate.storage.database import Database
+from flowstate.storage.store import WRITTEN_AT
+from flowstate.values.codec import Codec
+
+Encoded = TypeVar("Encoded")
+
+_WRITTEN_AT = Field("written_at", optional(ColumnType("timestamp")))
+_WHOLE_KEY = Column("key", "any")
+_NOTHING = "Nothing was exported."
+
+
+class UnfitRowError(DecodeError):
+    """A row decodes, but its export's columns cannot hold it."""
+
+    cause = "that the columns cannot hold"
+
+
+class TypedRows:
+    """A selection's rows, and the `fields` that hold them all. Raises DecodeError if a row cannot be read."""
+
+    def __init__(self, catalog: Catalog, state: StateSpec, criteria: Criteria) -> None:
+        self._catalog, self._state, self._codec = catalog, state, catalog.codec(state)
+        self._keys = DeclaredLayout(state.key.given or [_WHOLE_KEY])
+        self._values = _layout(state, self._codec)
+        self._spool = Database.scratch("create table pages (data blob);")
+        self._has_unknown_fields = False
+        self.count = 0
+        scan = Scan(catalog, state, criteria, stamped=True)
+        for page in scan.pages():
+            self._add([entry for entry in page.selected if entry.payload is not None], scan.bad_rows)
+        scan.finish(_NOTHING)
+        own = renamed(self._keys.fields(), [], "key_")
+        own += renamed([_WRITTEN_AT], own, "row_")
+        self.fields = own + renamed(self._values.fields(), own, "value_")
+
+    def pages(self, encode: Callable[[Columns], Encoded]) -> Iterator[Encoded]:
+        """What `encode` makes of each page. If it raises MisfitError, the rows at fault are named at the end."""
+        bad_rows, done = BadRows(), 0
+        for (number,) in self._spool.execute("select rowid from pages order by rowid"):
+            ((data,),) = self._spool.execute("select data from pages where rowid = ?", number)
+            keys, times, payloads = marshal.loads(cramjam.lz4.decompress(data))
+            own, values = [*yson.loads(keys), times], self._codec.decode_each(payloads)
+            try:
+                encoded = encode(own + self._values.columns(values))
+            except MisfitError:
+                self._name_misfits(own, values, encode, bad_rows)
+                if not bad_rows:
+                    raise
+            if not bad_rows:
+                yield encoded
+            done += len(values)
+            self._catalog.report(f"Exporting {self._state.label}", done, done / self.count)
+        bad_rows.raise_if_any(_NOTHING)
+
+    def warn_of_surprises(self) -> None:
+        """Call it after `pages`."""
+        for remark in self._values.remarks():
+            warn(remark)
+
+    def _add(self, entries: list[Entry], bad_rows: BadRows) -> None:
+        schema, keys = self._state.key, [entry.key for entry in entries]
+        values = self._state.decode_each(self._codec, entries)
+        for value in values:
+            if isinstance(value, DecodeError):
+                bad_rows.add(value)
+        for key in () if schema.all_fit(keys) else keys:
+            if not schema.fits(key):
+                checking = spelled("check()", "flowstate check")
+                bad_rows.add(
+                    self._unfit(key, f"its key does not fit {schema}. {checking} says how to remove it")
+                )
+        if bad_rows or not entries:
+            return
+        columns = [[key[index] for key in keys] for index in schema.given_positions] or [keys]
+        self._keys.observe_columns(columns)
+        self._values.observe(values)
+        if self._codec.has_schema and not self._has_unknown_fields:
+            self._warn_of_unknown_fields(entries, values)
+        seconds = [entry.row.get(WRITTEN_AT) if entry.row else None for entry in entries]
+        times = [None if time is None else time * 10**6 for time in seconds]
+        payloads: list[Value] = [entry.payload for entry in entries]
+        data = marshal.dumps((yson.dumps(columns, binary=True), times, payloads))
+        self._spool.execute("insert into pages values (?)", bytes(cramjam.lz4.compress(data, level=1)))
+        self.count += len(entries)
+
+    def _warn_of_unknown_fields(self, entries: Sequence[Entry], values: Sequence[Value]) -> None:
+        for entry, value in zip(entries, values, strict=True):
+            if unknown := self._codec.unknown_fields(value):
+                self._has_unknown_fields = True
+                warn(
+                    f"{self._state.name_key(entry.key)} has unknown fields, which the export leaves out: "
+                    f"{first_few(unknown, 3)}. {spelled('check()', 'flowstate check')} lists all such keys."
+                )
+                return
+
+    def _name_misfits(
+        self, own: Columns, values: Sequence[Value], encode: Callable[[Columns], object], bad_rows: BadRows
+    ) -> None:
+        schema = self._state.key
+        for *key, time, value in zip(*own, values, strict=True):
+            try:
+                encode([[cell] for cell in (*key, time)] + self._values.columns([value]))
+            except MisfitError as error:
+                bad_rows.add(self._unfit(schema.leading(key) if schema.columns else key[0], str(error)))
+
+    def _unfit(self, key: Value, reason: str) -> UnfitRowError:
+        return UnfitRowError(f"Cannot export {self._state.name_key(key)}: {reason.rstrip('.')}.")
+
+
+def _layout(state: StateSpec, codec: Codec) -> Layout:
+    if codec.has_schema:
+        from flowstate.reading.export.messages import MessageLayout
+
+        return MessageLayout(codec.decode(b"").DESCRIPTOR)
+    return DeclaredLayout(state.table.values) if state.owns_table else InferredLayout(codec.name == "raw")

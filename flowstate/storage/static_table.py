@@ -1,0 +1,127 @@
+"""Writing a static table under one master transaction, so that it appears whole or not at all."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from flowstate import limits
+from flowstate.errors import RefusedError, StoreError, UsageError
+from flowstate.flow import yson
+from flowstate.flow.columns import is_true
+from flowstate.flow.yson import Value
+from flowstate.reporting import spelled
+from flowstate.storage.connection import Connection
+from flowstate.storage.cypress import Cypress
+from flowstate.storage.retry import retry
+from flowstate.storage.store import TransactionLostError, TransientError
+
+# Each append makes a chunk.
+_PIECE_BYTES = 8 * limits.MIB
+_WRITER = {"table_writer": {"max_row_weight": 128 * limits.MIB}}
+# The attribute by which we know our own table, after a commit whose reply was lost.
+_MARK = "flowstate_export"
+# With no attributes, ranges, columns or wildcards.
+_PLAIN_PATH = re.compile(r"/(?:/[^/@&*\[\]{}<>\\]+)+")
+
+
+class Rows(NamedTuple):
+    """A list fragment of maps, and how many there are."""
+
+    data: bytes
+    rows: int
+
+
+class StaticTable:
+    """The place of a table that is to be written. It must be free, or with `overwrite` hold a static table."""
+
+    def __init__(self, connection: Connection, path: str, overwrite: bool) -> None:
+        if not _PLAIN_PATH.fullmatch(path):
+            raise UsageError(f"{path} is not the plain path of a table, such as //tmp/words.")
+        self._connection, self._cypress = connection, Cypress(connection)
+        self._path, self._overwrite, self._id = path, overwrite, os.urandom(16).hex()
+        folder, _, name = path.rpartition("/")
+        if not self._is_taken() and self._cypress.get(f"{folder}/@type") not in ("map_node", "portal_exit"):
+            raise UsageError(f"There is no folder {folder} to write {name} in.")
+
+    def write(self, schema: list[Value], pages: Callable[[], Iterable[Rows]]) -> None:
+        """`pages` is called again if the transaction must start over."""
+        retry(lambda: self._attempt(yson.with_attributes(schema, {"strict": True}), pages()))
+
+    def _is_taken(self) -> bool:
+        node = self._cypress.get(f"{self._path}/@", attributes=["type", "dynamic"])
+        if node is None:
+            return False
+        if node["type"] != "table" or is_true(node.get("dynamic")):
+            kind = "dynamic table" if node["type"] == "table" else node["type"]
+            raise RefusedError(
+                f"{self._path} is a {kind}, and only a static table is replaced. Choose another path."
+            )
+        if not self._overwrite:
+            option = spelled("overwrite=True", "--overwrite")
+            raise UsageError(f"{self._path} already exists. To replace it, add {option}.")
+        return True
+
+    def _is_written(self) -> bool:
+        return bool(self._cypress.get(f"{self._path}/@{_MARK}") == self._id)
+
+    def _attempt(self, schema: Value, pages: Iterable[Rows]) -> None:
+        if self._is_written():
+            return
+        with self._cypress.transaction(f"flowstate export to {self._path}") as transaction:
+            if self._is_taken():
+                # The node stays, with its ACL. Unlike a removal, this cannot succeed on anything but a table.
+                self._send(transaction.id, {"schema": schema}, b"")
+            else:
+                transaction.create(self._path, "table", {"schema": schema, "optimize_for": "scan"})
+            transaction.set(f"{self._path}/@{_MARK}", self._id)
+            total = 0
+            for piece in _pieces(pages):
+                self._append(transaction.id, piece, total := total + piece.rows)
+            if retry(lambda: self._row_count(transaction.id)) != total:
+                raise TransientError(
+                    f"A write to {self._path} arrived late, and would have doubled its rows."
+                )
+            try:
+                transaction.commit()
+            except TransientError as error:
+                if not self._is_written():
+                    raise error.reworded(
+                        f"{error}\nIf {self._path} is written after all, it is complete."
+                    ) from None
+
+    def _append(self, transaction_id: str, piece: Rows, total: int) -> None:
+        """After a failure, the number of rows says whether the piece has landed."""
+        attempts = itertools.count()
+
+        def attempt() -> None:
+            try:
+                if not next(attempts) or self._row_count(transaction_id) < total:
+                    self._send(transaction_id, {"append": True}, piece.data)
+            except TransactionLostError as error:
+                raise StoreError(f"{error}\nNothing was written to {self._path}. Export it again.") from None
+
+        retry(attempt)
+
+    def _send(self, transaction_id: str, options: dict[str, Value], data: bytes) -> None:
+        path = yson.with_attributes(self._path, options)
+        self._connection.call("write_table", {"path": path, "transaction_id": transaction_id} | _WRITER, data)
+
+    def _row_count(self, transaction_id: str) -> int:
+        parameters = {"path": f"{self._path}/@row_count", "transaction_id": transaction_id}
+        return int(self._connection.call("get", parameters)["value"])
+
+
+def _pieces(pages: Iterable[Rows]) -> Iterator[Rows]:
+    data, count = bytearray(), 0
+    for page in pages:
+        data += page.data
+        count += page.rows
+        if len(data) >= _PIECE_BYTES:
+            yield Rows(bytes(data), count)
+            data, count = bytearray(), 0
+    if count:
+        yield Rows(bytes(data), count)
