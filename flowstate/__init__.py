@@ -4,6 +4,7 @@ Only the names in `__all__`, and the module `flowstate.testing`, are public. Sta
 """
 
 from flowstate.errors import (
+    CancelledError,
     ConflictError,
     DecodeError,
     FlowStateError,
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from flowstate.writing.summary import Summary
 
 __all__ = [
+    "CancelledError",
     "ConflictError",
     "Context",
     "DecodeError",

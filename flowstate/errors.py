@@ -77,6 +77,12 @@ class UserCodeError(FlowStateError):
     cause = "on which the expression raised"
 
 
+class CancelledError(FlowStateError):
+    """The selection was cancelled."""
+
+    exit_code = 130
+
+
 class StoreError(FlowStateError):
     """The cluster or the disk failed, or denied access."""
 

@@ -45,7 +45,7 @@ class Selection:
     def __init__(
         self, catalog: Catalog, states: StateSpec | Scope, criteria: Criteria, settings: Settings
     ) -> None:
-        self._catalog = catalog
+        self._catalog = catalog.cancellable()
         self._states = states
         self._criteria = criteria
         self._settings = settings
@@ -66,6 +66,13 @@ class Selection:
         if format not in ("json", "yson"):
             raise UsageError(f'The format is "json" or "yson", not {format!r}.')
         return scan.dump(self._scan(), format, keys_only)
+
+    def cancel(self) -> None:
+        """Make whatever reads this selection, now or later, raise CancelledError. Any thread may call it.
+
+        The reader stops once its current request is answered. It does not stop a plan that is being applied.
+        """
+        self._catalog.cancellation.is_asked = True
 
     def export(self, target: FilePath, *, overwrite: bool = False) -> ExportSummary:
         """Write one state as a typed table: to `NAME.parquet`, `NAME.csv`, or the static table `//path`.

@@ -44,6 +44,13 @@ class State:
             catalog.codec(states)  # A codec that does not suit is better said now.
 
     @property
+    def name(self) -> str:
+        """Its full name, as `Pipeline.states` lists it: `computation/name`, `computation/*`, `/name` or `*`."""
+        if isinstance(self._states, StateSpec):
+            return self._states.label
+        return "*" if self._states.any_computation else f"{min(self._states.computations)}/*"
+
+    @property
     def codec(self) -> str:
         """`yson`, `raw` or `protobuf`."""
         return self._catalog.codec(self._state).name

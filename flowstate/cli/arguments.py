@@ -131,9 +131,12 @@ class Arguments:
         return {"jobs": self.jobs}
 
     def open(self, address: str) -> flowstate.Pipeline:
-        return self._resources.enter_context(
-            flowstate.open(address, proxy=self.proxy, spec=self.spec, **self._settings)
-        )
+        return self._resources.enter_context(self.connect(address, self.terminal.progress))
+
+    def connect(self, address: str, progress: reporting.Progress | None) -> flowstate.Pipeline:
+        """A pipeline that its caller must close."""
+        settings: dict[str, Any] = self._settings | {"progress": progress}
+        return flowstate.open(address, proxy=self.proxy, spec=self.spec, **settings)
 
     def find_run(self, id_or_path: str) -> flowstate.Run:
         return flowstate.find_run(
@@ -162,7 +165,7 @@ class Arguments:
         narrowing = {
             "keys": None if self.key_file is None else file_or_stdin(self.key_file),
             "prefix": list(map(Text, self.prefix)) or None,
-            "match": _matches(self.match) or None,
+            "match": parse_matches(self.match) or None,
             "sample": None if self.sample is None else _share(self.sample),
             "older_than": self.older_than,
             "newer_than": self.newer_than,
@@ -179,7 +182,7 @@ class Arguments:
         return narrowing
 
 
-def _matches(arguments: tuple[str, ...]) -> dict[str | None, list[Text]]:
+def parse_matches(arguments: tuple[str, ...]) -> dict[str | None, list[Text]]:
     """The values of each `COLUMN=VALUE`, by column. None is any column."""
     found: dict[str | None, list[Text]] = {}
     for argument in arguments:

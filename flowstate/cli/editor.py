@@ -4,17 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
-from flowstate import ConflictError, FlowStateError, Plan, RefusedError, Text, UsageError
+from flowstate import ConflictError, FlowStateError, Plan, RefusedError, State, Text, UsageError
+from flowstate.cli.arguments import Arguments
+from flowstate.cli.confirming import carry_out
 from flowstate.cli.terminal import Terminal
 from flowstate.values.files.user_file import UserFile
 
 _SUFFIXES = {"protobuf": "txtpb", "raw": "bin"}
+
+
+def edit(
+    given: Arguments, state: State, key: object, start: dict[str, Any], input_format: str | None
+) -> None:
+    """Open a key's value in the editor, and write what is saved. `start` may hold a `default`."""
+    buffer = Buffer(given.terminal, given.pipeline.home, input_format or state.codec, input_format)
+    with buffer.kept_unless_written(given.dry_run):
+        plan = buffer.until_it_parses(
+            lambda: state.plan_edit(key, buffer.edit, **start, format=input_format or "text")
+        )
+        carry_out(given, plan)
 
 
 class Buffer:
@@ -87,6 +100,5 @@ class Buffer:
     def _run_editor(self, path: Path) -> None:
         """The setting is a shell command, as it is for git. The file's name goes as an argument."""
         editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-        screen = None if self._terminal.out.is_terminal else sys.stderr
-        if status := subprocess.call(["/bin/sh", "-c", f'{editor} "$@"', "sh", str(path)], stdout=screen):
+        if status := self._terminal.run(["/bin/sh", "-c", f'{editor} "$@"', "sh", str(path)]):
             raise RefusedError(f"The editor ({editor}) failed with status {status}, so nothing was written.")

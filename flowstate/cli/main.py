@@ -30,6 +30,7 @@ COMMANDS = {
         "check": ("debugging", "Find rows that Flow will not read."),
     },
     "Exploring": {
+        "browse": ("exploring", "Browse states, keys and values in the terminal."),
         "stats": ("debugging", "Count keys and bytes, by field, age or column."),
         "export": ("exploring", "Write a state as Parquet, CSV or a static table."),
     },

@@ -174,6 +174,7 @@ UNDECLARED = _section(
     "Names", flag("--undeclared", help="Reach a state or computation that the spec does not declare.")
 )
 STATE_NAME = state_name("STATE")
+ANY_STATE_NAME = click.argument("state_name", metavar="[STATE]", default="", shell_complete=_complete_states)
 STATE = _all(
     PIPELINE,
     STATE_NAME,
@@ -250,6 +251,16 @@ CONFIRMATION = _section(
     flag("--commit", "--yes", "-y", "commit", help="Write without asking."),
     flag("--dry-run", help="Show what would change, and keep nothing."),
 )
+GATE = _all(
+    flag("--force", help="Write to a paused pipeline."),
+    click.option(
+        "--allow",
+        shell_complete=_complete_allowances,
+        metavar="NAME",
+        multiple=True,
+        help="Lift the refusal that names it.",
+    ),
+)
 _WRITING = _section(
     "Writing",
     click.option(
@@ -264,14 +275,7 @@ _WRITING = _section(
     ),
     click.option("-m", "--message", metavar="TEXT", help="Why: history lists it with the run."),
     flag("--skip-conflicts", help="Write all but the keys that have changed meanwhile."),
-    flag("--force", help="Write to a paused pipeline."),
-    click.option(
-        "--allow",
-        shell_complete=_complete_allowances,
-        metavar="NAME",
-        multiple=True,
-        help="Lift the refusal that names it.",
-    ),
+    GATE,
 )
 WRITE = _all(CONFIRMATION, _WRITING)
 AGAIN = flag("--again", help="Run a migration that has run before.")

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
@@ -129,6 +129,12 @@ class Terminal:
             if isinstance(abort.__context__, EOFError):
                 return False
             raise
+
+    def run(self, program: Sequence[str]) -> int:
+        """Lend the terminal to a program, and return its status. What it prints is never taken for our data."""
+        import subprocess
+
+        return subprocess.call(program, stdout=None if self.out.is_terminal else sys.stderr)
 
     @contextlib.contextmanager
     def running_users_code(self) -> Iterator[None]:

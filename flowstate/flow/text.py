@@ -62,7 +62,7 @@ def _lay_out(value: Value, indent: str, label: str, end: str, lines: list[str], 
     lines.append(indent + label + (f"<{one_line(attached)[1:-1]}>" if attached else "") + opening)
     if kind == "map":
         for name, item in value.items():
-            _lay_out(item, f"{indent}  ", f"{_name(name)} = ", ";", lines)
+            _lay_out(item, f"{indent}  ", f"{field_name(name)} = ", ";", lines)
     else:
         for item in value:
             _lay_out(item, f"{indent}  ", "", ";", lines)
@@ -83,10 +83,10 @@ def _fits(value: Value, room: int) -> bool:
 
 
 def _pair(item: tuple[Value, Value]) -> str:
-    return f"{_name(item[0])} = {one_line(item[1])}"
+    return f"{field_name(item[0])} = {one_line(item[1])}"
 
 
-def _name(name: Value) -> str:
+def field_name(name: Value) -> str:
     return name if isinstance(name, str) and _BARE_NAME.fullmatch(name) else _scalar("string", name)
 
 

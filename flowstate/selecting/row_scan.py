@@ -127,7 +127,8 @@ class RowScan:
             return
         keys = KeyFilter(self.criteria, source, self.named_keys)
         tests, count = keys.tests(), 0
-        for rows in sources.read(self.catalog, source, self.context, keys, bounds, self._stamped):
+        pages = sources.read(self.catalog, source, self.context, keys, bounds, self._stamped)
+        for rows in self.catalog.cancellation.watch(pages):
             count += len(rows)
             self.catalog.report(f"Reading {source.label}", count, self._fraction(source, bounds, rows))
             for test in tests:

@@ -178,6 +178,7 @@ class Scan(RowScan):
 
     def _evaluate(self, where: Where, entry: Entry, value: Value) -> bool | None:
         """Whether an entry passes. None for a bad row."""
+        self.catalog.cancellation.check()
         if isinstance(value, DecodeError):
             self.bad_rows.add(value)
             return None

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from flowstate import limits
+from flowstate.cancelling import Cancellation
 from flowstate.errors import RefusedError, UsageError
 from flowstate.flow import tables
 from flowstate.flow.keys import KeySchema, StoredKey
@@ -41,6 +42,7 @@ class Catalog:
     starts_empty: bool = False  # In a test's pipeline, a name that holds no rows is no sign of a typo.
     given_spec: GivenSpec | None = None
     next: Catalog | None = None
+    cancellation: Cancellation = field(default_factory=Cancellation)
 
     def __post_init__(self) -> None:
         self._stored: dict[tuple[Value, Value], StateSpec] = {}
@@ -83,6 +85,12 @@ class Catalog:
         quiet = copy.copy(self)
         quiet.progress = None
         return quiet
+
+    def cancellable(self) -> Catalog:
+        """The same, whose scans can be cancelled without cancelling any other's."""
+        own = copy.copy(self)
+        own.cancellation = Cancellation()
+        return own
 
     def report(self, activity: str, rows: int, fraction: float | None = None) -> None:
         if self.progress:

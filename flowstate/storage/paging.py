@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextvars
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -145,7 +146,7 @@ def _one_ahead(pages: Iterator[Item]) -> Generator[Item, None, None]:
     page = next(pages, None)
     while page is not None:
         # A daemon, so that Ctrl-C never waits for a request.
-        worker = threading.Thread(target=fetch, daemon=True)
+        worker = threading.Thread(target=contextvars.copy_context().run, args=[fetch], daemon=True)
         worker.start()
         try:
             yield page

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+from flowstate import cancelling
 from flowstate.errors import UsageError
 from flowstate.reporting import warn
 from flowstate.storage.store import DeadAddressError, TransientError
@@ -83,6 +84,7 @@ class _Wait:
         """Whether to try again. An error that outlasts the wait is marked, and says so."""
         if not isinstance(error, TransientError) or error.is_given_up:
             return False
+        cancelling.check_current()
         self.error = error
         if self.seconds_left > 0:
             return True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from flowstate.errors import UsageError
@@ -14,6 +14,11 @@ from flowstate.values.codec import Codec, blank_cell
 from flowstate.values.fields import FieldEdit
 
 _PRINTABLE = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
+
+
+def hex_lines(data: bytes) -> Iterator[str]:
+    rows = ((at, data[at : at + 16]) for at in range(0, len(data), 16))
+    return (f"{at:08x}  {row.hex(' '):47}  {row.translate(_PRINTABLE).decode()}" for at, row in rows)
 
 
 class RawCodec(Codec):
@@ -33,10 +38,7 @@ class RawCodec(Codec):
         return bool(first == second)
 
     def text(self, value: Value, expand: bool = False) -> str:
-        rows = ((at, value[at : at + 16]) for at in range(0, len(value), 16))
-        return "\n".join(
-            f"{at:08x}  {row.hex(' '):47}  {row.translate(_PRINTABLE).decode()}" for at, row in rows
-        )
+        return "\n".join(hex_lines(value))
 
     def line(self, value: Value) -> str:
         return text.one_line(value)

@@ -20,6 +20,7 @@ def test_nothing_heavy_is_imported_before_it_is_needed(cli):
     assert not {"yt", "rich", "sqlite3"} & imported_by(cli, RUN_MAIN, "--help")
     assert "yt.wrapper" not in imported_by(cli, RUN_MAIN, "demo")
     assert not {"rich", "sqlite3", "google.protobuf"} & imported_by(cli, RUN_MAIN, "get", P, WORDS, "hello")
+    assert not {"pyarrow", "textual"} & imported_by(cli, RUN_MAIN, "export", P, WORDS, "words.csv")
 
 
 def test_the_demo_runs_without_the_compiled_yson_parser(cli):
@@ -54,7 +55,10 @@ def test_every_example_in_the_help_runs(cli):
                 else ["--commit"] * (name in ("apply", "undo", "share"))
             )
             status = int(name == "check" and "--proto" in example)  # The sample holds an unknown field.
-            if name == "edit":
+            if name == "browse":
+                with cli.terminal(*shlex.split(example)) as child:
+                    child.expect("hello")
+            elif name == "edit":
                 cli.process(*shlex.split(example), *confirmation, EDITOR="true")
             else:
                 cli(*shlex.split(example), *confirmation, status=status)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import asdict
 
+from flowstate import UsageError, reporting
 from flowstate.cli import options
 from flowstate.cli.arguments import Arguments
 from flowstate.cli.options import command
@@ -43,3 +45,42 @@ def export_command(given: Arguments, target: str, overwrite: bool) -> None:
         terminal.show(map(safe, [f"Exported {counted(summary.rows, 'row')} to {summary.target}.", columns]))
     else:
         terminal.records([asdict(summary)], many=False)
+
+
+@command(
+    "browse",
+    options.PIPELINE,
+    options.ANY_STATE_NAME,
+    options.CODEC,
+    options.GATE,
+    options.UNDECLARED,
+)
+def browse_command(given: Arguments) -> None:
+    """Browse states, their keys, and all that each key holds, on a cluster or in a snapshot.
+
+    With STATE it opens on that state's first key. / filters keys as --match does, e edits a value as edit
+    does, y copies the command that prints it, ? lists the keys, and q quits.
+
+    \b
+    Example:
+      flowstate browse //home/shop/pipeline counter/word-state
+    """
+    terminal = given.terminal
+    if not (terminal.can_ask and terminal.out.can_redraw):
+        raise UsageError(
+            "browse needs a terminal. In a pipe or a script, use flowstate scan or flowstate inspect."
+        )
+    from flowstate.cli.browser.app import Browser
+    from flowstate.cli.browsing import Backend
+
+    browser = Browser(Backend(given))
+    logging.getLogger("flowstate.requests").setLevel(
+        logging.WARNING
+    )  # --verbose would write over the screen.
+    try:
+        with reporting.to_command_line(browser.warn):
+            browser.run()
+    finally:
+        terminal.show(browser.farewell)
+    if browser.crash or browser.return_code:
+        raise browser.crash or RuntimeError("the browser stopped")

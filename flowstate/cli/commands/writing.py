@@ -133,16 +133,11 @@ def edit_command(given: Arguments, default: str | None, input_format: str | None
     Example:
       flowstate edit //home/shop/pipeline counter/word-state hello
     """
-    from flowstate.cli.editor import Buffer
+    from flowstate.cli.editor import edit
 
     state, key, start = given.state, given.key, _texts(input_format, default=default)
     refuse_early(given)
-    buffer = Buffer(given.terminal, given.pipeline.home, input_format or state.codec, input_format)
-    with buffer.kept_unless_written(given.dry_run):
-        plan = buffer.until_it_parses(
-            lambda: state.plan_edit(key, buffer.edit, **start, format=input_format or "text")
-        )
-        carry_out(given, plan)
+    edit(given, state, key, start, input_format)
 
 
 def _texts(form: str | None, **values: str | bytes | None) -> dict[str, Any]:

@@ -60,6 +60,7 @@ class TypedRows:
         """What `encode` makes of each page. If it raises MisfitError, the rows at fault are named at the end."""
         bad_rows, done = BadRows(), 0
         for (number,) in self._spool.execute("select rowid from pages order by rowid"):
+            self._catalog.cancellation.check()
             ((data,),) = self._spool.execute("select data from pages where rowid = ?", number)
             keys, times, payloads = marshal.loads(cramjam.lz4.decompress(data))
             own, values = [*yson.loads(keys), times], self._codec.decode_each(payloads)

@@ -1,0 +1,1 @@
+"""`browse`: a terminal browser of states and keys. The only user of Textual."""

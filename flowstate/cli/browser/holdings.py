@@ -1,0 +1,150 @@
+"""The tree of all that the chosen key holds."""
+
+from __future__ import annotations
+
+import itertools
+import queue
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.widgets import Static, Tree
+from textual.widgets.tree import TreeNode
+
+from flowstate import FlowStateError, Item, StateValue
+from flowstate.cli.browser import background
+from flowstate.cli.browsing import Backend
+from flowstate.cli.views.outline import Branch, Section, key_title
+
+_LINES_AT_ONCE = 100
+# A value opens with its branches unfolded, until it takes this many lines.
+_LINES_UNFOLDED = 12
+
+
+@dataclass
+class _Line:
+    """What a node shows a part of, and the lines that unfolding it adds: under it, or in its place."""
+
+    held: StateValue | None
+    waiting: Iterator[Branch] | None
+    is_placeholder: bool = False
+
+
+class Holdings(Vertical):
+    """One key's values and timers. One thread reads them, and skips the keys that the cursor has already left."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(id="holdings")
+        self._backend = backend
+        self._requests: queue.SimpleQueue[Item | None] = queue.SimpleQueue()
+        self._sections: list[Section] = []
+        self._status = Static(markup=False, classes="status")
+        self.lines: Tree[_Line] = Tree("")
+        self.lines.show_root, self.lines.guide_depth = False, 2
+        self.item: Item | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self.lines
+        yield self._status
+
+    def on_mount(self) -> None:
+        background.start(self, self._read)
+
+    def on_unmount(self) -> None:
+        self._requests.put(None)
+
+    def show(self, item: Item | None) -> None:
+        self.item, self._sections = item, []
+        self.lines.clear()
+        self.border_title = Text(key_title(item.key) if item else "")
+        self._say("Reading…" if item else "")
+        if item:
+            self._requests.put(item)
+
+    @property
+    def chosen(self) -> StateValue | None:
+        """The value under this pane's cursor if it has the focus, and else that of the state whose key it is."""
+        node = self.lines.cursor_node
+        if self.lines.has_focus and node and node.data:
+            return node.data.held
+        values = (section.held for section in self._sections if section.held)
+        return next((held for held in values if self.item and held.state == self.item.state), None)
+
+    def _read(self) -> None:
+        """In its own thread, with its own connection, which a fault replaces."""
+        item = self._newest_request()
+        while item:
+            try:
+                with self._backend.open() as pipeline:
+                    while item:
+                        self.call_later(self._fill, item, self._backend.holdings(pipeline, item), "")
+                        item = self._newest_request()
+            except FlowStateError as error:
+                self.call_later(self._fill, item, [], f"{self._backend.explain(error)}\nr tries again.")
+                item = self._newest_request()
+
+    def _newest_request(self) -> Item | None:
+        item = self._requests.get()
+        while item and not self._requests.empty():
+            item = self._requests.get()
+        return item
+
+    def _fill(self, item: Item, sections: list[Section], problem: str) -> None:
+        if item is not self.item:
+            return
+        self._sections = sections
+        self._say(problem, has_failed=bool(problem))
+        self.lines.clear()
+        for section in sections:
+            branch = section.branch
+            label = Text("  ").join(
+                filter(None, (Text(branch.name, section.style), Text(branch.text, "dim")))
+            )
+            self._unfold_some(self._add(self.lines.root, label, branch, section.held))
+        self.lines.root.expand()
+        own = (node for node in self.lines.root.children if node.data and node.data.held is self.chosen)
+        self.call_after_refresh(self.lines.move_cursor, next(own, None))
+
+    def _say(self, message: str, has_failed: bool = False) -> None:
+        self._status.update(message)
+        self._status.set_class(has_failed, "failed")
+        self._status.display = bool(message)
+
+    def _unfold_some(self, top: TreeNode[_Line]) -> None:
+        nodes = [top]
+        for node in nodes:
+            if (
+                node.data
+                and node.data.waiting
+                and not node.data.is_placeholder
+                and len(nodes) < _LINES_UNFOLDED
+            ):
+                self._grow(node, node.data)
+                if node is top or len(nodes) + len(node.children) <= _LINES_UNFOLDED:
+                    nodes += node.expand().children
+
+    def on_tree_node_expanded(self, event: Tree.NodeExpanded[_Line]) -> None:
+        node, line = event.node, event.node.data
+        if line and line.is_placeholder and node.parent:
+            node.remove()
+            self._grow(node.parent, line)
+        elif line:
+            self._grow(node, line)
+
+    def _grow(self, parent: TreeNode[_Line], line: _Line) -> None:
+        """Add the next of the waiting lines, and a placeholder if more follow."""
+        waiting, line.waiting = line.waiting or iter(()), None
+        for branch in itertools.islice(waiting, _LINES_AT_ONCE):
+            name = Text.assemble((branch.name, "bold"), (" = ", "dim")) if branch.name else Text()
+            self._add(parent, name.append(branch.text, "dim" if branch.is_remark else ""), branch, line.held)
+        if following := next(waiting, None):
+            parent.add(Text("… more", "dim"), _Line(line.held, itertools.chain([following], waiting), True))
+
+    @staticmethod
+    def _add(
+        parent: TreeNode[_Line], label: Text, branch: Branch, held: StateValue | None
+    ) -> TreeNode[_Line]:
+        waiting = branch.children() if branch.children else None
+        return parent.add(label, _Line(held, waiting), allow_expand=waiting is not None)

@@ -1,0 +1,126 @@
+"""What `browse` does with a pipeline, apart from drawing: each of its acts is what a command does."""
+
+from __future__ import annotations
+
+import copy
+import re
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from flowstate import DecodeError, Item, Key, Pipeline, State, StateInfo, StateValue, UsageError
+from flowstate.cli import editor
+from flowstate.cli.arguments import Arguments, parse_matches
+from flowstate.cli.confirming import refuse_early
+from flowstate.cli.terminal import Terminal
+from flowstate.cli.views import outline
+from flowstate.cli.views.outline import Section
+from flowstate.values import key_text
+from flowstate.values.printing import safe
+
+_ABSENT = object()
+
+
+class Backend:
+    """A pipeline's `states`, and the place of the `first` to show. Making it raises what a wrong name would."""
+
+    def __init__(self, given: Arguments) -> None:
+        self._given, self.terminal = given, given.terminal
+        self.title = safe(given.pipeline.describe())
+        self.states = [state for state in given.pipeline.states() if state.covered]
+        self.names_a_state = bool(given.state_name)
+        if given.state_name and given.state.name not in (state.state for state in self.states):
+            self.states.append(StateInfo(given.state.name, "undeclared", [], None, None, True))
+        names = [state.state for state in self.states]
+        if not names:
+            raise UsageError(
+                "The spec declares no states. Name one: flowstate stats lists those that hold rows."
+            )
+        self.first = names.index(given.state.name) if given.state_name else 0
+        self.state_lines = list(map(safe, names))
+
+    def open(self, progress: Callable[[str, int, float | None], None] | None = None) -> Pipeline:
+        """A connection of its own, for one thread."""
+        return self._given.connect(self._given.address, progress)
+
+    def state(self, pipeline: Pipeline, name: str) -> State:
+        """A state. The codec options are known to suit only the one that they came with."""
+        if self.names_a_state and name == self.states[self.first].state:
+            return pipeline.state(name, **self._given.state_options)
+        return pipeline.state(name, undeclared=self._given.undeclared)
+
+    @staticmethod
+    def explain(problem: object) -> str:
+        return safe(str(problem))
+
+    def filter_hint(self, name: str) -> str:
+        return self.explain(" ".join(f"{column}=…" for column in self._columns(name)) or "a value in the key")
+
+    def match(self, name: str, typed: str) -> dict[Any, Any]:
+        """A filter as `--match` options. A blank parts two only before `COLUMN=`, so a value needs no quotes."""
+        columns = self._columns(name)
+        names = "|".join(map(re.escape, columns)) or r"\w+"
+        parts = filter(None, re.split(rf"\s+(?=(?:{names})=)", typed.strip()))
+        # Naming the only column makes a scan into a lookup.
+        own = f"{columns[0]}=" if len(columns) == 1 else ""
+        return parse_matches(tuple(part if "=" in part else own + part for part in parts))
+
+    def _columns(self, name: str) -> list[str]:
+        return next(state.key for state in self.states if state.state == name)
+
+    def holdings(self, pipeline: Pipeline, item: Item) -> list[Section]:
+        """All that a key holds. `inspect` leaves out joined and partition states, whose one value is read."""
+        kind = next((state.kind for state in self.states if state.state == item.state), "")
+        computation = item.state.partition("/")[0]
+        if computation and kind != "joined":
+            found = pipeline.inspect(computation, item.key, **self._given.state_options)
+            if item.state in (held.state for held in found.states):
+                return list(outline.sections(found))
+        state, kind = self.state(pipeline, item.state), kind if computation else "partition"
+        try:
+            value = state.get(item.key, _ABSENT)
+        except DecodeError as error:
+            return [outline.value_section(StateValue(item.state, kind, error=str(error)))]
+        return (
+            []
+            if value is _ABSENT
+            else [outline.value_section(StateValue(item.state, kind, value, state.codec))]
+        )
+
+    def get_command(self, held: StateValue, key: Key) -> str:
+        """The command that prints a value as it is shown."""
+        given = self._arguments_for(held)
+        options = {
+            "--as": given.codec_name,
+            "--proto": given.proto,
+            "--config": given.config,
+            "--spec": given.spec,
+            "--proxy": given.proxy,
+        }
+        named = [*options.items(), *(("-I", folder) for folder in given.include)]
+        words = [word for option, value in named if value for word in (option, value)]
+        words += ["--undeclared"] if given.undeclared else []
+        return safe(
+            shlex.join(["flowstate", "get", given.address, held.state, *key_text.option(key), *words])
+        )
+
+    def edit(self, terminal: Terminal, held: StateValue, key: Key) -> None:
+        """Do what `flowstate edit` does, on another terminal. A payload that is not text is edited as hex."""
+        given = self._arguments_for(held)
+        with self.open() as given.pipeline:
+            given.terminal = terminal
+            state = given.pipeline.state(held.state, **given.state_options)
+            refuse_early(given, takes_long=True)
+            editor.edit(given, state, key, {}, "hex" if state.codec == "raw" else None)
+
+    def _arguments_for(self, held: StateValue) -> Arguments:
+        """The options that reach a value: the codec is the one that could read it, and suits its kind of state."""
+        given = copy.copy(self._given)
+        given.undeclared |= "undeclared" in (held.remark or "")
+        if held.guess or held.codec != "protobuf":
+            is_named_yson = given.codec_name == "yson" or "not valid" in (held.remark or "")
+            given.codec_name = (
+                "raw" if held.codec in ("raw", "protobuf") else "yson" if is_named_yson else None
+            )
+            given.proto, given.include = None, ()
+        return given
