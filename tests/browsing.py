@@ -30,7 +30,9 @@ class User:
         await self._pilot.pause()
 
     async def filters(self, text):
-        await self.press("/", "ctrl+u", *text, "enter")
+        await self.press("/")
+        self.app.focused.value = text  # Each key that the pilot presses takes a tenth of a second.
+        await self.press("enter")
 
 
 def browse(script, address, state="", size=(160, 40), **options):
@@ -45,5 +47,6 @@ def browse(script, address, state="", size=(160, 40), **options):
             Arguments.take({"address": address, "state_name": state, "proto": None} | options, {})
         )
         app = Browser(Backend(given))
+        app.animation_level = "none"
         stack.enter_context(reporting.to_command_line(app.warn))
         return asyncio.run(run(app))

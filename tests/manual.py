@@ -11,8 +11,8 @@ from pathlib import Path
 import click
 import pexpect
 
+from flowstate.cli.help import GROUPS, OWN_OPTIONS, grouped
 from flowstate.cli.main import flowstate
-from flowstate.cli.options import OWN_OPTIONS
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "docs/commands.md"
@@ -32,17 +32,21 @@ def reference():
         max_content_width=100,
         **flowstate.context_settings,
     )
-    parts, shared = ["# Commands\n\nGenerated from `--help` by `python -m tests.manual`.\n"], {}
+    parts = ["# Commands\n\nGenerated from `--help` by `python -m tests.manual`.\n"]
+    shared = {
+        title: max((grouped(context).get(title, []) for context in commands(root)), key=len)
+        for title in GROUPS
+    }
     for context in commands(root):
-        formatter, sections = context.make_formatter(), context.command.sections(context)
+        formatter, sections = context.make_formatter(), grouped(context)
         context.command.format_usage(context, formatter)
         context.command.format_help_text(context, formatter)
         if own := sections.pop(OWN_OPTIONS, None):
             with formatter.section(OWN_OPTIONS):
                 formatter.write_dl(own, col_max=24)
         for title, records in sections.items():
-            assert shared.setdefault(title, records) == records, f"{title} differs in {context.command_path}"
-        links = ", ".join(f"[{title.lower()}](#{title.lower().replace(' ', '-')})" for title in sections)
+            assert set(records) <= set(shared[title]), f"{title} differs in {context.command_path}"
+        links = ", ".join(link(title, records, shared[title]) for title, records in sections.items())
         name = context.command_path.removeprefix("flowstate ")
         parts.append(f"## {name}\n\n```text\n{formatter.getvalue()}```\n\nIt also takes: {links}.\n")
     parts.append("## Shared options\n")
@@ -52,6 +56,16 @@ def reference():
         )
         parts.append(f"### {title}\n\n| Option | Does |\n|---|---|\n{rows}")
     return "\n".join(parts)
+
+
+def link(title, records, whole_group):
+    """A link to a group of options, which names those of them that a command lacks, or the few that it has."""
+    has, lacks = (
+        [f"`{re.search(r'--[a-z-]+', name)[0]}`" for name, _ in part]
+        for part in (records, [record for record in whole_group if record not in records])
+    )
+    detail = f" (only {', '.join(has)})" if len(has) <= len(lacks) else f" (but not {', '.join(lacks)})"
+    return f"[{title.lower()}](#{title.lower().replace(' ', '-')}){detail if lacks else ''}"
 
 
 def commands(parent):

@@ -12,10 +12,9 @@ from click.shell_completion import CompletionItem
 
 from flowstate.allowances import ALLOWANCES
 from flowstate.cli.arguments import Arguments
+from flowstate.cli.help import grouped
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-OWN_OPTIONS = "Options"
 
 _NEGATIVE_NUMBER = re.compile(r"-(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|-inf")
 # Hides a negative number from the option parser. Unicode keeps this code point for such use.
@@ -39,17 +38,9 @@ class _Command(click.Command):
         return rest
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, records in self.sections(ctx).items():
+        for title, records in grouped(ctx).items():
             with formatter.section(title):
                 formatter.write_dl(records, col_max=24)
-
-    def sections(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
-        """The help of each option: the command's own first, then each shared group."""
-        found: dict[str, list[tuple[str, str]]] = {OWN_OPTIONS: []}
-        for param in self.params:
-            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
-                found.setdefault(getattr(param, "section", OWN_OPTIONS), []).append(record)
-        return {title: records for title, records in found.items() if records}
 
 
 def _unmarked(value: Any) -> Any:
@@ -77,18 +68,6 @@ def _all(*decorators: Decorator) -> Decorator:
     return lambda function: functools.reduce(
         lambda inner, outer: outer(inner), reversed(decorators), function
     )
-
-
-def _section(title: str, *decorators: Decorator) -> Decorator:
-    """Options that several commands share, under one title in their help."""
-
-    def decorate(function: Any) -> Any:
-        _all(*decorators)(function)
-        for option in function.__click_params__[-len(decorators) :]:
-            option.section = title
-        return function
-
-    return decorate
 
 
 def _complete_states(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
@@ -119,9 +98,13 @@ def file_argument(name: str = "file", **settings: Any) -> Decorator:
 
 
 def output_format(*extra: str) -> Decorator:
-    choice = click.Choice(["text", "yson", "json", *extra])
+    *others, last = forms = ["text", "yson", "json", *extra]
     return click.option(
-        "--format", "form", type=choice, help="The output. Only text, the default, may change."
+        "--format",
+        "form",
+        type=click.Choice(forms),
+        metavar="FORMAT",
+        help=f"Print {', '.join(others)} or {last}.",
     )
 
 
@@ -141,8 +124,7 @@ def flag(*names: str, help: str) -> Decorator:
     return click.option(*names, is_flag=True, help=help)
 
 
-_CONNECTION = _section(
-    "General",
+_CONNECTION = _all(
     click.option("--proxy", metavar="CLUSTER", help="The cluster of a //path, in place of YT_PROXY."),
     click.option(
         "--config", type=click.Path(), metavar="FILE", help="Codecs by state, in place of flowstate.toml."
@@ -151,14 +133,11 @@ _CONNECTION = _section(
     flag("-v", "--verbose", help="Show each request on stderr."),
     click.help_option("-h", "--help"),
 )
-SPEC = _section(
-    "Spec",
-    single(
-        "--spec",
-        type=click.Path(readable=False),
-        metavar="FILE",
-        help="Read PIPELINE as if this were its spec: a pipeline.yson or a snapshot.",
-    ),
+SPEC = single(
+    "--spec",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Read PIPELINE as if this were its spec: a pipeline.yson or a snapshot.",
 )
 PIPELINE = _all(file_argument("address", metavar="PIPELINE"), SPEC)
 TO_SPEC = single("--to-spec", type=click.Path(readable=False), metavar="FILE", help="The spec to write into.")
@@ -169,10 +148,8 @@ RUNS_OF = single(
     help="Look among this pipeline's runs, and write through this address.",
 )
 WAS = single("--was", metavar="SOURCE", help="The schema that the stored values were written in.")
-FORMAT = _section("Output", output_format())
-UNDECLARED = _section(
-    "Names", flag("--undeclared", help="Reach a state or computation that the spec does not declare.")
-)
+FORMAT = output_format()
+UNDECLARED = flag("--undeclared", help="Reach a state or computation that the spec does not declare.")
 STATE_NAME = state_name("STATE")
 ANY_STATE_NAME = click.argument("state_name", metavar="[STATE]", default="", shell_complete=_complete_states)
 STATE = _all(
@@ -187,8 +164,7 @@ KEY = _all(
     click.argument("key_arguments", metavar="[KEY]...", nargs=-1),
     single("--key", "key_text", metavar="KEY", help="The key as a YSON or JSON list, or a map by column."),
 )
-CODEC = _section(
-    "Codec",
+CODEC = _all(
     click.option(
         "--as", "codec_name", type=click.Choice(["yson", "raw"]), help="Read payloads as YSON or as bytes."
     ),
@@ -199,8 +175,7 @@ CODEC = _section(
         "-I", "--include", type=click.Path(), multiple=True, metavar="DIR", help="Where its imports are."
     ),
 )
-SELECTION = _section(
-    "Selection",
+SELECTION = _all(
     flag("--all", "everything", help="Every key."),
     single(
         "--keys",
@@ -222,8 +197,7 @@ SELECTION = _section(
     single("--sample", metavar="N%", help="That share of the keys: the same ones each time."),
     single("--shard", metavar="I/N", help="The I-th of N key ranges, from 0."),
 )
-AGE = _section(
-    "Age",
+AGE = _all(
     single("--older-than", metavar="T", help="Last changed before T, such as 30d or 2030-01-31."),
     single(
         "--newer-than",
@@ -232,22 +206,20 @@ AGE = _section(
     ),
 )
 WITH_TIMERS = flag("--with-timers", help="Cover the selected keys' timers too.")
-TIMER_SELECTION = _section(
-    "Timer selection",
+TIMER_SELECTION = _all(
     single("--stream", metavar="NAME", help="Timers of this stream."),
     single("--id", "message_id", metavar="ID", help="Timers with this message id."),
     single("--due-before", metavar="T", help="Timers that fire before T: now, -1h or 2030-01-31."),
     single("--due-after", metavar="T", help="Timers that fire at T or later."),
     flag("--orphans", help="Timers whose key holds no state."),
 )
-DEFAULT = click.option("--default", metavar="V", help="The value of a key that has none. It is not written.")
+DEFAULT = click.option("--default", metavar="V", help="The value of a key that has none. Never written.")
 INPUT_FORMAT = click.option(
     "--input-format",
     type=click.Choice(["yson", "json", "raw", "hex"]),
     help="How the value is written. By default: JSON if it is valid, else the codec's text.",
 )
-CONFIRMATION = _section(
-    "Confirming",
+CONFIRMATION = _all(
     flag("--commit", "--yes", "-y", "commit", help="Write without asking."),
     flag("--dry-run", help="Show what would change, and keep nothing."),
 )
@@ -261,8 +233,7 @@ GATE = _all(
         help="Lift the refusal that names it.",
     ),
 )
-_WRITING = _section(
-    "Writing",
+_WRITING = _all(
     click.option(
         "--plan",
         "plan_file",
@@ -279,8 +250,7 @@ _WRITING = _section(
 )
 WRITE = _all(CONFIRMATION, _WRITING)
 AGAIN = flag("--again", help="Run a migration that has run before.")
-JOBS = _section(
-    "Parts",
+JOBS = _all(
     click.option(
         "-j",
         "--jobs",

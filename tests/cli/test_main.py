@@ -1,9 +1,12 @@
 import re
 import shlex
 
+import click
 import pytest
 
-from flowstate.cli.main import COMMANDS
+from flowstate.cli.help import GROUPS
+from flowstate.cli.main import COMMANDS, flowstate
+from tests import manual
 from tests.harness import WORDS, P
 
 NAMES = [name for section in COMMANDS.values() for name in section]
@@ -81,6 +84,17 @@ def test_completion(cli, typed, offered):
         "COMP_CWORD": str(typed.count(" ")),
     }
     assert cli.process(**environment).out.split() == [f"plain,{offered}"]
+
+
+def test_what_each_command_needs_first_fits_one_screen():
+    root = click.Context(flowstate, info_name="flowstate", terminal_width=78, **flowstate.context_settings)
+    options = set()
+    for context in manual.commands(root):
+        first = re.split(rf"\n\n(?:{'|'.join(GROUPS)}):\n", context.get_help())[0]
+        assert len(first.splitlines()) <= 24, first
+        assert "Example" in first
+        options.update(name for option in context.command.params for name in option.opts)
+    assert {name for names in GROUPS.values() for name in names} <= options
 
 
 def test_version_and_a_mistyped_command(cli):

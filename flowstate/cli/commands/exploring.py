@@ -33,7 +33,7 @@ def export_command(given: Arguments, target: str, overwrite: bool) -> None:
     \b
     Examples:
       flowstate export //home/shop/pipeline counter/word-state words.parquet
-      flowstate export //home/shop/pipeline visits/totals totals.csv --match user=ann
+      flowstate export //home/shop/pipeline visits/totals ann.csv --match user=ann
       flowstate export //home/shop/pipeline counter/word-state //tmp/words --overwrite
     """
     summary, terminal = (
