@@ -58,7 +58,7 @@ class RowScan:
     @property
     def key_columns(self) -> list[str]:
         """The names of the columns in the keys of any of its states."""
-        return list(dict.fromkeys(name for alike in self._every_source for name in alike[0].key.names))
+        return list(dict.fromkeys(name for alike in self.every_source for name in alike[0].key.names))
 
     @cached_property
     def named_keys(self) -> KeySet | None:

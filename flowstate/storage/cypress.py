@@ -95,9 +95,11 @@ class Cypress:
         retry(attempt)
 
     @contextlib.contextmanager
-    def transaction(self, leases: Sequence[str] = ()) -> Iterator[MasterTransaction]:
+    def transaction(
+        self, leases: Sequence[str] = (), seconds: int | None = None
+    ) -> Iterator[MasterTransaction]:
         """A transaction that lasts while this process does. It ends with the block, or with any of the `leases`."""
-        options = {"timeout": TIMEOUT_SECONDS * 1000, "attributes": {"title": self.title}}
+        options = {"timeout": (seconds or TIMEOUT_SECONDS) * 1000, "attributes": {"title": self.title}}
         options |= {"prerequisite_transaction_ids": list(leases)} if leases else {}
         started = retry(lambda: self.connection.call("start_transaction", options))
         transaction, has_ended = (

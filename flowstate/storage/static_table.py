@@ -21,6 +21,8 @@ from flowstate.storage.store import TransactionLostError, TransientError
 
 # Each append makes a chunk.
 _PIECE_BYTES = 8 * limits.MIB
+# A long upload must outlast a few lost pings. After a kill, the next export waits this long for the path.
+_TIMEOUT_SECONDS = 120
 _WRITER = {"table_writer": {"max_row_weight": 128 * limits.MIB}}
 # The attribute by which we know our own table, after a commit whose reply was lost.
 _MARK = "flowstate_export"
@@ -71,7 +73,7 @@ class StaticTable:
     def _attempt(self, schema: Value, pages: Iterable[Rows]) -> None:
         if self._is_written():
             return
-        with self._cypress.transaction(f"flowstate export to {self._path}") as transaction:
+        with self._cypress.transaction(seconds=_TIMEOUT_SECONDS) as transaction:
             if self._is_taken():
                 # The node stays, with its ACL. Unlike a removal, this cannot succeed on anything but a table.
                 self._send(transaction.id, {"schema": schema}, b"")

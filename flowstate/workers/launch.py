@@ -84,6 +84,8 @@ class Launch(ABC):
                 deadline = min(deadline, now + (_GRACE_SECONDS if self.is_writing or not silent else 0))
             if failure or not is_running or now >= deadline:
                 return failure
+            if not self.is_writing:
+                catalog.cancellation.check()
             self._report(catalog)
             time.sleep(min(self.pauses[0] + (now - started) / 50, self.pauses[1]))
 

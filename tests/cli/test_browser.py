@@ -124,6 +124,22 @@ def test_stored_text_is_only_text_and_a_corrupt_row_is_shown(shop):
     browse(look, P, "word-state-v2")
 
 
+def test_a_stray_key_can_be_seen_and_copied(cli, shop):
+    async def copy(user):
+        await user.sees("$stored", "lost = 1")
+        await user.press("y")
+        return user.app.clipboard
+
+    row = {
+        "computation_id": "counter",
+        "key": [1],
+        "name": "/word-state-v2",
+        "state": {"payload": "{lost=1}"},
+    }
+    shop.states.put(row)
+    assert cli(*shlex.split(browse(copy, P, "word-state-v2"))[1:]).out == "{lost = 1}\n"
+
+
 def test_a_large_value_unfolds_a_part_at_a_time(shop):
     async def unfold(user):
         await user.sees("many = [100,000 items]")

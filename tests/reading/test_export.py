@@ -19,9 +19,9 @@ from flowstate.storage import static_table
 from flowstate.values import json_view
 from tests import shop as sample
 from tests import strategies
-from tests.harness import PROFILE, WORDS, P, at, put_word
+from tests.harness import WORDS, P, at, put_word
 from tests.standin import DropConnection, YtError
-from tests.values.tickets import OPTION, Ticket
+from tests.values.tickets import OPTION, PLACES, Ticket
 
 V2 = "counter/word-state-v2"
 ORDER = f"{sample.DATA}/order.proto:shop.Order"
@@ -128,8 +128,12 @@ def test_a_message_that_is_one_time_is_the_column_value(pipeline, shop):
     ]
 
 
-def test_unknown_fields_get_a_warning(cli):
-    assert "99 = 7" in cli("export", P, "counter/profile", "out.csv", *PROFILE).err
+@pytest.mark.parametrize("place", PLACES)
+def test_an_unknown_field_at_any_depth_gets_a_warning(cli, shop, place):
+    put(shop, Ticket(body="a/b"), PLACES[place][1](b"\x98\x06\x07"))
+    err = cli("export", P, V2, "out.csv", *OPTION).err
+    assert '["k1"] has unknown fields' in err
+    assert "99 = 7" in err
 
 
 @pytest.mark.parametrize(
@@ -147,6 +151,7 @@ def test_unknown_fields_get_a_warning(cli):
         (["{a={};b=[];c=#}"], [{"a": "{}", "b": [], "c": None}]),
         (["{a=[{b=1};#;{c=[x;2]}]}"], [{"a": [{"b": 1, "c": None}, None, {"b": None, "c": ['"x"', "2"]}]}]),
         (['{a={"\\xff"=1}}'], [{"a": '{"$bytes:/w==":1}'}]),
+        (['{""=1;a={""=2}}'], [{"value_": 1, "a": '{"":2}'}]),
         (["5", "6"], [{"value": 5}, {"value": 6}]),
         (["{a=1}", "[1]"], [{"value": '{"a":1}'}, {"value": "[1]"}]),
         (
@@ -329,6 +334,7 @@ def test_a_bad_row_is_named_and_the_old_target_stays(cli, shop, target):
         (b"{a=<b=1>2}", (), TABLE, "attributes"),
         (b"\x12\x01\xff", OPTION, TABLE, "UTF-8"),
         (b"\x12\x01\xff", OPTION, "out.parquet", '"body"'),
+        (b"\x3a\x03\x0a\x01\xff", OPTION, "out.parquet", "key of a map"),
         (Ticket(extra={"type_url": "a/Gone"}), OPTION, "out.csv", "Gone"),
     ],
 )
@@ -397,6 +403,19 @@ def test_a_table_that_fails_part_way_never_appears(cli, shop, small_pages, monke
     assert "quota" in cli("export", P, WORDS, TABLE, status=6).err
     assert not node(shop)
     assert not shop.cluster.master.transactions
+
+
+def test_a_table_outlasts_a_minute_without_pings_and_says_when_it_has_not(cli, shop):
+    def pause(seconds):
+        shop.cluster.after = at("set", lambda: setattr(master, "skew", master.skew + seconds))
+
+    master = shop.cluster.master
+    pause(60)
+    cli("export", P, WORDS, TABLE)
+    assert len(node(shop).content) == 1
+    pause(600)
+    assert "Nothing was written" in cli("export", P, "totals", TABLE, "--overwrite", status=6).err
+    assert node(shop).content[0]["word"] == "hello"
 
 
 def test_ctrl_c_leaves_nothing(shop):

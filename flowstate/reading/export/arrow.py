@@ -112,6 +112,10 @@ def _converter(field: Field, own: ColumnType) -> Convert | None:
         case "datetime" | "datetime64":
             return lambda seconds: seconds * 10**6
         case "string":
-            return yson.to_bytes if field.has_bytes else None
+            return _plain_string if field.has_bytes else None
     is_typed = own.name in _SCALARS or (own.name in _NESTED and own.items)
     return None if is_typed else lambda cell: json_view.dumps_lines([cell])[:-1]
+
+
+def _plain_string(cell: Value) -> Value:
+    return yson.to_bytes(cell) if type(cell) is yson.ByteString else cell

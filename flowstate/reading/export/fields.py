@@ -79,8 +79,10 @@ def converter(cell_type: ColumnType, finish: Callable[[ColumnType], Convert | No
     first, last = _inner_converter(own, finish), finish(own)
     if first and last:
         return lambda cell: None if cell is None else last(first(cell))
-    if only := first or last:
-        return lambda cell: None if cell is None else only(cell)
+    if first:
+        return lambda cell: cell and first(cell)
+    if last:
+        return lambda cell: None if cell is None else last(cell)
     return None
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from operator import attrgetter
-from typing import Any
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
 from flowstate.errors import DecodeError
 from flowstate.flow.column_types import ANY, ColumnType, MisfitError
@@ -24,49 +24,66 @@ _TIMES = {
 }
 
 
+class _Member(NamedTuple):
+    """A field as a column or a struct's member. `read` makes a cell of its value, unless that is one already."""
+
+    name: str
+    type: ColumnType
+    unset: Value
+    read: Convert | None
+
+
 class MessageLayout:
-    """A column for each field of a message type. One that stands for a single value, as a time does, has one."""
+    """A column for each field of a message type. One that stands for a single value, as a time does, has one.
+
+    Only the fields that are set are visited, so a wide schema costs little.
+    """
 
     def __init__(self, descriptor: Any) -> None:
         self._cut_times = 0
-        members = {} if _is_one_value(descriptor) else self._members(descriptor, 1)
-        self._readers = members or {WHOLE_VALUE: self._message(descriptor, 1)}
+        self._columns = {} if _is_one_value(descriptor) else self._members(descriptor, 1)
+        self._whole_type, self._read_whole = self._message(descriptor, 1)
 
     def observe(self, values: Sequence[Value]) -> None:
         """The schema says all."""
 
     def fields(self) -> list[Field]:
-        return [Field(name, cell_type, has_bytes=True) for name, (cell_type, _) in self._readers.items()]
+        types = {member.name: member.type for member in self._columns.values()} or {
+            WHOLE_VALUE: self._whole_type
+        }
+        return [Field(name, cell_type, has_bytes=True) for name, cell_type in types.items()]
 
     def columns(self, values: Sequence[Value]) -> Columns:
-        return [list(map(read, values)) for _, read in self._readers.values()]
+        if not self._columns:
+            return [list(map(self._read_whole, values))]
+        columns = {
+            field: ([member.unset] * len(values), member.read) for field, member in self._columns.items()
+        }
+        for index, message in enumerate(values):
+            for field, value in message.ListFields():
+                cells, read = columns[field]
+                cells[index] = read(value) if read else value
+        return [cells for cells, _ in columns.values()]
 
     def remarks(self) -> list[str]:
         cut = f"Nanoseconds were cut from {counted(self._cut_times, 'time')}: an export keeps microseconds."
         return [cut] if self._cut_times else []
 
-    def _members(self, descriptor: Any, level: int) -> dict[str, tuple[ColumnType, Convert]]:
-        """The type of each field, and what reads its cell from a message."""
-        fields = reflection.all_fields(descriptor)
-        return {reflection.name_of(field): self._field(field, level) for field in fields}
+    def _members(self, descriptor: Any, level: int) -> dict[Any, _Member]:
+        return {field: self._member(field, level) for field in reflection.all_fields(descriptor)}
 
-    def _field(self, field: Any, level: int) -> tuple[ColumnType, Convert]:
-        get = partial(reflection.get, field=field) if field.is_extension else attrgetter(field.name)
+    def _member(self, field: Any, level: int) -> _Member:
+        name = reflection.name_of(field)
         item_type, read = self._item(reflection.item_field(field), level + 2 * reflection.is_repeated(field))
         if reflection.is_map(field):
             pair = ColumnType("tuple", (self._item(reflection.entry_fields(field)[0], level)[0], item_type))
-            return ColumnType("dict", (pair,)), partial(_pairs, field, read)
+            return _Member(name, ColumnType("dict", (pair,)), [], partial(_pairs, read))
         if reflection.is_repeated(field):
-            return ColumnType("list", (item_type,)), (
-                (lambda message: list(map(read, get(message)))) if read else (lambda message: get(message)[:])
-            )
-        cell: Convert = (lambda message: read(get(message))) if read else get
-        if not field.has_presence:
-            return item_type, cell
-        if field.is_extension:
-            return optional(item_type), lambda message: cell(message) if message.HasExtension(field) else None
-        name = field.name
-        return optional(item_type), lambda message: cell(message) if message.HasField(name) else None
+            as_list: Convert = (lambda items: list(map(read, items))) if read else itemgetter(slice(None))
+            return _Member(name, ColumnType("list", (item_type,)), [], as_list)
+        if field.has_presence:
+            return _Member(name, optional(item_type), None, read)
+        return _Member(name, item_type, read(field.default_value) if read else field.default_value, read)
 
     def _item(self, field: Any, level: int) -> tuple[ColumnType, Convert | None]:
         """The type of one of a field's values, and what makes a cell of it unless it is one already."""
@@ -82,16 +99,16 @@ class MessageLayout:
             name, seconds, nanos = _TIMES[descriptor.full_name]
             return ColumnType(name), partial(self._microseconds, seconds, nanos)
         if reflection.is_wrapper(descriptor):
-            return self._field(descriptor.fields[0], level)
+            return self._item(descriptor.fields[0], level)[0], attrgetter("value")
         is_recursive = any(
             field.message_type == descriptor for field in reflection.reachable_fields(descriptor)
         )
         if is_recursive or _is_one_value(descriptor) or not descriptor.fields or level >= MOST_LEVELS:
             return optional(ANY), _as_json
         members = self._members(descriptor, level + 1)
-        readers = [(name, read) for name, (_, read) in members.items()]
-        struct = ColumnType("struct", tuple(cell_type for cell_type, _ in members.values()), tuple(members))
-        return struct, lambda message: {name: read(message) for name, read in readers}
+        unset = {member.name: member.unset for member in members.values()}
+        struct = ColumnType("struct", tuple(member.type for member in members.values()), tuple(unset))
+        return struct, partial(_struct, members, unset)
 
     def _microseconds(self, seconds: range, nanos: range, time: Any) -> int:
         if time.seconds not in seconds or time.nanos not in nanos:
@@ -106,11 +123,20 @@ def _is_one_value(descriptor: Any) -> bool:
     )
 
 
-def _pairs(field: Any, read: Convert | None, message: Any) -> list[Value]:
+def _struct(members: dict[Any, _Member], unset: dict[str, Value], message: Any) -> dict[str, Value]:
+    cells = unset.copy()
+    for field, value in message.ListFields():
+        name, _, _, read = members[field]
+        cells[name] = read(value) if read else value
+    return cells
+
+
+def _pairs(read: Convert | None, entries: Any) -> list[Value]:
     """A map's entries, in order of their keys: each process gives them another."""
-    entries = reflection.entries(message, field)
-    keys = sorted(entries, key=lambda key: (type(key) is bytes, key))
-    return [(key, read(entries[key]) if read else entries[key]) for key in keys]
+    keys = list(entries)
+    if bytes in map(type, keys):
+        raise MisfitError("the key of a map in it is not UTF-8")
+    return [(key, read(entries[key]) if read else entries[key]) for key in sorted(keys)]
 
 
 def _as_json(message: Any) -> Value:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import marshal
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import TypeVar
 
 import cramjam
@@ -108,8 +110,10 @@ class TypedRows:
         self.count += len(entries)
 
     def _warn_of_unknown_fields(self, entries: Sequence[Entry], values: Sequence[Value]) -> None:
-        for entry, value in zip(entries, values, strict=True):
-            if unknown := self._codec.unknown_fields(value):
+        from flowstate.values.proto.unknown import may_be_in
+
+        for entry in itertools.compress(entries, map(may_be_in, values, map(attrgetter("payload"), entries))):
+            if unknown := self._codec.unknown_fields(self._state.decode(self._codec, entry)):
                 self._has_unknown_fields = True
                 warn(
                     f"{self._state.name_key(entry.key)} has unknown fields, which the export leaves out: "

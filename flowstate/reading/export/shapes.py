@@ -61,7 +61,7 @@ class _Shape:
 
     def _add_inner(self, members: dict[str, list[Value]]) -> None:
         new = [name for name in members if name not in self.inner]
-        if len(self.inner) + len(new) > _MOST_NAMES or not all(map(_is_a_name, new)):
+        if len(self.inner) + len(new) > _MOST_NAMES or not all(map(self._is_a_name, new)):
             self._give_up()
             return
         self.inner |= {name: _Shape(self._level + 1) for name in new}
@@ -69,6 +69,11 @@ class _Shape:
             self.inner[name].add(values)
         while self._nodes() > _MOST_NODES:
             max(self.inner.values(), key=_Shape._nodes)._give_up()
+
+    def _is_a_name(self, name: Value) -> bool:
+        """Whether every format takes it. A column with an empty one gets a prefix, and a member cannot."""
+        is_text = isinstance(name, str) and "\0" not in name
+        return is_text and len(name.encode()) <= _LONGEST_NAME and (name != "" or self._level == 0)
 
     def _give_up(self) -> None:
         self.name, self.inner = "any", {}
@@ -93,10 +98,6 @@ class _Shape:
             yield path or WHOLE_VALUE
         for name, shape in self.inner.items():
             yield from shape.mixed_paths(f"{path}/{name}" if path else name)
-
-
-def _is_a_name(name: Value) -> bool:
-    return isinstance(name, str) and 0 < len(name.encode()) <= _LONGEST_NAME and "\0" not in name
 
 
 class InferredLayout:

@@ -25,6 +25,13 @@ def find(message: Any, path: str = "") -> list[str]:
     return found
 
 
+def may_be_in(message: Any, payload: bytes) -> bool:
+    """Whether a payload is worth a `find`, which takes several times as long. It spoils the payload's `message`."""
+    message.DiscardUnknownFields()
+    has_any = b"/" in payload and reflection.may_hold_any(message.DESCRIPTOR)  # A type's URL has a slash.
+    return has_any or len(message.SerializePartialToString()) != len(payload)
+
+
 def carry(old: Any, new: Any) -> None:
     """Copy the unknown fields of `old` to their places in `new`, which was parsed from text."""
     _carry_packed(old, new)
