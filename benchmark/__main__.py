@@ -13,16 +13,15 @@ import tempfile
 from pathlib import Path
 
 import flowstate
-from benchmark import fixtures
+from benchmark import fixtures, parts
 from benchmark.exploring import exploring, exploring_growth
-from benchmark.measuring import measure
+from benchmark.measuring import FLOWSTATE, measure
 from tests import shop as sample
 from tests.standin import Cluster, serve
 
 BIN = Path(sys.executable).parent
 PEERS = Path(__file__).parent / "peers"
 P = sample.PATH
-FLOWSTATE = [sys.executable, "-m", "flowstate"]
 GET = [*FLOWSTATE, "get", P, "word-state", "hello"]
 SCAN = [*FLOWSTATE, "scan", P, "word-state", "--format", "json"]
 MIGRATE = [*FLOWSTATE, "migrate", P, "word-state", "add.py", "--commit", "--again"]
@@ -154,6 +153,7 @@ def growth(shop, keys):
 
 def main():
     sections = {section.__name__: section for section in (peers, layouts, releases, sharing, latency, growth)}
+    sections |= {"processes": parts.processes, "operation": parts.operation}
     sections |= {"exploring": exploring, "exploring-growth": exploring_growth}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--keys", type=int, default=50_000)

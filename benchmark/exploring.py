@@ -1,15 +1,14 @@
 """What `export` and the options of `stats` cost, and whether their memory grows with the state."""
 
 import statistics
-import sys
 
 from benchmark import fixtures
-from benchmark.measuring import measure
+from benchmark.measuring import FLOWSTATE, measure
 from tests import shop as sample
 
 
 def _command(name, *arguments):
-    return [sys.executable, "-m", "flowstate", name, sample.PATH, "word-state", *arguments]
+    return [*FLOWSTATE, name, sample.PATH, "word-state", *arguments]
 
 
 def _jobs(codec):

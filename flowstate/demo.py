@@ -48,7 +48,7 @@ _SPEC = {
         },
     }
 }
-# The count of "flow" is the bug that the tour finds and fixes.
+# The count of "flow" is a bug, for the manual to find and fix.
 _COUNTS = {"hello": 3, "world": 2, "flow": -41, "state": 7, "stream": 12, "привет": 1}
 _SEEN_AT = 1_767_225_600
 _REMIND_AT = 2_082_758_400

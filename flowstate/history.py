@@ -78,13 +78,18 @@ def _existing_file(reference: str, searched: str) -> Path:
 
 
 def runs(
-    home: FilePath | None = None, *, client: Any = None, forgotten: bool = False, shared: bool = True
+    home: FilePath | None = None,
+    *,
+    client: Any = None,
+    read_only: bool = False,
+    forgotten: bool = False,
+    shared: bool = True,
 ) -> list[Run]:
     """The runs that were made from a home, newest first. `forgotten` includes those.
 
     For those that are `shared` it asks their clusters, and warns of one that it cannot reach.
     """
-    settings = Settings.of(client=client, home=home)
+    settings = Settings.of(client=client, read_only=read_only, home=home)
     found = {run.id: run for run in _listed(settings.home, None, settings, forgotten)}
     made_here = settings.home.shared_runs() if shared else {}
     for location in sorted(set(made_here.values()), key=str):

@@ -103,6 +103,7 @@ def with_real_output(page, folder):
             "bash", ["-c", command], cwd=folder, env=environment, dimensions=(50, 100), timeout=120
         ) as shell:
             output = shell.read().decode().replace("\r\n", "\n").replace(str(folder.resolve()), "~/work")
+        assert "This is a bug" not in output and "Traceback" not in output, output
         output = re.sub(
             r"\d{8}-\d{6}-\w{6}",
             lambda run: runs.setdefault(run[0], f"20260203-03{len(runs) + 10}00-4be1a7"),

@@ -19,32 +19,27 @@ from flowstate.cli.options import command
 _TIMESTAMP = "--proto google.protobuf.timestamp_pb2:Timestamp"
 # What each step shows, and its command.
 _TOUR = (
-    ("The states come from the pipeline's spec.", "states {file}"),
-    ("Which keys look wrong?", """scan {file} word-state --where 'value["count"] < 0' --format text"""),
+    ("Ann says that her cart is wrong. Search every state.", "scan {file} '*' --match ann --format text"),
     (
-        "All that this key holds: YSON, raw bytes, protobuf, an external row.",
-        "inspect {file} counter flow",
+        "Fix it. Without --commit you are asked first.",
+        "set {file} cart ann berlin --field cents=4100 --commit",
     ),
-    ("Fix it. Without --commit you are asked first.", "set {file} word-state flow --field count=41 --commit"),
-    ("Every write is a run, and a run can be undone.", "undo {run} --commit"),
-    ("Protobuf, with your class.", f"get {{file}} last-seen hello {_TIMESTAMP}"),
+    ("Every write is backed up, and can be undone.", "undo {run} --commit"),
     (
-        "Flow's first rule: a value that encodes to no bytes deletes its row.",
-        f"set {{file}} last-seen hello {_TIMESTAMP} --field seconds=0 --commit",
+        "Protobuf is read with your class. As in Flow, a value that encodes to no bytes deletes its row.",
+        f"set {{file}} last-seen hello {_TIMESTAMP} --field seconds=0 --dry-run",
     ),
     (
-        "Its second: a default that is left as it is creates no row.",
+        "And a default that is left as it is creates none.",
         "set {file} word-state new --default '{{count=0}}' --field count=0 --commit",
     ),
-    ("With only a user's name, search every state.", "scan {file} '*' --match ann --format text"),
-    (
-        "One of her timers was set in milliseconds. Mend it.",
-        "timers set {file} carts ann berlin --at +30m --commit",
-    ),
-    (
-        "Expire the carts that have not changed for a month, timers and all.",
-        "clear {file} 'carts/*' --older-than 30d --with-timers --dry-run",
-    ),
+    ("Which field takes the space?", "stats {file} cart --fields"),
+    ("Expire the carts that have not changed for a month.", "clear {file} cart --older-than 30d --dry-run"),
+)
+_NEXT = (
+    ("browse {file}", "walk through states, keys and values"),
+    ("export {file} cart carts.csv", "a typed table"),
+    ("migrate --help", "run a script over every key"),
 )
 # The tour is about its own file, whatever the user has set for real work.
 _SETTINGS = {"FLOWSTATE_CONFIG": os.devnull, "FLOWSTATE_READ_ONLY": "0"}
@@ -72,7 +67,10 @@ def demo_command(given: Arguments, file: str) -> int:
             if status := run(root, shlex.split(line)):
                 return status
             terminal.show([""])
-    terminal.show([terminal.out.paint(f"Now try: flowstate scan {quoted} word-state", "bold")])
+    terminal.show([terminal.out.paint("# Now try:", "dim")])
+    for template, comment in _NEXT:
+        line = f"flowstate {template.format(file=quoted)}"
+        terminal.show([terminal.out.paint(f"{line:48}", "bold") + terminal.out.paint(f" # {comment}", "dim")])
     return 0
 
 

@@ -68,7 +68,7 @@ def history_command(given: Arguments, run: str | None, stat: bool, is_forgetting
         listed = (
             given.open(given.runs_of).runs(forgotten=forgotten)
             if given.runs_of
-            else flowstate.runs(forgotten=forgotten)
+            else flowstate.runs(read_only=given.read_only, forgotten=forgotten)
         )
         if given.older_than is None:
             runs.show_history(given.terminal, listed)
@@ -86,8 +86,6 @@ def _forget_old(given: Arguments, listed: list[flowstate.Run], age: str) -> None
     old = flowstate.forget_runs(listed, age, dry_run=True)
     count = counted(len(old), "run")
     if old and not given.dry_run:
-        if given.read_only:
-            raise flowstate.ReadOnlyStateError("Writing is turned off by --read-only. --dry-run still works.")
         confirm(given, f"Delete the data of {count}? They can then never be undone.")
         flowstate.forget_runs(old, age)
     given.terminal.note(f"Dry run: {count} would be forgotten." if given.dry_run else f"Forgot {count}.")

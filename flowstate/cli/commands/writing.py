@@ -107,9 +107,11 @@ def clear_command(given: Arguments, with_timers: bool) -> None:
     refuse_early(given)
     summary, run = carry_out(given, keys.plan_clear(with_timers=with_timers, **given.workers))
     if given.state_name.endswith("*") and summary.deleted:
-        timers = "" if with_timers else "The timers of these keys stay, without --with-timers. "
-        forget = f"flowstate history {run} --forget"
-        given.terminal.warn(f"{timers}The run keeps its own copy of their values. To delete that: {forget}")
+        if not with_timers:
+            given.terminal.warn("The timers of these keys stay, without --with-timers.")
+        if not given.dry_run:
+            forget = f"flowstate history {run} --forget"
+            given.terminal.warn(f"The run keeps its own copy of these values. To delete that: {forget}")
 
 
 @command(
