@@ -31,7 +31,7 @@ def undo_header(run: Parts, catalog: Catalog, home: Home) -> Header:
         raise RefusedError(
             f"Run {run.id} is a plan that was never applied from this home. With {spelled('plan_for', '--to')} it "
             f"made a new run, which {spelled('flowstate.runs()', 'flowstate history')} lists.\nIf it was applied "
-            f"elsewhere, undo it there, or undo the file runs/{run.id}.run from that home."
+            f"elsewhere, undo it there, or copy runs/{run.id}.* from that home and undo the .run file."
         )
     guards.check_undoable(run.header, home, home.history())
     return new_header(catalog, "undo", undoes=Reversal.of(run.header, run.sent_by_part()))

@@ -49,7 +49,7 @@ from flowstate.writing.briefs import brief_of
 from flowstate.writing.conflict_report import ConflictReport
 from flowstate.writing.holds import Hold
 from flowstate.writing.local_home import LocalHome
-from flowstate.writing.run_file import RunFile, as_file
+from flowstate.writing.run_file import APPLIED, RunFile, as_file
 from flowstate.writing.shared_home import SharedHome, home_of
 from flowstate.writing.shared_part import BRIEF, download
 from flowstate.writing.steps import WritePart
@@ -88,6 +88,8 @@ class Worker:
         Path(folder := self._root + briefing.working_folder).mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
         sys.path += [self._root + folder for folder in briefing.import_path]
+        if briefing.proxy:
+            os.environ.setdefault("YT_PROXY", briefing.proxy)  # For a script that has a client of its own.
         if briefing.is_verbose:
             logging.basicConfig(format=f"> part {self._number + 1}: %(message)s")
             logging.getLogger("flowstate.requests").setLevel(logging.DEBUG)
@@ -173,7 +175,7 @@ class Worker:
         self._stop_if_told()
         with self._home.fenced_by(*leases) if leases else contextlib.nullcontext():
             part = self._part()
-            if part.size:  # It may have waited long for its turn.
+            if part.size and part.status != APPLIED:  # It may have waited long for its turn.
                 gate.check_run_state(self._store, step.options)
             step(part, catalog, self._report)
         if self._report.found.are_skipped:

@@ -140,10 +140,8 @@ class Write:
         conflicts = ConflictReport()
         self._check_parts(run, timers, keys, conflicts)
         if conflicts and not self.options.skip_conflicts:
-            error, count = (
-                ConflictError(f"{conflicts.error(run)}\nNothing was written this time."),
-                len(conflicts),
-            )
+            error = ConflictError(f"{conflicts.error(run)}\nNothing was written this time.")
+            count = len(conflicts)
             error.summary = run.confirmed(count) if self.home.holds(run.id) else Summary(conflicts=count)
             raise error
         if keys:
