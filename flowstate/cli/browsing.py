@@ -6,9 +6,22 @@ import copy
 import re
 import shlex
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from flowstate import DecodeError, Item, Key, Pipeline, State, StateInfo, StateValue, UsageError
+from flowstate import (
+    DecodeError,
+    FlowStateError,
+    Inspection,
+    Item,
+    Key,
+    Pipeline,
+    State,
+    StateInfo,
+    StateValue,
+    UsageError,
+    load_proto,
+)
 from flowstate.cli import editor
 from flowstate.cli.arguments import Arguments, parse_matches
 from flowstate.cli.confirming import refuse_early
@@ -36,8 +49,12 @@ class Backend:
             raise UsageError(
                 "The spec declares no states. Name one: flowstate stats lists those that hold rows."
             )
+        self._named = given.state.name if given.state_name else None
         self.first = names.index(given.state.name) if given.state_name else 0
         self.state_lines = list(map(safe, names))
+        self._options: dict[str, Any] = given.state_options | {
+            "proto": given.proto and load_proto(given.proto, given.include)
+        }
 
     def open(self, progress: Callable[[str, int, float | None], None] | None = None) -> Pipeline:
         """A connection of its own, for one thread."""
@@ -45,13 +62,16 @@ class Backend:
 
     def state(self, pipeline: Pipeline, name: str) -> State:
         """A state. The codec options are known to suit only the one that they came with."""
-        if self.names_a_state and name == self.states[self.first].state:
-            return pipeline.state(name, **self._given.state_options)
+        if name == self._named:
+            return pipeline.state(name, **self._options)
         return pipeline.state(name, undeclared=self._given.undeclared)
 
     @staticmethod
     def explain(problem: object) -> str:
         return safe(str(problem))
+
+    def explain_with_advice(self, error: FlowStateError) -> str:
+        return self.explain(error) + ("" if isinstance(error, UsageError) else "\nr tries again.")
 
     def filter_hint(self, name: str) -> str:
         return self.explain(" ".join(f"{column}=…" for column in self._columns(name)) or "a value in the key")
@@ -73,7 +93,7 @@ class Backend:
         kind = next((state.kind for state in self.states if state.state == item.state), "")
         computation = item.state.partition("/")[0]
         if computation and kind != "joined":
-            found = pipeline.inspect(computation, item.key, **self._given.state_options)
+            found = self._inspect(pipeline, computation, item.key)
             if item.state in (held.state for held in found.states):
                 return list(outline.sections(found))
         state, kind = self.state(pipeline, item.state), kind if computation else "partition"
@@ -86,6 +106,18 @@ class Backend:
             if value is _ABSENT
             else [outline.value_section(StateValue(item.state, kind, value, state.codec))]
         )
+
+    def _takes_codec_options(self, name: str) -> bool:
+        """Those that came with one state would misread another. With none or several, they are for all."""
+        return self._named is None or self._named.endswith("*") or name == self._named
+
+    def _inspect(self, pipeline: Pipeline, computation: str, key: Key) -> Inspection:
+        found = pipeline.inspect(computation, key, **self._options)
+        if not (self._given.proto or self._given.codec_name) or self._takes_codec_options(""):
+            return found
+        plain = pipeline.inspect(computation, key, undeclared=self._given.undeclared)
+        own = {held.state: held for held in found.states if self._takes_codec_options(held.state)}
+        return replace(plain, states=tuple(own.get(held.state, held) for held in plain.states))
 
     def get_command(self, held: StateValue, key: Key) -> str:
         """The command that prints a value as it is shown."""
@@ -116,6 +148,8 @@ class Backend:
     def _arguments_for(self, held: StateValue) -> Arguments:
         """The options that reach a value: the codec is the one that could read it, and suits its kind of state."""
         given = copy.copy(self._given)
+        if not self._takes_codec_options(held.state):
+            given.proto = given.codec_name = None
         given.undeclared |= "undeclared" in (held.remark or "")
         if held.guess or held.codec != "protobuf":
             is_named_yson = given.codec_name == "yson" or "not valid" in (held.remark or "")

@@ -93,7 +93,8 @@ class Buffer:
         if self._path is None or not self._path.is_file():
             return None
         if keep and self._path.read_bytes().strip() not in (b"", self._original.strip()):
-            return f"Your text is kept in {self._path}\nTo write it, give that file to set --file."
+            form = f", with --input-format {self._format}" if self._format else ""
+            return f"Your text is kept in {self._path}\nTo write it, give that file to set --file{form}."
         self._path.unlink()
         return None
 

@@ -57,6 +57,34 @@ def test_keys_load_only_as_the_list_is_scrolled(shop, small_pages):
     browse(scroll, P, WORDS)
 
 
+def test_a_codec_option_is_only_for_the_state_that_it_came_with(cli, shop):
+    async def look(user):
+        await user.sees('name = "Ann"', "sketch")
+        assert "count = 150" not in user.screen
+
+    shop.put_payload("counter", "/sketch", ["hello"], b"\x08\x96\x01")
+    browse(look, P, "counter/profile", proto=PROFILE[1])
+
+
+def test_a_read_that_hangs_holds_up_no_other_key(shop):
+    async def move_on(user):
+        await user.waits_for(is_held.is_set)
+        await user.press("left", "home")
+        await user.sees("messages = 12")
+
+    def hang(request):
+        if request.command == "lookup_rows" and request.parameters["path"].endswith("totals"):
+            is_held.set()
+            is_over.wait(60)
+
+    is_held, is_over = threading.Event(), threading.Event()
+    shop.cluster.before = hang
+    try:
+        browse(move_on, P, "pages")
+    finally:
+        is_over.set()
+
+
 def test_a_filter_is_a_match(shop):
     async def search(user):
         await user.filters("user=bob smith day=2")
@@ -64,7 +92,8 @@ def test_a_filter_is_a_match(shop):
         await user.filters("bob smith")
         await user.sees("3 keys")
         await user.filters("usr=ann")
-        await user.sees("usr", "r tries again")
+        await user.sees("usr", "No key has")
+        assert "tries again" not in user.screen
         await user.press("escape")
         await user.sees("4 keys")
 

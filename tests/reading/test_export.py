@@ -96,6 +96,11 @@ def test_proto3_gives_zeros_names_and_nesting(pipeline, shop):
     }
 
 
+def test_losing_every_column_to_one_odd_value_is_said(cli, shop):
+    put(shop, b"{a=1}", b"<odd=1>{a=2}")
+    assert 'only the column "value"' in cli("export", P, V2, "out.csv").err
+
+
 def test_proto2_presence_recursion_extensions_and_well_known_types(cli, pipeline, shop):
     ticket = Ticket(agent="ann", code={"value": ""}, wait={"seconds": -1, "nanos": -2_500}, limit=0.1)
     ticket.parent.parent.body = "deep"

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import queue
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -21,6 +22,7 @@ from flowstate.cli.views.outline import Branch, Section, key_title
 _LINES_AT_ONCE = 100
 # A value opens with its branches unfolded, until it takes this many lines.
 _LINES_UNFOLDED = 12
+_PATIENCE_SECONDS = 1.5
 
 
 @dataclass
@@ -32,13 +34,43 @@ class _Line:
     is_placeholder: bool = False
 
 
+class _Reader:
+    """Reads what keys hold, in a thread of its own, and skips those that the cursor has already left."""
+
+    def __init__(self, backend: Backend, answer: Callable[[Item, list[Section], str], object]) -> None:
+        self.requests: queue.SimpleQueue[Item | None] = queue.SimpleQueue()  # None ends it.
+        self.busy_with: Item | None = None
+        self._backend, self._answer = backend, answer
+
+    def run(self) -> None:
+        """It has its own connection, which a fault replaces."""
+        item = self._newest_request()
+        while item:
+            try:
+                with self._backend.open() as pipeline:
+                    while item:
+                        self._answer(item, self._backend.holdings(pipeline, item), "")
+                        item = self._newest_request()
+            except FlowStateError as error:
+                if item:
+                    self._answer(item, [], self._backend.explain_with_advice(error))
+                    item = self._newest_request()
+
+    def _newest_request(self) -> Item | None:
+        self.busy_with = None
+        item = self.requests.get()
+        while item and not self.requests.empty():
+            item = self.requests.get()
+        self.busy_with = item
+        return item
+
+
 class Holdings(Vertical):
-    """One key's values and timers. One thread reads them, and skips the keys that the cursor has already left."""
+    """One key's values and timers."""
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(id="holdings")
         self._backend = backend
-        self._requests: queue.SimpleQueue[Item | None] = queue.SimpleQueue()
         self._sections: list[Section] = []
         self._status = Static(markup=False, classes="status")
         self.lines: Tree[_Line] = Tree("")
@@ -50,10 +82,10 @@ class Holdings(Vertical):
         yield self._status
 
     def on_mount(self) -> None:
-        background.start(self, self._read)
+        self._start_reader()
 
     def on_unmount(self) -> None:
-        self._requests.put(None)
+        self._reader.requests.put(None)
 
     def show(self, item: Item | None) -> None:
         self.item, self._sections = item, []
@@ -61,7 +93,8 @@ class Holdings(Vertical):
         self.border_title = Text(key_title(item.key) if item else "")
         self._say("Reading…" if item else "")
         if item:
-            self._requests.put(item)
+            self._reader.requests.put(item)
+            self.set_timer(_PATIENCE_SECONDS, partial(self._overtake, item))
 
     @property
     def chosen(self) -> StateValue | None:
@@ -72,24 +105,16 @@ class Holdings(Vertical):
         values = (section.held for section in self._sections if section.held)
         return next((held for held in values if self.item and held.state == self.item.state), None)
 
-    def _read(self) -> None:
-        """In its own thread, with its own connection, which a fault replaces."""
-        item = self._newest_request()
-        while item:
-            try:
-                with self._backend.open() as pipeline:
-                    while item:
-                        self.call_later(self._fill, item, self._backend.holdings(pipeline, item), "")
-                        item = self._newest_request()
-            except FlowStateError as error:
-                self.call_later(self._fill, item, [], f"{self._backend.explain(error)}\nr tries again.")
-                item = self._newest_request()
+    def _start_reader(self) -> None:
+        self._reader = reader = _Reader(self._backend, partial(self.call_later, self._fill))
+        background.start(self, reader.run)
 
-    def _newest_request(self) -> Item | None:
-        item = self._requests.get()
-        while item and not self._requests.empty():
-            item = self._requests.get()
-        return item
+    def _overtake(self, item: Item) -> None:
+        """Leave behind a reader that is still held up by an earlier key."""
+        if item is self.item and (self._reader.busy_with or item) is not item:
+            self._reader.requests.put(None)
+            self._start_reader()
+            self._reader.requests.put(item)
 
     def _fill(self, item: Item, sections: list[Section], problem: str) -> None:
         if item is not self.item:

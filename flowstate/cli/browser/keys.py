@@ -127,7 +127,7 @@ class KeyList(Vertical):
         except CancelledError:
             pass
         except FlowStateError as error:
-            self.call_later(self._end, listing, self._backend.explain(error), True)
+            self.call_later(self._end, listing, self._backend.explain_with_advice(error), True)
 
     def _add(self, listing: _Listing, chunk: list[Item]) -> None:
         if listing is self._listing and listing.ending is None:
@@ -147,7 +147,7 @@ class KeyList(Vertical):
             return
         count = f"{len(listing.items):,} {'key' if len(listing.items) == 1 else 'keys'}"
         if listing.has_failed:
-            status = f"{listing.ending}\nr tries again."
+            status = f"{listing.ending}"
         elif listing.ending is not None:
             status = ", ".join(filter(None, (count if listing.items else "No keys", listing.ending)))
         elif self.is_searching:

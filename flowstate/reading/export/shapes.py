@@ -105,7 +105,7 @@ class InferredLayout:
 
     def __init__(self, is_raw: bool) -> None:
         self._shape = _Shape(0)
-        self._is_empty = not is_raw
+        self._is_empty, self._has_fields = not is_raw, False
         self._shape.add([b""] if is_raw else [])
 
     @property
@@ -114,6 +114,7 @@ class InferredLayout:
 
     def observe(self, values: Sequence[Value]) -> None:
         self._is_empty &= not values
+        self._has_fields = self._has_fields or any(isinstance(value, dict) and value for value in values)
         self._shape.add(values)
 
     def fields(self) -> list[Field]:
@@ -127,6 +128,11 @@ class InferredLayout:
         return [[value.get(name) for value in maps] for name in self._members]
 
     def remarks(self) -> list[str]:
+        if self._has_fields and not self._members and not self._shape.is_mixed:
+            return [
+                f'There is only the column "{WHOLE_VALUE}": a value has attributes or a name that no table takes, '
+                f"or they have over {_MOST_NAMES:,} names."
+            ]
         if not (paths := list(self._shape.mixed_paths(""))):
             return []
         counting = spelled("stats(fields=True)", "flowstate stats --fields")
