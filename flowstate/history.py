@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import time
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -69,6 +70,9 @@ def find_run(
 
 def _existing_file(reference: str, searched: str) -> Path:
     if not Path(reference).exists():
+        if "//" in reference:
+            lister = spelled("pipeline.runs()", f"flowstate history --pipeline {shlex.quote(reference)}")
+            raise UsageError(f"{reference} is neither a run nor a file. To list a pipeline's runs: {lister}")
         lister, there = spelled("flowstate.runs()", "flowstate history"), spelled("pipeline=", "--pipeline")
         raise UsageError(
             f"{reference} is neither a run in {searched} nor a file. {lister} lists runs.\n"

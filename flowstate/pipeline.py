@@ -213,15 +213,16 @@ class Pipeline:
         """Whether its runs are kept on its cluster."""
         return self._settings.home_of(self._store).pipeline is not None
 
-    def share(self) -> int:
+    def share(self, *, dry_run: bool = False) -> int:
         """Keep its runs on its cluster from now on, whoever makes them. Returns how many it moved from this home.
 
-        Whoever can read the pipeline's node can then read the backups. It is harmless to repeat.
+        Whoever can read the pipeline's node can then read the backups. It is harmless to repeat. A `dry_run` only
+        raises if this is a snapshot.
         """
         from flowstate.writing import gate, shared_home
 
-        gate.check_not_read_only(self.read_only)
-        return shared_home.share(self._store, self._settings.home)
+        gate.check_not_read_only(self.read_only and not dry_run)
+        return shared_home.share(self._store, self._settings.home, dry_run)
 
     def runs(self, *, forgotten: bool = False) -> list[Run]:
         """Its runs, newest first: everyone's if it is shared, and else this home's. `forgotten` includes those."""

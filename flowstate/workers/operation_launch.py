@@ -83,6 +83,8 @@ class OperationLaunch(Launch):
             try:
                 if (seen := self._scheduler.find(self._alias)) and seen.is_live:
                     self._scheduler.abort(seen.id)
+                    if isinstance(error, KeyboardInterrupt):
+                        note(f"Operation {seen.id} is aborted.")
                 if self._ending:
                     self._ending.ended()
             except StoreError as failure:

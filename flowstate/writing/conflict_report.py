@@ -64,7 +64,12 @@ class ConflictReport:
         """The error for a run that stops at its conflicts."""
         skip = spelled("skip_conflicts=True", "--skip-conflicts")
         if run.header.undoes:
-            return self._error(run, f"Undoing would overwrite later work. {skip} undoes the other keys.")
+            history = spelled("pipeline.runs()", "flowstate history")
+            return self._error(
+                run,
+                f"Undoing would overwrite later work. If later runs did that, undo them first: {history} lists them.\n"
+                f"Or undo only the keys that are not in conflict, with {skip}.",
+            )
         if sent := run.counts().sent:
             return self._error(run, f"{sent:,} changes are already sent. Write the others with {skip}.")
         if self.found.rows_with_result:

@@ -44,10 +44,12 @@ def home_of(store: Store, local: LocalHome) -> Home:
     return SharedHome(store.cypress, store.location, local)
 
 
-def share(store: Store, local: LocalHome) -> int:
+def share(store: Store, local: LocalHome, dry_run: bool) -> int:
     """Create a pipeline's folder, and move the local runs of it there. Returns how many those were."""
     if store.cypress is None:
         raise UsageError(f"{store.location} is a snapshot. Only a pipeline on a cluster can be shared.")
+    if dry_run:
+        return 0
     store.cypress.create_folder(_folder(store.location), {_VERSION_ATTRIBUTE: _VERSION})
     home = home_of(store, local)
     headers = [

@@ -6,6 +6,7 @@ import time
 import pexpect
 import pyte
 import pytest
+from textual import events
 from yt import yson
 
 import flowstate
@@ -83,6 +84,17 @@ def test_a_read_that_hangs_holds_up_no_other_key(shop):
         browse(move_on, P, "pages")
     finally:
         is_over.set()
+
+
+def test_keys_that_arrive_together_edit_the_filter_in_turn(shop):
+    async def burst(user):
+        await user.press("/")
+        for key in ("x", "x", "ctrl+u", "a", "n", "x", "backspace", "n", "enter"):
+            user.app.post_message(events.Key(key, key if len(key) == 1 else None))
+        await user.waits_for(lambda: user.app._filter)
+        assert user.app._filter == "ann"
+
+    browse(burst, P, "pages")
 
 
 def test_a_filter_is_a_match(shop):

@@ -115,6 +115,14 @@ def test_typing_is_never_lost(cli, shop, text, after, status):
     assert kept_text(cli) == [f"{text}\n"]
 
 
+def test_the_advice_for_a_kept_text_names_its_format(cli):
+    command = ("edit", P, "counter/sketch", "hello", "--as", "raw", "--input-format", "hex")
+    assert (
+        "--file, with --input-format hex"
+        in cli.process(*command, status=3, **editor(cli, 'echo ff > "$1"')).err
+    )
+
+
 def test_a_blank_buffer_aborts(cli, shop):
     cli.process(*EDIT, "--commit", status=3, **editor(cli, ': > "$1"'))
     assert word(shop, "hello")["count"] == 3

@@ -35,6 +35,15 @@ def test_sharing_is_confirmed_and_says_who_can_read_the_backups(cli, shop):
     assert FOLDER not in shop.cluster.master.nodes
 
 
+def test_a_snapshot_is_refused_before_anything_is_asked(cli):
+    cli("snapshot", P, "s")
+    assert "will be kept" not in cli("share", "s", status=2).err
+
+
+def test_a_pipeline_in_place_of_a_run_names_the_option(cli):
+    assert f"history --pipeline {P}" in cli("history", P, status=2).err
+
+
 def test_the_printed_undo_works_on_another_machine(shared, shop):
     printed = shared(*SET, "-m", "INC-1", "--commit", LOGNAME="ann").out.partition("To undo: flowstate ")[2]
     shared(*shlex.split(printed), "--commit", **BOB)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from rich.text import Text
-from textual import on
+from textual import events, on
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Horizontal
@@ -17,6 +17,17 @@ from flowstate.cli.browser.dialogs import DialogTerminal, EditDialog, Help
 from flowstate.cli.browser.holdings import Holdings
 from flowstate.cli.browser.keys import KeyList
 from flowstate.cli.browsing import Backend
+
+
+class _OrderlyInput(Input):
+    """An Input whose editing keys take effect in turn. Textual's own let later letters overtake them on a slow link."""
+
+    async def on_key(self, event: events.Key) -> None:
+        for binding in Binding.make_bindings(Input.BINDINGS):
+            if binding.key == event.key:
+                event.stop()
+                await self.run_action(binding.action)
+                return
 
 
 class Browser(App[None]):
@@ -49,7 +60,7 @@ class Browser(App[None]):
         self._edit_dialog: EditDialog | None = None
         self._states = OptionList(*map(Text, backend.state_lines), id="states", markup=False)
         self._keys, self._holdings = KeyList(backend), Holdings(backend)
-        self._input = Input(id="filter", compact=True)
+        self._input = _OrderlyInput(id="filter", compact=True)
         self._outcome = Static(id="outcome", markup=False)
 
     def compose(self) -> ComposeResult:

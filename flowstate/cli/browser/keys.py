@@ -148,6 +148,8 @@ class KeyList(Vertical):
         count = f"{len(listing.items):,} {'key' if len(listing.items) == 1 else 'keys'}"
         if listing.has_failed:
             status = f"{listing.ending}"
+        elif listing.ending == "" and listing.match and not listing.items:
+            status = "No keys. A filter takes whole values, and Esc drops it"
         elif listing.ending is not None:
             status = ", ".join(filter(None, (count if listing.items else "No keys", listing.ending)))
         elif self.is_searching:

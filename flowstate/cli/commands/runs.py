@@ -26,6 +26,7 @@ def share_command(given: Arguments) -> None:
       flowstate share //home/shop/pipeline
     """
     pipeline, terminal = given.pipeline, given.terminal
+    pipeline.share(dry_run=True)
     terminal.note(
         f"Runs will be kept in {given.address}/flowstate. They are backups of your data, and whoever can read the "
         "pipeline's node can read them."

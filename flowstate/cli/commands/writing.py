@@ -63,7 +63,10 @@ def set_command(
       flowstate set //home/shop/pipeline word-state --where 'value["count"] < 0' --field count=0
     """
     if (value is not None) + (file is not None) + bool(field or unset) != 1:
-        raise UsageError("Give the new value in one way: --value, --file, or --field and --unset.")
+        raise UsageError(
+            "Say what to write, in one way: a whole value with --value or --file, or else fields with --field "
+            "PATH=V or --unset PATH."
+        )
     if file == given.key_file == "-":
         raise UsageError("--file and --keys cannot both read stdin. Put one of them in a file.")
     fields = [(path, Text(text)) for path, text in map(split_assignment, field)]
