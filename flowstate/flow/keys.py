@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 from flowstate import limits
 from flowstate.errors import UsageError
@@ -42,16 +43,17 @@ class KeySchema:
         self.has_untyped_values = not columns or any(column.kind == "any" for column in columns)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, KeySchema) and self._signature() == other._signature()
+        return isinstance(other, KeySchema) and self._signature == other._signature
 
     def __hash__(self) -> int:
-        return hash(self._signature())
+        return hash(self._signature)
 
     def __str__(self) -> str:
         return (
             f"({', '.join(f'{column.name}: {column.expression or column.type}' for column in self.columns)})"
         )
 
+    @cached_property
     def _signature(self) -> tuple[tuple[str, str, str], ...]:
         return tuple(
             (column.name, column.kind, column.expression.replace(" ", "")) for column in self.columns

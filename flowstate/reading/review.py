@@ -58,7 +58,7 @@ def count_for_preview(part: RunFile, choices: Codecs) -> None:
     """Record in a fresh part what its run's preview will need, so that the counting is spread over the parts too."""
     run = Parts([part])
     found = _tallies(run, choices, is_exact=True)
-    briefs.record_counts(
+    briefs.record_tallies(
         part,
         {
             state: (

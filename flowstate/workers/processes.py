@@ -65,7 +65,7 @@ class Processes(Elsewhere):
 class _LocalLaunch(Launch):
     """A process for each part, started as others end."""
 
-    pauses = 0.01, 0.1
+    pauses = 0.03, 0.1
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import os
 import pickle
@@ -266,6 +267,7 @@ def main() -> None:
         Worker(Path.cwd(), int(number), client_config).run()
     except FlowStateError as error:
         sys.exit(f"Error: {error}")
+    gc.freeze()  # The launcher is waiting, so the interpreter need not look for cycles on its way out.
 
 
 if __name__ == "__main__":

@@ -19,9 +19,8 @@ _SAMPLE = 10
 CodecNames = list[str | None]
 
 
-def record_counts(part: RunFile, tallies: Mapping[int, tuple[CodecNames, Iterable[Tally]]]) -> None:
-    """Write into a part what it does to each state and field, so that no reader need go through its changes."""
-    part.database.set_meta("effects", _effects(part))
+def record_tallies(part: RunFile, tallies: Mapping[int, tuple[CodecNames, Iterable[Tally]]]) -> None:
+    """Write into a part what it does to each field, so that no reader need go through its changes."""
     described = [
         [
             state,
@@ -48,7 +47,7 @@ def brief_of(part: RunFile) -> Database:
     brief = Database.scratch(run_file.FORMAT.schema)
     brief.execute_many("insert into meta values (?, ?)", part.brief.execute("select * from meta"))
     brief.execute_many("insert into states values (?, ?, ?)", part.brief.execute("select * from states"))
-    brief.set_meta("effects", _effects(part))
+    brief.set_meta("effects", part.describe_effects())
     changes = [
         change
         for state, counts in part.effects.items()
@@ -61,10 +60,6 @@ def brief_of(part: RunFile) -> Database:
     brief.execute_many(statement, map(to_row, changes))
     brief.commit()
     return brief
-
-
-def _effects(part: RunFile) -> list[list[int]]:
-    return [[state, *counts] for state, counts in part.effects.items()]
 
 
 def _change(part: RunFile, seq: int) -> Change:

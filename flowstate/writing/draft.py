@@ -203,8 +203,9 @@ class Draft:
         self._database.set_meta("about", asdict(header.about))
         self._database.set_meta("status", run_file.PLANNED)
         database = self._database
-        database.commit()
         run = RunFile(lambda: database, is_draft=True)
+        database.set_meta("effects", run.describe_effects())
+        database.commit()
         if not (
             self.shares_rows or timers
         ):  # Otherwise a change may have been replaced since it was counted.

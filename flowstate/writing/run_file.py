@@ -21,7 +21,15 @@ from flowstate.storage import paging
 from flowstate.storage.database import Database, FileFormat, NewFile, disk_errors
 from flowstate.values.codec import Codec
 from flowstate.writing.change import DONE, FENCING, KEPT, SENT, WAITING, Change
-from flowstate.writing.change_rows import COLUMNS, from_row, renumber, row_size, stretches, write_marks
+from flowstate.writing.change_rows import (
+    COLUMNS,
+    Stretch,
+    from_row,
+    renumber,
+    row_size,
+    stretches,
+    write_marks,
+)
 from flowstate.writing.counts import EFFECTS, PENDING, Counts
 from flowstate.writing.header import About, Header
 from flowstate.writing.specs import Outline
@@ -105,6 +113,7 @@ class RunFile:
     ) -> None:
         self._fetch, self._fetch_brief = fetch, fetch_brief
         self.is_draft = is_draft
+        self._counts: Counts | None = None
         # The master transaction under which a shared run is being written.
         self.lease: str | None = None
         # In a fresh plan, the states whose changes were counted by field as they were made, and by which codec.
@@ -145,6 +154,7 @@ class RunFile:
         return str(self.brief.meta("status"))
 
     def set_status(self, status: str) -> None:
+        self.counts()  # While it is planned, that costs nothing.
         self.database.set_meta("status", status)
 
     @property
@@ -204,11 +214,20 @@ class RunFile:
         found = {state: tuple(map(int, self.database.execute(statement, state)[0])) for state in self.states}
         return {state: counts for state, counts in found.items() if any(counts)}
 
+    def describe_effects(self) -> Value:
+        """What a file records, so that they need not be counted again."""
+        return [[state, *counts] for state, counts in self.effects.items()]
+
     @property
     def size(self) -> int:
         return sum(map(sum, self.effects.values()))
 
     def counts(self) -> Counts:
+        """They are kept in step with this object's own marks. To see another process's, open the file again."""
+        self._counts = self._counts or self._count()
+        return self._counts
+
+    def _count(self) -> Counts:
         if self.status == PLANNED:
             return Counts.of([WAITING, *counts] for counts in self.effects.values())
         # The limit keeps SQLite from flattening the query, which would drag the values through its sorter.
@@ -312,10 +331,15 @@ class RunFile:
     def mark(self, marks: Sequence[tuple[str, Sequence[Change]]]) -> None:
         """Give changes new statuses, durably and all at once."""
         if found := stretches(marks):
-            write_marks(self.database, found)
+            counts = self.counts().after(marks)
+            self._record_marks(found, counts)
+            self._counts = counts
             for status, changes in marks:
                 for change in changes:
                     change.status = status
+
+    def _record_marks(self, found: Sequence[Stretch], counts: Counts) -> None:
+        write_marks(self.database, found)
 
 
 def temporary_file() -> contextlib.closing[NewFile]:

@@ -14,7 +14,7 @@ from flowstate.flow.yson import Value
 from flowstate.storage import paging
 from flowstate.storage.database import Database
 from flowstate.writing.change import WAITING, Change
-from flowstate.writing.change_rows import Stretch, stretches, write_marks
+from flowstate.writing.change_rows import Stretch, write_marks
 from flowstate.writing.counts import Counts
 from flowstate.writing.header import Header
 from flowstate.writing.run_file import PLANNED, RunFile, received
@@ -67,7 +67,6 @@ class SharedPart(RunFile):
         self.header = header
         self._record = record
         self._status, self._marks = PLANNED, Marks()
-        self._counts: Counts | None = None
         self._is_in_doubt = False
 
     def _marked(self, fetch: Callable[[], Database]) -> Database:
@@ -91,19 +90,14 @@ class SharedPart(RunFile):
     def status(self) -> str:
         return self._status
 
-    def counts(self) -> Counts:
-        self._counts = self._counts or super().counts()
-        return self._counts
-
     def set_status(self, status: str) -> None:
         self._send(status, self._marks, self.counts())
         if self.is_fetched:
             super().set_status(status)
 
-    def mark(self, marks: Sequence[tuple[str, Sequence[Change]]]) -> None:
-        if found := stretches(marks):
-            self._send(self._status, Marks([*self._marks.stretches(), *found]), self.counts().after(marks))
-            super().mark(marks)
+    def _record_marks(self, found: Sequence[Stretch], counts: Counts) -> None:
+        self._send(self._status, Marks([*self._marks.stretches(), *found]), counts)
+        super()._record_marks(found, counts)
 
     def _send(self, status: str, marks: Marks, counts: Counts) -> None:
         """A write that failed may yet arrive, and would replace any later one. So there is none."""
