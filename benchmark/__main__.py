@@ -7,6 +7,7 @@ The figure is the client's CPU time, since the stand-in's own speed says nothing
 
 import argparse
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -98,11 +99,17 @@ def undone(command):
 
 
 def sharing(shop, keys):
-    alone = statistics.median(run(MIGRATE).cpu for _ in range(3))
-    run([*FLOWSTATE, "share", P, "--commit"])
-    shared = statistics.median(run(MIGRATE).cpu for _ in range(3))
+    master, pairs = shop.cluster.master, []
+    for _ in range(5):
+        alone = run(MIGRATE).cpu
+        shutil.rmtree("home")
+        run([*FLOWSTATE, "share", P, "--commit"])
+        pairs.append(run(MIGRATE).cpu / alone)
+        master.nodes = {
+            path: node for path, node in master.nodes.items() if not path.startswith(f"{P}/flowstate")
+        }
     print(
-        f"migrate    {alone:6.2f} s alone, {shared:6.2f} s shared, {shop.cluster.calls['set'] // 3} Cypress marks"
+        f"migrate    shared against not: {statistics.median(pairs):.2f}, {shop.cluster.calls['set'] // 5} Cypress marks"
     )
 
 

@@ -20,6 +20,7 @@ import signal
 import sys
 import tempfile
 import textwrap
+import threading
 from pathlib import Path
 from typing import ClassVar
 from unittest.mock import patch
@@ -179,6 +180,7 @@ class Schedule:
             cluster.checks_tablet_prerequisites = False
         self.held, self.raced, self.requests, self.log = [], None, [], []
         self.is_done = self.heirs_failure = None
+        self.heir_at_work = threading.RLock()
 
     def tables(self):
         names = {"/word-state": "v1", "/word-state-v2": "v2"}
@@ -197,6 +199,10 @@ class Schedule:
             worker = Worker.take()
             self.arm(fault, position, worker)
             status, out, err = worker.run(arguments, environment, self.batch_rows)
+            with (
+                self.heir_at_work
+            ):  # On a slow machine, the frozen request times out before its heir is done.
+                pass
         else:
             self.arm(fault, position, None)
             status, out, err = in_this_process(arguments, environment, self.batch_rows)
@@ -249,10 +255,11 @@ class Schedule:
     def take_over(self):
         """While the first writer's request is on its way, its lease ends and another machine recovers the run."""
         self.shop.cluster.advance(LEASE_IS_OVER)
-        try:
-            self.recover()
-        except AssertionError as error:
-            self.heirs_failure = error
+        with self.heir_at_work:
+            try:
+                self.recover()
+            except Exception as error:
+                self.heirs_failure = error
 
     def land_late_commits(self):
         while self.held:
@@ -376,7 +383,7 @@ def simulate(seed, share=1.0):
                 schedule = new_schedule()
                 try:
                     schedule.play(fault, position, f"{seed} {fault} {position}")
-                except AssertionError as error:
+                except Exception as error:
                     raise AssertionError(
                         "\n".join([f"Plan {seed}, {schedule.kind}", *schedule.log])
                     ) from error
