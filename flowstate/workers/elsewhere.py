@@ -97,6 +97,8 @@ class Elsewhere(ABC):
 
     def _wait(self, launch: Launch, report: ConflictReport) -> None:
         launch.wait(self._catalog, report)
+        if not report:  # The home has the run, and no answer is of any more use.
+            self.close()
 
     def close(self) -> None:  # noqa: B027 - a local folder can wait until this object is dropped.
         """Remove all that the workers have left, fresh parts too."""

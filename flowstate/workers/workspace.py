@@ -47,6 +47,7 @@ class Workspace:
     def close(self) -> None:
         if self._removal:
             self._removal()
+        self.path = ""
 
     def leave_to_expire(self) -> None:
         """For an operation that goes on without us."""

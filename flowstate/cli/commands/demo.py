@@ -27,7 +27,7 @@ _TOUR = (
     ("Every write is backed up, and can be undone.", "undo {run} --commit"),
     (
         "Protobuf is read with your class. As in Flow, a value that encodes to no bytes deletes its row.",
-        f"set {{file}} last-seen hello {_TIMESTAMP} --field seconds=0 --dry-run",
+        f"set {{file}} last-seen hello {_TIMESTAMP} --field seconds=0 --commit",
     ),
     (
         "And a default that is left as it is creates none.",
