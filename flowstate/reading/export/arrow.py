@@ -24,7 +24,8 @@ except ModuleNotFoundError:
         "CSV and static tables need nothing more."
     ) from None
 
-_ROW_GROUP_BYTES = 8 * MIB
+# Writing a group takes about ten times its size in memory.
+_ROW_GROUP_BYTES = 2 * MIB
 _MOST_DIGITS_IN_128_BITS = 38
 _SCALARS = {
     **{
