@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flowstate.errors import DecodeError, FlowStateError, StoreError, UserCodeError
 from flowstate.flow.keys import Key
-from flowstate.planning import independence
+from flowstate.planning import independence, script_text
 from flowstate.planning.batch import Batch
 from flowstate.planning.context import Context
 from flowstate.planning.once import Once, check_within_shard
@@ -30,9 +30,10 @@ class Migrate(Planner):
     was: CodecChoice | None
 
     def header(self, once: Once) -> Header:
-        name, digest = self.script.name, self.script.digest
+        name, (digest, *aliases) = self.script.name, script_text.digests(self.script.source)
+        path = os.path.relpath(name)
         return once.header(
-            self.catalog, "migrate", self.state.label, self.criteria, name, digest, os.path.relpath(name)
+            self.catalog, "migrate", self.state.label, self.criteria, name, digest, path, aliases
         )
 
     def scan(self) -> Scan:

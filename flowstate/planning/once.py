@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from flowstate.errors import RefusedError
@@ -13,6 +13,7 @@ from flowstate.selecting.shard import Shard
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
 from flowstate.writing.header import Header, Migration, new_header
+from flowstate.writing.history import History
 from flowstate.writing.home import Home
 
 
@@ -33,19 +34,38 @@ class Once:
         name: str,
         digest: str,
         path: str | None = None,
+        aliases: Sequence[str] = (),
     ) -> Header:
         """The header of a migration of the state `label`. Another is the same if its `name` or its `digest` is.
 
-        In a shared home, so is one with the same `path` from the current folder.
+        In a shared home, so is one with the same `path` from the current folder. `aliases` are other digests
+        that a run of it may have recorded.
         """
         shard, is_sample = criteria.shard, criteria.sample is not None or catalog.store.is_sample
         migration = Migration(name, digest, label, shard.index, shard.count, is_sample=is_sample)
         header = new_header(catalog, command, migration)
-        return (
-            self.find_home()
-            .history()
-            .admit(replace(header, about=replace(header.about, script=path)), self.again, self.fail_fast)
+        header, history = (
+            replace(header, about=replace(header.about, script=path)),
+            self.find_home().history(),
         )
+        if aliases and not self.again:
+            header = _as_recorded(header, migration, aliases, history)
+        return history.admit(header, self.again, self.fail_fast)
+
+
+def _as_recorded(header: Header, migration: Migration, aliases: Sequence[str], history: History) -> Header:
+    """The header with the digest under which its migration has run, if it has, so that every guard finds that run.
+
+    A rehearsal may be applied to the pipeline that its snapshot is of, so that one's runs count too.
+    """
+    for location in (header.location, header.origin):
+        for digest in (migration.digest, *aliases):
+            known = replace(header, migration=replace(migration, digest=digest))
+            try:
+                history.check_not_repeated(replace(known, location=location))
+            except RefusedError:
+                return known
+    return header
 
 
 def check_within_shard(created: list[tuple[StateSpec, StoredKey]], migrated: StateSpec, shard: Shard) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import inspect
 import os
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from flowstate.errors import RefusedError, UsageError
+from flowstate.planning import script_text
 from flowstate.values.files import encoding
 from flowstate.values.files.user_file import UserFile
 
@@ -27,7 +27,7 @@ _SHAPE = "def migrate(ctx, key):"
 
 @dataclass(frozen=True)
 class Script:
-    """A migration's code. Two are the same migration if their `name` or their `digest` is the same."""
+    """A migration's code. Two are the same migration if their `name` or their text is the same."""
 
     name: str
     source: bytes
@@ -54,19 +54,14 @@ class Script:
         suffix = "" if definition.__name__ == "migrate" else f":{name}"
         return cls(f"{path.resolve()}{suffix}", UserFile(path).read_bytes() + suffix.encode(), function)
 
-    @property
-    def digest(self) -> str:
-        """A checkout on another system changes the line endings, and it is still the same script."""
-        return hashlib.sha256(self.source.replace(b"\r\n", b"\n")).hexdigest()
-
     def load(self) -> Function:
         """The function. A script file is run for it, with its folder first on the import path."""
         if self.function is not None:
             return self.function
         path = Path(self.name)
         try:
-            is_utf16 = self.source.startswith((b"\xff\xfe", b"\xfe\xff"))  # Python itself reads the rest.
-            source = encoding.to_utf8(self.source) if is_utf16 else self.source
+            is_utf16 = self.source.startswith(script_text.UTF16_MARKS)  # Python itself reads the rest.
+            source = encoding.to_utf8(self.source).decode() if is_utf16 else self.source
             code = compile(source, path, "exec", dont_inherit=True)
         except (SyntaxError, ValueError) as error:
             raise UsageError(f"{path.name} is not valid Python:\n{users_traceback(error)}") from None

@@ -1,7 +1,11 @@
+import hashlib
 import textwrap
+from unittest.mock import patch
 
 import pytest
 
+import flowstate
+from flowstate.planning import script_text
 from tests.harness import WORDS, P, put_word, tally, word
 from tests.shop import add_words
 
@@ -189,3 +193,57 @@ def test_a_value_that_is_only_spelled_anew_is_not_shared_by_the_call_that_read_i
     body = 'ctx.state("word-state", "limit").get()\nif key[0] == "hello": ctx.state("word-state", "limit").set(1)'
     put_word(shop, "limit", "{ count = 0 }")
     assert tally(cli.commit(*migration(cli, body))) == {"updated": 1, "unchanged": 3}
+
+
+TEXT = 'def migrate(ctx, key):\n    ctx.state("word-state", key).get()["count"] += len("é")\n'
+SAVED = {
+    "plain": TEXT.encode(),
+    "bom": TEXT.encode("utf-8-sig"),
+    "bom-crlf": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16-crlf": TEXT.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": f"\ufeff{TEXT}".encode("utf-16-be"),
+}
+WITH_COOKIES = {
+    "latin-1": f"# coding: latin-1\r\n{TEXT}".encode("latin-1"),
+    "utf-8": f"# coding: utf-8\n{TEXT}".encode(),
+    "stale": f"# coding: latin-1\n{TEXT}".encode("utf-16"),
+}
+
+
+def digest_of_the_file(source):
+    """What earlier releases recorded."""
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()
+
+
+@pytest.mark.parametrize("first", ["plain", "utf-16-crlf", "latin-1"])
+def test_a_script_is_known_by_its_text_however_it_is_saved(cli, shop, first):
+    files = SAVED | WITH_COOKIES
+    run = cli.commit("migrate", P, WORDS, cli.write("first.py", files[first]))["run"]
+    for source in files.values():
+        assert run in cli("migrate", P, WORDS, cli.write("renamed.py", source), "--commit", status=3).err
+    assert word(shop, "hello")["count"] == 4
+
+
+@pytest.mark.parametrize(
+    ("first", "renamed"), [*((name, "plain") for name in SAVED), ("bom", "utf-16-be"), ("latin-1", "stale")]
+)
+def test_a_script_that_an_earlier_release_recorded_stays_known(cli, pipeline, first, renamed):
+    files = SAVED | WITH_COOKIES
+    with patch.object(script_text, "digests", lambda source: [digest_of_the_file(source)]):
+        run = cli.commit("migrate", P, WORDS, cli.write("first.py", files[first]))["run"]
+    script = cli.write("renamed.py", files[renamed])
+    with pytest.raises(flowstate.RefusedError, match=run):
+        pipeline.state(WORDS).select().plan_migrate(script).apply()
+    cli("snapshot", P, "s")
+    rehearsal = cli.commit("migrate", "s", WORDS, script)["run"]
+    assert run in cli("apply", rehearsal, "--to", P, "--commit", status=3).err
+
+
+@pytest.mark.parametrize("source", [TEXT.encode(), WITH_COOKIES["utf-8"], b"# coding: latin-1\r\n", b"\xff"])
+def test_a_plain_script_is_recorded_as_earlier_releases_know_it(source):
+    assert script_text.digests(source)[0] == digest_of_the_file(source)
+
+
+def test_a_utf16_script_is_read_as_such_whatever_its_comment_says(cli, shop):
+    cli.commit("migrate", P, WORDS, cli.write("m.py", WITH_COOKIES["stale"]))
+    assert word(shop, "hello")["count"] == 4
