@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from flowstate.errors import RefusedError
 from flowstate.flow import order, yson
@@ -11,6 +11,7 @@ from flowstate.planning.route import Route
 from flowstate.reporting import spelled
 from flowstate.selecting.sources import read_ranges
 from flowstate.states.catalog import Catalog
+from flowstate.states.internal import ANY_NAME
 from flowstate.states.state import Entry, StateSpec
 from flowstate.storage.database import Database
 
@@ -96,20 +97,30 @@ class Landings:
         ]
 
     def _merged(self, catalog: Catalog) -> list[str]:
-        """A whole computation's new keys must hold nothing in any state, unless they move on."""
-        source, destination = self._route.source, self._route.destination
-        if not self._route.is_whole:
+        """A whole computation's new keys must hold no value, external row or timer, unless those move on."""
+        route = self._route
+        if not route.is_whole or route.rekeying.keeps_keys:
             return []
         self._database.execute("create index by_old on keys (old)")
-        stays = "new not in (select old from keys)" if source.address == destination.address else "1"
-        statement = f"select distinct new from keys where {stays} order by 1"
-        keys = (order.decode(key) for (key,) in self._database.stream(statement))
-        for row in itertools.chain.from_iterable(read_ranges(catalog, destination, keys, are_whole=True)):
-            state, key = catalog.stored(row["computation_id"], row["name"]), destination.key_of(row)
-            is_new = f"select 1 from keys where new = ? and {stays}"
-            if not state.is_system and self._database.execute(is_new, order.encode(key)):
-                return [f"  {destination.name_key(key)} holds a value already, in {state.name[1:]}"]
+        for holder in route.holders():
+            for entry in self._staying_in(catalog, holder):
+                key = route.destination.name_key(holder.owner(entry.key))
+                if holder.is_timers:
+                    return [f"  {key} holds a timer already"]
+                return [f"  {key} holds a value already, in {entry.state.name[1:]}"]
         return []
+
+    def _staying_in(self, catalog: Catalog, holder: StateSpec) -> Iterator[Entry]:
+        """What the new keys hold in one table, and will still hold after the move."""
+        stays = "new not in (select old from keys)" if self._route.vacates(holder) else "1"
+        statement = f"select distinct new from keys where {stays} order by 1"
+        is_new = f"select 1 from keys where new = ? and {stays}"
+        keys = (order.decode(key) for (key,) in self._database.stream(statement))
+        for row in itertools.chain.from_iterable(read_ranges(catalog, holder, keys, are_whole=True)):
+            state = holder if holder.name != ANY_NAME else catalog.stored(row["computation_id"], row["name"])
+            key = holder.key_of(row)
+            if not state.is_system and self._database.execute(is_new, order.encode(holder.owner(key))):
+                yield from (entry for entry in next(state.entries([key], [row])) if entry.payload is not None)
 
     def close(self) -> None:
         self._database.close()

@@ -17,9 +17,9 @@ from flowstate.planning.once import Once, check_within_shard
 from flowstate.planning.planner import Planned, Planner
 from flowstate.planning.rekeying import Columns
 from flowstate.planning.route import Route
-from flowstate.planning.timers import merge_equal_triggers
+from flowstate.planning.timers import merge_equal_triggers, warn_of_past_due
 from flowstate.planning.transfer import payload_in
-from flowstate.reporting import counted, warn
+from flowstate.reporting import counted, spelled, warn
 from flowstate.selecting.pages import by_key, by_state, decode_each
 from flowstate.selecting.scan import Page, Scan
 from flowstate.states.state import Entry, StateSpec
@@ -47,7 +47,18 @@ class Move(Planner):
                 "A move of computation/* takes no limit and looks at no value, so that a key's states stay together."
             )
         name = f"the target {route.destination.label}"
-        return once.header(self.catalog, "move", route.source.label, criteria, name, name)
+        header = once.header(self.catalog, "move", route.source.label, criteria, name, name)
+        if header.was_running and self.catalog.store.run_state().effective == "paused":
+            warn(
+                f"{header.location.path} is paused, so it will replay messages under the old name or key. A move "
+                f"with {spelled('force=True', '--force')} can count them twice. Stop the pipeline first."
+            )
+        if route.is_whole and route.source.computation != route.destination.computation:
+            warn(
+                f"Any rows of {route.source.computation} in Flow's tables failed_messages and key_visitor_states "
+                f"stay behind: {route.destination.computation} will not see them."
+            )
+        return header
 
     def check_can_be_cut(self) -> None:
         if not self._route.rekeying.keeps_keys:
@@ -78,6 +89,7 @@ class Move(Planner):
             batch.draft.shares_rows |= landings.has_chains()
         move.warn_of_what_stays()
         merge_equal_triggers(batch)
+        warn_of_past_due(batch.draft, "moved")
         return Planned(batch.seal(header, self.criteria.remarks()))
 
 

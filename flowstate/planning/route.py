@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 
 from flowstate.errors import RefusedError, UsageError
@@ -9,6 +10,7 @@ from flowstate.flow.scope import Scope
 from flowstate.flow.spec import split_label
 from flowstate.planning.rekeying import Columns, Rekeying
 from flowstate.reporting import spelled, warn
+from flowstate.selecting.sources import sources_of
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.internal import ANY_NAME
@@ -79,6 +81,28 @@ class Route:
         return next(
             (own for own in self._there.declared if own.label == label and own.kind == "external"), None
         )
+
+    def holders(self) -> list[StateSpec]:
+        """Every state in which a key of the destination computation may hold something, its timers included."""
+        there, destination = self._there, self.destination
+        tables = [
+            there.usable(state)
+            for state in there.declared
+            if state.computation == destination.computation
+            and state.kind == "external"
+            and there.is_covered(state)
+            and there.has_table(state)
+        ]
+        timers = (
+            [there.timers(destination.computation)] if there.holds_timers(destination.computation) else []
+        )
+        return [destination, *(state for state in tables if state.key == destination.key), *timers]
+
+    def vacates(self, holder: StateSpec) -> bool:
+        """Whether a whole computation's move takes its keys' rows out of one of the `holders`."""
+        assert isinstance(self.states, Scope)
+        sources = itertools.chain(*sources_of(self._here, self.states))
+        return any(source.address == holder.address for source in sources)
 
     def target(self, state: StateSpec) -> StateSpec:
         """Where a state's rows go."""

@@ -1,4 +1,4 @@
-"""`timers set` and `timers clear`, and the merging of timers that a plan gives one trigger."""
+"""`timers set` and `timers clear`, and what any plan does about timers that meet or are past due."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from flowstate.flow import order, yson
 from flowstate.flow.yson import Value
 from flowstate.planning.batch import Batch
 from flowstate.planning.timer_accessor import TimerAccessor, check_is_a_date
-from flowstate.reporting import spelled
+from flowstate.reporting import counted, spelled, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.timers import TimerCriteria, selected_timers, timers_of
 from flowstate.states import names
@@ -82,6 +82,19 @@ def _plan(
         batch.plan_page(page, step)
     merge_equal_triggers(batch)
     return batch.seal(header, [*wanted.remarks(), *remarks])
+
+
+def warn_of_past_due(draft: Draft, how: str) -> None:
+    """Count the timers that a plan writes with a trigger in the past. `how` is "moved" or "restored"."""
+    now = time.time()
+    for state in draft.changed_states():
+        written = (change.after for change in draft.changes_by_key(state)) if state.is_timers else ()
+        triggers = (yson.loads(after).get(TRIGGER) for after in written if isinstance(after, bytes))
+        if count := sum(0 < (trigger or 0) < now for trigger in triggers):
+            warn(
+                f"Past due in {state.computation}: {counted(count, f'{how} timer')}. One that is behind its "
+                "stream's watermark fires as soon as the pipeline starts, and its output is late."
+            )
 
 
 def merge_equal_triggers(batch: Batch) -> None:

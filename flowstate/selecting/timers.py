@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -10,13 +11,14 @@ from flowstate.flow import order
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.scope import Scope
 from flowstate.flow.text import printable_name
-from flowstate.reporting import did_you_mean, warn
+from flowstate.reporting import counted, did_you_mean, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.pages import by_key
 from flowstate.selecting.scan import Scan
 from flowstate.selecting.sources import read_ranges
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
+from flowstate.states.internal import ANY_NAME
 from flowstate.states.state import Entry, StateSpec
 from flowstate.states.timers import STREAM, TRIGGER
 from flowstate.values import times
@@ -40,6 +42,10 @@ class TimerCriteria:
             None if at is None else times.parse_trigger(at, time.time()) for at in (due_before, due_after)
         )
         return cls(stream, message_id, before, after, orphans)
+
+    @property
+    def takes_all(self) -> bool:
+        return not self.orphans and {self.stream, self.message_id, self.due_before, self.due_after} == {None}
 
     def matches(self, timer: Entry) -> bool:
         row = timer.row or {}
@@ -69,17 +75,56 @@ def selected_timers(
         context = replace(scope, labels=own, computations=scope.timers)
     scan, has_found = Scan(catalog, scope, criteria, context=context, writes=writes), False
     scan.check_looks_only_at_keys("A choice of timers")
+    misses = _Misses(scan, catalog.timers(computation)) if writes and computation is not None else None
     for page in scan.pages():
         with_state = {by_key(entry) for entry in page.read if not entry.state.is_timers}
         timers = [
             timer for timer in page.selected if wanted.matches(timer) and by_key(timer) not in with_state
         ]
         has_found |= bool(timers)
+        if misses:
+            misses.see(timers)
         yield timers
+    if misses:
+        misses.warn(is_narrowed=replace(criteria, keys=None).is_narrow or not wanted.takes_all)
     streams = sorted({stream for name in scope.timers for stream in catalog.timer_streams(name)})
     if not has_found and wanted.stream not in (None, *streams):
         warn(f'The spec has no timer stream "{wanted.stream}". {did_you_mean(f"{wanted.stream}", streams)}')
     scan.finish("Nothing was written." if writes else "")
+
+
+class _Misses:
+    """What a write to timers was aimed at and did not find: the named keys that have none, or any timer at all."""
+
+    def __init__(self, scan: Scan, state: StateSpec) -> None:
+        keys = scan.named_keys
+        self._owners = scan.catalog.stored(state.computation, ANY_NAME)
+        self._names_ids = keys is not None and keys.names_states
+        self._named = map(order.encode, keys.starts(state) if keys and keys.is_whole(state) else ())
+        self._last_found = self._first = b""
+        self._count = 0
+
+    def see(self, timers: list[Entry]) -> None:
+        """Take the next selected timers. They come in key order, as the named keys do."""
+        for owner in map(by_key, timers):
+            if owner != self._last_found:
+                self._last_found = owner
+                self._add(itertools.takewhile(owner.__ne__, self._named))
+
+    def _add(self, keys: Iterable[bytes]) -> None:
+        for key in keys:
+            self._first, self._count = self._first or key, self._count + 1
+
+    def warn(self, is_narrowed: bool) -> None:
+        self._add(self._named)
+        lack = f"has no timer{' that is selected' if is_narrowed or self._names_ids else ''}"
+        if self._count:
+            others = (
+                f", and nor have {counted(self._count - 1, 'other named key')}" if self._count > 1 else ""
+            )
+            warn(f"{self._owners.name_key(order.decode(self._first))} {lack}{others}.")
+        elif not self._last_found:
+            warn(f"{self._owners.computation} has no timer that is selected.")
 
 
 def timers_of(catalog: Catalog, state: StateSpec, keys: Iterable[StoredKey]) -> dict[bytes, list[Entry]]:

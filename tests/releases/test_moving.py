@@ -278,3 +278,39 @@ def test_only_the_table_may_change_and_it_must_hold_each_cell_exactly(cli, shop,
     move = ("move", P, "visits/*", "visits/*", "--to-spec", release.save())
     assert "hits" in cli(*move, "--commit", status=3).err
     assert tally(cli.commit(*move, "--match", "user=ann")) == {"created": 1, "deleted": 1}
+
+
+BOB_ONTO_CY = ("move", P, "visits/*", "visits/*", "--match", "user=bob", "--column", 'user="cy"')
+
+
+@pytest.mark.parametrize("held", ["in totals", "a timer"])
+def test_a_whole_key_never_joins_one_that_holds_only_an_external_row_or_a_timer(cli, shop, held):
+    shop.put_payload("visits", "/pages", ["bob", 7], b"1")
+    if held == "a timer":
+        shop.put_timer("visits", ["cy", 7], "m2", 1_900_000_000)
+    else:
+        shop.totals.put({"user": "cy", "day": yson.YsonUint64(7), "hits": 1})
+    assert held in cli(*BOB_ONTO_CY, "--commit", status=3).err
+    assert shop.cluster.rows_written == 0
+
+
+def test_a_row_of_nulls_is_no_key_to_merge_with(cli, shop):
+    shop.put_payload("visits", "/pages", ["bob", 7], b"1")
+    shop.totals.put({"user": "cy", "day": yson.YsonUint64(7)})
+    assert tally(cli.commit(*BOB_ONTO_CY)) == {"created": 1, "deleted": 1}
+
+
+def test_a_new_key_must_hold_nothing_in_the_next_specs_table(cli, shop, trips):
+    shop.totals.rows.clear()
+    trips.table.put({"user": "ann", "day": yson.YsonUint64(7), "lang": "en", "hits": 1})
+    assert "in totals" in cli("move", P, *TO_TRIPS, "--commit", status=3).err
+
+
+def test_a_move_warns_of_what_flow_will_do_with_it(cli, shop, trips):
+    risks = ("failed_messages", "key_visitor_states", "twice", "1 moved timer")
+    plain = cli("move", P, "visits/*", "visits/*", "--column", "day=day+1", "--dry-run").err
+    assert not any(risk in plain for risk in risks)
+    shop.put_timer("visits", ["ann", 7], "past", 1_000_000_000)
+    shop.set_run_state("paused")
+    said = cli("move", P, *TO_TRIPS, "--force", "--commit").err
+    assert all(risk in said for risk in risks)
