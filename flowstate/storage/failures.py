@@ -45,6 +45,8 @@ _KINDS: list[tuple[type[StoreError], set[int]]] = [
     (ReadLimitError, {1709, 1710}),
     (MissingError, {500, 200, 1915}),  # A path, or an operation.
 ]
+# This error has no code of its own.
+_UNKNOWN_ALIAS = "operation alias is unknown"
 # How the client reports a framed body that is cut or corrupt.
 _FRAMING_TEXTS = ("Unexpected end of framing stream", "Incorrect frame tag")
 
@@ -119,6 +121,8 @@ def _recognize(error: YtError, command: str, cluster: str) -> StoreError | None:
         if codes & its_codes:
             return kind(message)
     said = " ".join(str(node.get("message")) for node in nodes).lower()
+    if _UNKNOWN_ALIAS in said:
+        return MissingError(message)
     return TransientError(message) if any(text in said for text in _TRANSIENT_TEXTS) else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import sys
@@ -9,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from flowstate.errors import RefusedError
+from flowstate.errors import RefusedError, StoreError
 from flowstate.planning.migrate import Migrate
 from flowstate.reporting import spelled
 from flowstate.states.catalog import Catalog
@@ -99,9 +100,7 @@ class Operations(Elsewhere):
         return launch
 
     def _launch_of(self, kind: type, count: int, first_run: str, hold: Hold) -> OperationLaunch:
-        ending = Ending(
-            partial(self._home.operations.end_leases, first_run, hold), self._workspace.leave_to_expire
-        )
+        ending = Ending(partial(self._end_hold, first_run, hold), self._workspace.leave_to_expire)
         shelf = ClusterShelf(self._cypress, hold.shelf)
         return OperationLaunch(
             shelf,
@@ -111,6 +110,12 @@ class Operations(Elsewhere):
             hold.alias,
             ending if kind is WritePart else None,
         )
+
+    def _end_hold(self, first_run: str, hold: Hold) -> None:
+        """Whoever takes the run's lock removes the record. So if we cannot, the next writer will."""
+        self._home.operations.end_leases(first_run, hold)
+        with contextlib.suppress(RefusedError, StoreError), self._home.lock(first_run):
+            pass
 
     def _add_code(self, task: Task, briefing: Briefing, inputs: Path) -> tuple[str, Briefing]:
         """Put the script's files among the inputs, and the packages on the cluster. Returns where those are."""

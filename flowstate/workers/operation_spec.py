@@ -68,7 +68,8 @@ def operation_spec(
     }
     users = users_spec(operation)
     task = {
-        "command": shlex.join(["python3", START, python]),
+        # Without an image only the shell has a PATH, and Python needs it to find its own executable.
+        "command": f"export PATH; {shlex.join(['python3', START, python])}",
         "job_count": count,
         "file_paths": [*(dig(users, "tasks", _TASK, "file_paths") or ()), *files],
         "environment": {"YT_ALLOW_HTTP_REQUESTS_TO_YT_FROM_JOB": "1"},

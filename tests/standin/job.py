@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -43,14 +44,15 @@ class Job:
             artifact.chmod(0o555 if executable else 0o444)
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(artifact)
-        basics = {
-            "PATH": f"{image}/bin:/usr/bin:/bin",
-            "HOME": str(self.sandbox),
-            "TMPDIR": str(self.sandbox / "tmp"),
-        }
+        basics = {"HOME": str(self.sandbox), "TMPDIR": str(self.sandbox / "tmp")}
+        path, command = f"{image}/bin:/usr/bin:/bin", spec["command"]
+        if "docker_image" in spec:
+            basics["PATH"] = path
+        else:  # The shell still finds programs, by a PATH of its own that it does not export.
+            command = f"PATH={shlex.quote(path)}; {command}"
         with (self.folder / "stdout").open("wb") as stdout, (self.folder / "stderr").open("wb") as stderr:
             self.process = subprocess.Popen(
-                ["/bin/bash", "-c", spec["command"]],
+                ["/bin/bash", "-c", command],
                 cwd=self.sandbox,
                 env=basics | spec.get("environment", {}) | environment,
                 stdin=subprocess.DEVNULL,

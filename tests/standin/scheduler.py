@@ -145,6 +145,8 @@ class Scheduler:
         for operation in reversed(self.operations.values()):
             if name in (operation.id, operation.spec.get("alias")):
                 return operation
+        if "operation_id" not in parameters:
+            raise YtError("Operation alias is unknown", alias=name)
         raise YtError(f"No such operation {name}", 1915)
 
     def _run(self):

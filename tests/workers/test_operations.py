@@ -43,6 +43,10 @@ def folder(shop):
     return {path: node for path, node in dict(shop.cluster.master.nodes).items() if "/flowstate/" in path}
 
 
+def holds(shop):
+    return [name for name in shop.cluster.attributes[f"{P}/flowstate"] if name.startswith("operation_")]
+
+
 def is_live(scheduler):
     return any(operation.state == "running" for operation in list(scheduler.operations.values()))
 
@@ -88,7 +92,7 @@ def test_a_local_run_is_undone_by_an_operation_with_its_schema(shared, shop):
     before = shop.payload("counter", "/profile", "hello")
     run = shared.commit("set", P, "counter/profile", "hello", *PROFILE, "--field", "name=Bob")["run"]
     assert '"Bob"' in shared("undo", run, *PROFILE, "--operation", "--commit").out
-    assert shop.payload("counter", "/profile", "hello") == before
+    assert (shop.payload("counter", "/profile", "hello"), holds(shop)) == (before, [])
 
 
 def test_a_plan_from_an_operation_leaves_nothing_and_applies_here(shared, shop, migration):
@@ -190,7 +194,7 @@ def test_a_migration_whose_operation_cannot_start_can_be_run_again(shared, shop,
     shop.cluster.before = at("start_operation", YtError("No such pool"))
     with pytest.raises(flowstate.StoreError, match="No such pool"):
         flowstate.find_run("p").apply(operation=True, check_first=False)
-    assert shared.json("history")["status"] == "planned"
+    assert (shared.json("history")["status"], holds(shop)) == ("planned", [])
     shared.commit(*migration())
 
 
