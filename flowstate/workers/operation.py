@@ -144,11 +144,11 @@ class Operations(Elsewhere):
             return None
         hold, operation = live
         launch = self._launch_of(WritePart, len(run.files), run.header.root, hold)
-        launch.has_started(operation.id)
-        return partial(self._follow, launch, hold)
+        return partial(self._follow, launch, hold, operation.id)
 
-    def _follow(self, launch: Launch, hold: Hold, report: ConflictReport) -> None:
+    def _follow(self, launch: OperationLaunch, hold: Hold, operation_id: str, report: ConflictReport) -> None:
         """Whoever started the operation may be there to read its errors, so we clean up only after a success."""
+        launch.has_started(operation_id)
         self._wait(launch, report)
         if self._home.open(hold.run).status == APPLIED:
             workspace.remove(self._cypress, hold.workspace)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from flowstate.errors import ConflictError, FlowStateError, RefusedError, StoreError, UsageError
-from flowstate.reporting import counted, spelled, warn
+from flowstate.reporting import counted, note, spelled, warn
 from flowstate.states.catalog import Catalog
 from flowstate.writing import gate, guards
 from flowstate.writing.change import SENT, WAITING
@@ -23,6 +23,10 @@ from flowstate.writing.run_file import APPLIED, PLANNED, UNFINISHED
 from flowstate.writing.shared_home import home_of, share_command
 from flowstate.writing.steps import CheckPart, Wait, Workers, WritePart
 from flowstate.writing.summary import Summary
+
+
+class _EndedEarlyError(StoreError):
+    """Workers have left parts unwritten, and their reasons are gone: their launcher may have removed them."""
 
 
 @dataclass
@@ -61,9 +65,11 @@ class Write:
             return self.given.remaining()
         about = self.given.header.about.applied_here(self.options.message)
         with contextlib.closing(ConflictReport()) as conflicts, contextlib.ExitStack() as lock:
-            if wait := self.workers.attach(self.given, self.home):
-                return self._write(self.home.open(self.given.id), wait, conflicts)
-            lock.enter_context(self.home.lock(self.given.header.root))
+            wait = self.workers.attach(self.given, self.home)
+            if wait and (summary := self._follow(wait)):
+                return summary
+            # The launcher of an operation that we followed takes the lock for a moment too.
+            lock.enter_context(self.home.lock(self.given.header.root, wait=wait is not None))
             with self.home.newest(self.given) as run:
                 checks_spec = check_first or not run.is_draft
                 if not self._is_pending(run, checks_spec):
@@ -77,6 +83,20 @@ class Write:
                         return self._write(kept, partial(self._start_and_wait, kept, lock), conflicts)
         self.home = home
         return self.apply(check_first)
+
+    def _follow(self, wait: Wait) -> Summary | None:
+        """Wait for an operation, which has its launcher's options. None if it stopped where ours may go on."""
+        with contextlib.closing(ConflictReport()) as conflicts:
+            try:
+                return self._write(self.home.open(self.given.id), wait, conflicts)
+            except (ConflictError, _EndedEarlyError):
+                if conflicts.found.are_skipped or not self.options.skip_conflicts:
+                    raise
+            except RefusedError:
+                if not (self.options.force or self.options.allow.names):
+                    raise
+        note("That operation has stopped. Going on with the options that were given here.")
+        return None
 
     def _home_now(self) -> Home:
         """A pipeline may have been shared meanwhile. Then every guard must be passed again, in its folder."""
@@ -185,7 +205,7 @@ class Write:
             if conflicts:
                 raise conflicts.error(run)
             if run.status != APPLIED:
-                raise StoreError("The workers ended before every part was written.")
+                raise _EndedEarlyError("The workers ended before every part was written.")
             return run.confirmed()
         except BaseException as error:
             advice = self._stop(run, len(conflicts), error)
@@ -199,21 +219,31 @@ class Write:
 
     def _stop(self, run: Parts, conflicts: int, error: BaseException) -> str:
         """Record where a run stopped, as far as that can be known, and say how to go on."""
-        lines, summary = [], Summary(run.id, UNFINISHED)
+        lines = []
         # Until an operation's jobs are shut out, any of them may still write.
         lock = self.home.lock(run.header.root) if self.workers.hold_the_run else contextlib.nullcontext()
-        with contextlib.suppress(FlowStateError), lock:
-            run = self._as_left(run)
-            counts = run.counts()
-            is_refused = isinstance(error, (RefusedError, UsageError)) or (
-                isinstance(error, ConflictError) and not self.options.skip_conflicts
-            )
-            if counts.total(WAITING) == run.size:
-                lines.append("Nothing was written.")
-                if is_refused or self.workers.hold_the_run:
-                    run.set_status(PLANNED)
-            elif in_doubt := counts.total(SENT):
-                lines.append(f"{counted(in_doubt, 'change')} may or may not have been written.")
+        try:
+            with lock:
+                run = self._as_left(run)
+                counts = run.counts()
+                is_refused = isinstance(error, (RefusedError, UsageError)) or (
+                    isinstance(error, ConflictError) and not self.options.skip_conflicts
+                )
+                if counts.total(WAITING) == run.size:
+                    lines.append("Nothing was written.")
+                    if is_refused or self.workers.hold_the_run:
+                        run.set_status(PLANNED)
+                elif in_doubt := counts.total(SENT):
+                    lines.append(f"{counted(in_doubt, 'change')} may or may not have been written.")
+        except FlowStateError as failure:
+            lines = lines or [
+                "Only confirmed changes are counted. More may have been written, or may yet be."
+            ]
+            if isinstance(failure, RefusedError):  # Another holds the run, and its marks can still be read.
+                with contextlib.suppress(FlowStateError):
+                    run = self._as_left(run)
+        summary = Summary(run.id, UNFINISHED)
+        with contextlib.suppress(FlowStateError):
             summary = run.confirmed(conflicts)
         vars(error)["summary"] = summary  # On a KeyboardInterrupt too.
         arguments = " ".join(

@@ -1,9 +1,9 @@
 """A run in parts, as operations on the stand-in. Each job is a real process with only Python around it."""
 
 import gc
+import json
 import signal
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,6 +16,7 @@ from tests.standin import DropConnection, YtError, serve
 
 ADD = 'def migrate(ctx, key):\n    ctx.state("word-state", key).get()["count"] += 1\n'
 OPERATION, THERE = ("--operation", "--jobs", "2"), ("--pipeline", P)
+JSON = ("--format", "json")
 LEASE_IS_OVER = 31
 
 
@@ -198,7 +199,7 @@ def test_a_migration_whose_operation_cannot_start_can_be_run_again(shared, shop,
     shared.commit(*migration())
 
 
-def test_a_follower_reports_what_the_operation_did_and_not_what_it_would_have(
+def test_a_follower_that_skips_conflicts_goes_on_where_the_operation_stopped(
     shared, shop, scheduler, migration
 ):
     shared(*migration(), "--plan", "p")
@@ -207,11 +208,30 @@ def test_a_follower_reports_what_the_operation_did_and_not_what_it_would_have(
     with ThreadPoolExecutor() as pool:
         starter = pool.submit(flowstate.find_run("p").apply, operation=True, check_first=False)
         wait_until(lambda: is_live(scheduler))
-        threading.Timer(2, setattr, (scheduler, "slots", 1)).start()
-        with pytest.raises(flowstate.ConflictError) as followed:
-            flowstate.find_run("p").apply(operation=True, skip_conflicts=True)
+        follower = shared.start("apply", "p", "--operation", "--skip-conflicts", "--commit", *JSON)
+        assert any("in operation" in line for line in follower.stderr)
+        scheduler.slots = 1
+        out, err = follower.communicate(timeout=120)
         assert "w1" in str(starter.exception())
-    assert "The rest is written" not in str(followed.value) and shop.cluster.rows_written == 0
+    assert (follower.returncode, tally(json.loads(out))) == (4, {"updated": 40, "conflicts": 1})
+    assert "The rest is written" in err and (shop.cluster.rows_written, holds(shop)) == (40, [])
+
+
+def test_a_launcher_or_follower_that_is_ended_counts_what_is_written(shared, shop, scheduler, migration):
+    def leave(command, stop):
+        command.send_signal(stop)
+        out, err = command.communicate(timeout=60)
+        assert json.loads(out)["updated"] == shop.cluster.rows_written > 0
+        assert "More may have been written" in err and "Nothing was written" not in err
+
+    scheduler.slots = 1
+    shop.cluster.after = at("insert_rows", lambda: setattr(scheduler, "slots", 0))
+    launcher = shared.start(*migration(), *OPERATION, "--commit", *JSON)
+    wait_until(lambda: scheduler.slots == 0 and not scheduler.jobs("running"))
+    leave(launcher, signal.SIGTERM)
+    follower = shared.start("apply", shared.json("history")["run"], "--operation", "--commit", *JSON)
+    assert any("in operation" in line for line in follower.stderr)
+    leave(follower, signal.SIGHUP)
 
 
 def test_a_lost_reply_starts_no_second_operation(shared, shop, scheduler, migration):
