@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import os
 import signal
@@ -128,6 +127,4 @@ def main() -> None:
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) is signal.SIG_DFL:
             signal.signal(stop, _terminate)
-    status = run(flowstate, sys.argv[1:])
-    gc.freeze()  # The interpreter need not look for cycles on its way out.
-    sys.exit(status)
+    sys.exit(run(flowstate, sys.argv[1:]))

@@ -8,7 +8,8 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +24,8 @@ from flowstate.writing.home import Home
 from flowstate.writing.shared_home import SharedHome
 
 Process = subprocess.Popen[bytes]
+
+_EXIT_SECONDS = 3
 
 
 class Processes(Elsewhere):
@@ -99,13 +102,24 @@ class _LocalLaunch(Launch):
         return None
 
     def end(self, error: BaseException | None) -> None:
-        _kill(self._started)
+        """End each with whatever its script has started."""
+        running = [process for process in self._started if process.returncode is None]
+        try:
+            if not self.is_writing:
+                _ask_to_exit(running)
+        finally:
+            for process in running:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            for process in self._started:
+                process.communicate()
 
 
-def _kill(processes: Iterable[Process]) -> None:
-    """End each with whatever its script has started."""
+def _ask_to_exit(processes: Sequence[Process]) -> None:
+    """A process that is killed loses what its script has written to a file and not flushed."""
+    deadline = time.monotonic() + _EXIT_SECONDS
     for process in processes:
-        if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+        process.terminate()
+    for process in processes:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(deadline - time.monotonic())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import logging
 import os
 import pickle
@@ -243,7 +242,10 @@ class Worker:
 
 
 def _tie_to_launcher() -> Any:
-    """End this process, and any that its script starts, when its launcher is gone. Returns the client's config."""
+    """End this process, and any that its script starts, when its launcher is gone or says so.
+
+    Returns the client's config.
+    """
     pipe = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     client_config = pickle.load(pipe)
@@ -253,6 +255,7 @@ def _tie_to_launcher() -> Any:
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     return client_config
 
 
@@ -267,7 +270,10 @@ def main() -> None:
         Worker(Path.cwd(), int(number), client_config).run()
     except FlowStateError as error:
         sys.exit(f"Error: {error}")
-    gc.freeze()  # The launcher is waiting, so the interpreter need not look for cycles on its way out.
+    finally:
+        signal.signal(
+            signal.SIGTERM, signal.SIG_IGN
+        )  # Nothing may cut short the closing of a script's files.
 
 
 if __name__ == "__main__":

@@ -260,3 +260,18 @@ def test_a_version_3_run_opens_whole(cli, shop):
     assert (tally(run), word(shop, "hello"), shop.totals.rows) == ({"deleted": 8}, None, {})
     cli.commit("undo", run["run"], "--jobs", "1")
     assert contents(shop).keys() == before.keys() and word(shop, "hello")["count"] == 3
+
+
+@pytest.mark.parametrize("jobs", [(), JOBS])
+@pytest.mark.parametrize("status", [0, 5])
+def test_a_file_that_a_script_leaves_open_gets_all_that_was_written(cli, migration, jobs, status):
+    script = f"""
+        log, unbuffered = open("log", "a"), open("seen", "ab", 0)
+        def migrate(ctx, key):
+            log.write(key[0] + "\\n")
+            unbuffered.write(key[0].encode() + b"\\n")
+            assert not ({status} and key[0] == "w7")
+    """
+    cli.process(*migration(script), *jobs, "--dry-run", status=status)
+    assert "w7" in (seen := set(Path("seen").read_text().split()))
+    assert set(Path("log").read_text().split()) >= seen
