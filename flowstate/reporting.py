@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from flowstate.errors import DecodeError, FlowStateError, UserCodeError
@@ -16,10 +17,23 @@ Progress = Callable[[str, int, float | None], None]
 _SHOWN_FOR_A_CAUSE = 10
 
 
+@dataclass(frozen=True)
+class Tally:
+    """A warning that counts things, such as "3 keys", between two texts. Those of a run's parts are added up."""
+
+    before: str
+    count: int
+    noun: str
+    after: str
+
+    def __str__(self) -> str:
+        return f"{self.before}{counted(self.count, self.noun)}{self.after}"
+
+
 class Listener(NamedTuple):
     """Who takes warnings and notes, in place of the `flowstate` logger."""
 
-    warn: Callable[[str], None]
+    warn: Callable[[str | Tally], None]
     note: Callable[[str], None]
     is_command_line: bool
 
@@ -45,7 +59,9 @@ def to_command_line(
     show_warning: Callable[[str], None], show_note: Callable[[str], None] | None = None
 ) -> contextlib.AbstractContextManager[None]:
     """In this block, messages speak of options, and warnings and notes go to these functions."""
-    return heard_by(Listener(show_warning, show_note or show_warning, is_command_line=True))
+    return heard_by(
+        Listener(lambda warning: show_warning(str(warning)), show_note or show_warning, is_command_line=True)
+    )
 
 
 def is_command_line() -> bool:
@@ -57,9 +73,24 @@ def spelled(argument: str, option: str) -> str:
     return option if is_command_line() else argument
 
 
-def warn(message: str) -> None:
+def warn(message: str | Tally) -> None:
     """Say what may be wrong, and does not stop the work."""
-    (_listener.warn if _listener else logging.getLogger("flowstate").warning)(message)
+    if _listener:
+        _listener.warn(message)
+    else:
+        logging.getLogger("flowstate").warning(str(message))
+
+
+def added_up(warnings: Iterable[str | Tally]) -> list[str | Tally]:
+    """The warnings of several parts as those of one: each text once, and then each tally with its total."""
+    texts: dict[str, None] = {}
+    totals: Counter[Tally] = Counter()
+    for warning in warnings:
+        if isinstance(warning, Tally):
+            totals[replace(warning, count=0)] += warning.count
+        else:
+            texts[warning] = None
+    return [*texts, *(replace(tally, count=total) for tally, total in totals.items())]
 
 
 def note(message: str) -> None:
@@ -82,7 +113,7 @@ class Warnings:
     def count_the_rest(self) -> None:
         for cause, count in self.counts.items():
             if count > _SHOWN_FOR_A_CAUSE:
-                warn(f"… and {counted(count - _SHOWN_FOR_A_CAUSE, 'more row')} {cause}.")
+                warn(Tally("… and ", count - _SHOWN_FOR_A_CAUSE, "more row", f" {cause}."))
 
 
 class BadRows:

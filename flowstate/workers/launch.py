@@ -8,7 +8,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 
-from flowstate.reporting import warn
+from flowstate.reporting import added_up, warn
 from flowstate.states.catalog import Catalog
 from flowstate.storage.store import MissingError
 from flowstate.workers import portable
@@ -55,9 +55,7 @@ class Launch(ABC):
             raise
         self.end(None)
         outcomes = dict(sorted(self._outcomes.items()))
-        for warning in dict.fromkeys(
-            warning for outcome in outcomes.values() for warning in outcome.warnings
-        ):
+        for warning in added_up(warning for outcome in outcomes.values() for warning in outcome.warnings):
             warn(warning)
         for number, outcome in outcomes.items():
             report.found += outcome.conflicts

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from flowstate import errors
 from flowstate.errors import FlowStateError
 from flowstate.planning.planner import Planner
-from flowstate.reporting import counted
+from flowstate.reporting import Tally, counted
 from flowstate.selecting.key_range import KeyRange
 from flowstate.storage.store import Location
 from flowstate.writing.conflict_report import Found
@@ -84,7 +84,7 @@ class Outcome:
     rows: int = 0
     error: tuple[str, str] | None = None
     bad_rows: int = 0
-    warnings: Sequence[str] = ()
+    warnings: Sequence[str | Tally] = ()
     conflicts: Found = field(default_factory=Found)
     stops_the_rest: bool = False
     doubts: Sequence[str] = ()

@@ -23,7 +23,7 @@ from flowstate.errors import FlowStateError, StoreError
 from flowstate.planning import replay
 from flowstate.planning.planner import Planned
 from flowstate.reading import review
-from flowstate.reporting import spelled
+from flowstate.reporting import Tally, spelled
 from flowstate.states.catalog import Catalog
 from flowstate.storage.opening import reopen_store
 from flowstate.storage.store import LeaseLostError, Store
@@ -112,7 +112,7 @@ class Worker:
             time.sleep(_SECONDS_BETWEEN_TRIES)
 
     def _answer(self, leases: Sequence[str]) -> None:
-        warnings: list[str] = []
+        warnings: list[str | Tally] = []
         with (
             self._temporary,
             reporting.heard_by(reporting.Listener(warnings.append, print, self._briefing.is_command_line)),
@@ -121,7 +121,7 @@ class Worker:
             outcome = replace(
                 outcome,
                 rows=self._rows,
-                warnings=list(map(self._as_launched, warnings)),
+                warnings=[self._as_launched(one) if isinstance(one, str) else one for one in warnings],
                 conflicts=self._report.found,
             )
             self._new_file(OUTCOME).write_bytes(portable.to_bytes(outcome))

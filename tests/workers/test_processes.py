@@ -275,3 +275,12 @@ def test_a_file_that_a_script_leaves_open_gets_all_that_was_written(cli, migrati
     cli.process(*migration(script), *jobs, "--dry-run", status=status)
     assert "w7" in (seen := set(Path("seen").read_text().split()))
     assert set(Path("log").read_text().split()) >= seen
+
+
+def test_the_warnings_of_parts_count_every_bad_row(cli, shop, migration):
+    command = migration()
+    for number in range(100):
+        put_word(shop, f"w{number}", b"{")
+    lines = cli(*command, "--jobs", "3", "--dry-run", status=5).err.splitlines()
+    assert sum('["w' in line for line in lines) == 30
+    assert ["… and 70 more rows" in line for line in lines if "more row" in line] == [True]
