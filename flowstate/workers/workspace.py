@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
+import shlex
 import weakref
 from datetime import datetime, timedelta
 
 from flowstate.errors import StoreError
+from flowstate.reporting import warn
 from flowstate.storage.connection import Connection
 from flowstate.storage.cypress import Cypress, MasterTransaction
+from flowstate.storage.failures import AccessError
 from flowstate.workers.shelves import ClusterShelf
 from flowstate.writing.holds import workspace_prefix
 from flowstate.writing.shared_home import SharedHome
@@ -41,7 +43,12 @@ class Workspace:
             now = datetime.fromisoformat(transaction.get(f"{path}/@creation_time").replace("Z", "+00:00"))
             transaction.set(f"{self.path}/@expiration_time", f"{now + _LIFE:%Y-%m-%dT%H:%M:%S.%fZ}")
 
-        self._cypress.change(create)
+        try:
+            self._cypress.change(create)
+        except AccessError as error:
+            raise error.reworded(
+                f'{error}\nAn operation needs the "write" and "remove" permissions on {self._home.path}.'
+            ) from None
         return ClusterShelf(self._cypress, path)
 
     def close(self) -> None:
@@ -57,5 +64,13 @@ class Workspace:
 
 def remove(cypress: Cypress, path: str) -> None:
     """This may be called from any thread, so it uses a connection of its own."""
-    with contextlib.suppress(StoreError):
+    try:
         Cypress(Connection(cypress.connection.url, cypress.connection.config)).remove(path, _REMOVAL_SECONDS)
+    except AccessError as error:
+        command = shlex.join(["yt", "--proxy", cypress.connection.url, "remove", "--recursive", path])
+        warn(
+            f"The workspace {path} is left, with the jobs' code and perhaps stored values: {error}\n"
+            f'With the "remove" permission on {path.rpartition("/")[0]}, run: {command}'
+        )
+    except StoreError as error:
+        warn(f"The workspace {path} may be left, until it expires within a day: {error}")

@@ -52,6 +52,7 @@ class Master:
     def __init__(self):
         self.nodes, self.transactions, self.locks = {}, {}, []
         self.skew = 0
+        self.may_remove = True  # A permission apart from write. Moving or replacing a node needs it too.
         self._serial = itertools.count(1)
         for path in ("/", "//sys", "//tmp"):
             self.nodes[path] = self.new_node("map_node")

@@ -68,6 +68,8 @@ class Tree:
         parent, _, name = path.rpartition("/")
         if not parent:
             raise YtError("The root cannot be removed")
+        if not self.master.may_remove:
+            raise YtError(f'Access denied: "remove" permission for node {path} is not allowed', 901)
         self.master.lock(self.transaction, self.nodes[parent], "shared", ("child_key", name))
         for member, node in subtree(self.nodes, path).items():
             self.update(member, node, "exclusive", lambda _: None)

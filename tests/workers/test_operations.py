@@ -238,3 +238,19 @@ def test_a_lost_reply_starts_no_second_operation(shared, shop, scheduler, migrat
     shop.cluster.after = at("start_operation", DropConnection())
     assert shared.json(*migration(), "--operation", "--jobs", "1", "--dry-run")["updated"] == 41
     assert len(scheduler.operations) == 1
+
+
+@pytest.mark.parametrize("is_saved", [True, False])
+def test_a_workspace_that_may_not_be_removed_is_named_with_the_permission(shared, shop, migration, is_saved):
+    shared(*migration(), "--plan", "p")
+    shop.cluster.master.may_remove = False
+    command = ("apply", "p") if is_saved else migration()  # Fresh parts are moved, which needs it too.
+    err = shared.process(*command, "--operation", "--jobs", "1", "--commit", status=0 if is_saved else 6).err
+    (left,) = [path for path in folder(shop) if path.rpartition("/")[2].startswith("work-")]
+    assert f"The workspace {left} is left" in err and f'"remove" permission on {P}/flowstate,' in err
+
+
+def test_an_expiry_that_is_denied_names_the_permission(shared, shop, migration):
+    shop.cluster.before = at("set", YtError("Access denied", 901))
+    err = shared(*migration(), *OPERATION, "--dry-run", status=6).err
+    assert f'"remove" permissions on {P}/flowstate' in err and folder(shop) == {}
