@@ -15,7 +15,7 @@ from flowstate.planning.migrate import Migrate
 from flowstate.reporting import spelled
 from flowstate.states.catalog import Catalog
 from flowstate.storage.scheduler import Scheduler
-from flowstate.workers import bundle, portable, start_job, workspace
+from flowstate.workers import bundle, client_settings, portable, start_job, workspace
 from flowstate.workers.elsewhere import Elsewhere, activity
 from flowstate.workers.launch import Launch
 from flowstate.workers.messages import BRIEFING, Briefing, PlanPart, Task
@@ -77,6 +77,9 @@ class Operations(Elsewhere):
     def _start(self, task: Task, briefing: Briefing, inputs: Path, shelf: Shelf, home: Home | None) -> Launch:
         python = bundle.python_of_jobs(self._options.job_python)
         packages, briefing = self._add_code(task, briefing, inputs)
+        settings = client_settings.for_jobs(
+            self._cypress.connection.config, inputs, bool(self._options.job_proxy)
+        )
         hold = Hold(briefing.run, f"*flowstate-{os.urandom(8).hex()}", self._workspace.path, shelf.address)
         launch = self._launch_of(type(task), briefing.parts, briefing.first_run, hold)
         try:
@@ -91,7 +94,7 @@ class Operations(Elsewhere):
             title = f"flowstate: {launch.activity} of run {briefing.run} on {briefing.location.path}"
             token = self._cypress.connection.token()
             spec = operation_spec(
-                self._options, title, hold.alias, briefing.parts, self.at_once, python, files, token
+                self._options, title, hold.alias, briefing.parts, self.at_once, python, files, token, settings
             )
             launch.has_started(self._scheduler.start(spec, transaction))
         except BaseException as error:

@@ -69,7 +69,11 @@ class OperationLaunch(Launch):
                 "One of its jobs said:",
                 *(f"  {line}" for line in self._stderr.splitlines()[-_STDERR_LINES:]),
             ]
-        if "No answer from" in self._stderr:
+        if "YT_USE_HOSTS=0" in self._stderr:
+            spec = '{tasks={parts={environment={YT_USE_HOSTS="0"}}}}'
+            option = spelled(f"Operation(spec='{spec}')", f"--operation-spec '{spec}'")
+            lines.append(f"To set that for the jobs, add {option}.")
+        elif "No answer from" in self._stderr:
             option = spelled("Operation(job_proxy=…)", "--job-proxy")
             lines.append(f"If jobs know the cluster by another address, give it with {option}.")
         return StoreError("\n".join(lines))

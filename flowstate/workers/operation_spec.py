@@ -57,8 +57,9 @@ def operation_spec(
     python: str,
     files: Sequence[str],
     token: str | None,
+    client_settings: Mapping[str, str],
 ) -> dict[str, Value]:
-    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    environment = {**client_settings, **{name: os.environ[name] for name in _PASSED_ON if name in os.environ}}
     defaults = {
         "title": title,
         "max_failed_job_count": max(_FAILED_JOBS, count),

@@ -13,6 +13,7 @@ from pathlib import Path
 WRONG_PYTHON = "flowstate was bundled for another Python than this job's:"
 # The folders that it unpacks. The second has the launcher's files, each under its own absolute path.
 PACKAGES, SHIPPED = "packages", "shipped"
+CA_BUNDLE_VARIABLE = "REQUESTS_CA_BUNDLE"
 
 
 def this_python() -> str:
@@ -27,6 +28,8 @@ def main() -> None:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)
             archive.extractall(name)
     os.environ["PYTHONPATH"] = str(Path(PACKAGES).absolute())
+    if bundle := os.environ.get(CA_BUNDLE_VARIABLE):  # The worker leaves this folder.
+        os.environ[CA_BUNDLE_VARIABLE] = str(Path(bundle).absolute())
     if "YT_SECURE_VAULT_YT_TOKEN" in os.environ:
         os.environ["YT_TOKEN"] = os.environ["YT_SECURE_VAULT_YT_TOKEN"]
     os.dup2(2, 1)  # The scheduler keeps stderr, so what a script prints can be found.

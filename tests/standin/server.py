@@ -55,22 +55,22 @@ class DropConnection(Exception):
 
 
 @contextlib.contextmanager
-def serve(cluster, *, balanced=False, discoverable=True, token=None):
+def serve(cluster, *, balanced=False, discoverable=True, token=None, hosts=None):
     """Yield the address that a user would put in YT_PROXY.
 
     By default that is a control proxy, which names two data proxies in /hosts. With `balanced`,
     one address hides several proxies in turn, so no tablet transaction can be kept. Unless
-    `discoverable`, there is one proxy and it serves no /hosts.
+    `discoverable`, there is one proxy and it serves no /hosts. Given `hosts`, its one proxy names those.
     """
     servers = [
         ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        for _ in range(3 if discoverable and not balanced else 1)
+        for _ in range(3 if discoverable and not (balanced or hosts) else 1)
     ]
     addresses = [f"127.0.0.1:{server.server_port}" for server in servers]
     for server, address in zip(servers, addresses, strict=True):
         server.cluster, server.token, server.discoverable = cluster, token, discoverable
-        server.hosts = addresses[1:] or addresses
-        server.is_control = address not in server.hosts
+        server.hosts = hosts or addresses[1:] or addresses
+        server.is_control = not hosts and address not in server.hosts
         server.identities = itertools.count() if balanced else itertools.repeat(address)
         server.handle_error = lambda *_: None  # Clients are killed on purpose.
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

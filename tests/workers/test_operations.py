@@ -2,7 +2,10 @@
 
 import gc
 import json
+import os
+import shlex
 import signal
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +13,7 @@ import pytest
 
 import flowstate
 from flowstate.workers import bundle, operation_spec
-from tests.harness import PROFILE, WORDS, P, added, at, put_word, tally, wait_until
+from tests.harness import PROFILE, WORDS, P, added, at, put_word, tally, wait_until, word
 from tests.shop import add_words
 from tests.standin import DropConnection, YtError, serve
 
@@ -138,7 +141,7 @@ def test_an_image_that_cannot_start_is_reported(shared):
 def test_the_users_spec_lies_between_our_defaults_and_our_needs():
     given = flowstate.Operation(spec={"tasks": {"parts": {"memory_limit": 5, "file_paths": ["//theirs"]}}})
     spec = operation_spec.operation_spec(
-        given, "title", "*alias", 8, 3, "3.12 linux x86_64", ["//ours"], "secret"
+        given, "title", "*alias", 8, 3, "3.12 linux x86_64", ["//ours"], "secret", {}
     )
     task = spec["tasks"]["parts"]
     assert (task["memory_limit"], task["file_paths"], task["job_count"]) == (5, ["//theirs", "//ours"], 8)
@@ -254,3 +257,31 @@ def test_an_expiry_that_is_denied_names_the_permission(shared, shop, migration):
     shop.cluster.before = at("set", YtError("Access denied", 901))
     err = shared(*migration(), *OPERATION, "--dry-run", status=6).err
     assert f'"remove" permissions on {P}/flowstate' in err and folder(shop) == {}
+
+
+def test_jobs_get_the_clients_ca_bundle_role_and_aliases(shared, shop, migration):
+    shared.write("ca.pem", "ours")
+    script = """
+        import os, yt.wrapper
+        proxy = yt.wrapper.default_config.get_config_from_env()["proxy"]
+        seen = [open(os.environ["REQUESTS_CA_BUNDLE"]).read(), proxy["http_proxy_role"], proxy["aliases"]["home"]]
+        def migrate(ctx, key):
+            ctx.state("word-state", key).get()["seen"] = seen
+    """
+    address = os.environ["YT_PROXY"]
+    config = f'{{proxy={{ca_bundle_path="ca.pem"; http_proxy_role=batch; aliases={{home="{address}"}}}}}}'
+    options = ("--operation", "--jobs", "1", "--job-proxy", "home")
+    shared.commit(*migration(script), *options, YT_CONFIG_PATCHES=config)
+    assert word(shop, "hello")["seen"] == ["ours", "batch", address]
+
+
+def test_jobs_that_are_sent_to_a_proxy_out_of_reach_are_told_how_to_stay(shared, shop, migration):
+    """So it is in the Docker cluster, whose one proxy gives the port that it has outside."""
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        with serve(shop.cluster, hosts=[f"127.0.0.1:{port.getsockname()[1]}"]) as inside:
+            command = (*migration(), "--operation", "--jobs", "1", "--job-proxy", inside, "--commit")
+            once = ("--operation-spec", "{max_failed_job_count=1}")
+            err = shared(*command, *once, status=6, FLOWSTATE_RETRY_SECONDS="0").err
+            shared(*command, *shlex.split(err.rpartition("add ")[2].rstrip(".\n")))
+    assert added(shop, 40) == {1}
