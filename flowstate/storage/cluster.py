@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from flowstate.errors import RefusedError, StoreError, UsageError
 from flowstate.flow import tables, yson
@@ -19,9 +19,11 @@ from flowstate.flow.yson import Value
 from flowstate.storage import paging, query
 from flowstate.storage.connection import Connection
 from flowstate.storage.cypress import Cypress
+from flowstate.storage.failures import AccessError
 from flowstate.storage.retry import retry
 from flowstate.storage.store import (
     WRITTEN_AT,
+    DeadAddressError,
     Location,
     MissingError,
     Page,
@@ -34,6 +36,7 @@ from flowstate.storage.store import (
 
 _WITH_TIMESTAMPS = {"versioned_read_options": {"read_mode": "latest_timestamp"}}
 _TRANSACTION_TIMEOUT_MS = 60_000
+_CHAOS_TABLE = "chaos_replicated_table"
 
 
 class ClusterStore:
@@ -46,6 +49,7 @@ class ClusterStore:
         self._connection = connection
         self.cypress = Cypress(connection)
         self._others: dict[str, Connection] = {}
+        self._types: dict[str, str] = {}
         self._path = path
         self._has_controller = True
         self.location = self.origin = Location(path, connection.url)
@@ -111,6 +115,13 @@ class ClusterStore:
             raise MissingError(
                 f"There is no table {table.path}. Check the path in the pipeline's spec."
             ) from None
+        except DeadAddressError as error:
+            if not table.cluster:
+                raise
+            raise error.reworded(
+                f"{error}\nThe spec puts {table.path} on the cluster {table.cluster}. To give that name an address, "
+                f'set YT_PROXY_URL_ALIASING_CONFIG=\'{{"{table.cluster}"="HOST"}}\'.'
+            ) from None
         schema = found.get("schema") or []
         keys = parse_columns([column for column in schema if column.get("sort_order")])
         if not keys or not is_true(found.get("dynamic")):
@@ -143,7 +154,7 @@ class ClusterStore:
 
     @contextlib.contextmanager
     def transaction(self, atomic: bool = True) -> Iterator[Transaction]:
-        transaction = _ClusterTransaction(self._connection, atomic)
+        transaction = _ClusterTransaction(self._connection, atomic, self._is_chaos)
         try:
             yield transaction
         except Exception:  # On Ctrl-C it is left to expire: an abort could keep the user waiting.
@@ -151,10 +162,26 @@ class ClusterStore:
             raise
         transaction.abort()
 
+    def _is_chaos(self, path: str) -> bool:
+        if path not in self._types:
+            self._types[path] = str(_attributes(self._connection, path, "type").get("type"))
+        return self._types[path] == _CHAOS_TABLE
+
+    @cached_property
+    def _cluster_name(self) -> Value:
+        """None if the cluster has none, or hides it from this user."""
+        try:
+            return self.cypress.get("//sys/@cluster_name")
+        except AccessError:
+            return None
+
     def _connection_to(self, table: Table) -> Connection:
-        if table.cluster and table.cluster not in self._others:
+        """A table's `cluster` is a name. If it is not this one's, the client's aliases and suffix resolve it."""
+        if not table.cluster or table.cluster == self._cluster_name:
+            return self._connection
+        if table.cluster not in self._others:
             self._others[table.cluster] = Connection(table.cluster, self._connection.config)
-        return self._others.get(table.cluster, self._connection)
+        return self._others[table.cluster]
 
     def close(self) -> None:
         for connection in (self._connection, *self._others.values()):
@@ -164,8 +191,10 @@ class ClusterStore:
 class _ClusterTransaction:
     """A tablet transaction, or unless `atomic` its absence. It is never pinged: each use renews its lease."""
 
-    def __init__(self, connection: Connection, atomic: bool) -> None:
+    def __init__(self, connection: Connection, atomic: bool, is_chaos: Callable[[str], bool]) -> None:
         self._connection = connection
+        self._is_chaos = is_chaos
+        self._written: set[str] = set()
         self._within: dict[str, Value] = {}
         if atomic:
             options = {"type": "tablet", "sticky": True, "timeout": _TRANSACTION_TIMEOUT_MS}
@@ -183,14 +212,18 @@ class _ClusterTransaction:
             alike, names = list(group), [name for name in shape if name not in computed]
             body += yson.dumps_rows(names, [[row[name] for row in alike] for name in names], table.key_names)
         parameters = {"path": table.path, "update": update} | self._within
+        self._written.add(table.path)
         self._connection.call("insert_rows", parameters, bytes(body))
 
     def delete(self, table: Table, keys: Sequence[RowKey]) -> None:
+        self._written.add(table.path)
         self._connection.call("delete_rows", {"path": table.path} | self._within, _key_rows(table, keys))
 
     def commit(self, lease: str | None = None) -> None:
         if self._within:
-            fence = {"prerequisite_transaction_ids": [lease]} if lease else {}
+            # A chaos table refuses a master transaction as a prerequisite. The batch's mark is the fence then.
+            takes_lease = lease and not any(map(self._is_chaos, self._written))
+            fence = {"prerequisite_transaction_ids": [lease]} if takes_lease else {}
             self._connection.call("commit_transaction", self._within | fence)
             self._within = {}
 

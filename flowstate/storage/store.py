@@ -113,7 +113,7 @@ class Transaction(Protocol):
     def delete(self, table: Table, keys: Sequence[RowKey]) -> None: ...
 
     def commit(self, lease: str | None = None) -> None:
-        """A newer cluster refuses the commit if the `lease` has ended. An older one does not look."""
+        """A newer cluster refuses the commit if the `lease` has ended, unless it writes to a chaos table."""
 
 
 class Store(Protocol):

@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from yt import yson
 
@@ -71,6 +71,7 @@ class Cluster:
         self.before = self.after = lambda request: None  # Raise in these to inject a fault.
         self.calls = Counter()
         self.rows_read = self.rows_written = 0
+        self._chaos_tables = []
         self._transactions = {}
         self._serial = itertools.count(1)
         self._replies = {}
@@ -89,6 +90,12 @@ class Cluster:
     def create_table(self, path, schema):
         self.master.plant(path, self.master.new_node("table", content=Table(schema)))
         return self.master.nodes[path].content
+
+    def make_chaos(self, path):
+        """Turn a dynamic table into a chaos one, whose commits take no master transaction as a prerequisite."""
+        node = self.master.nodes[path]
+        self.master.nodes[path] = replace(node, type="chaos_replicated_table")
+        self._chaos_tables.append(node.content)
 
     def advance(self, seconds):
         """Move the master's clock on, as if nobody had pinged for that long."""
@@ -244,6 +251,10 @@ class Cluster:
             return {}
         transaction = self._transaction(request)
         del self._transactions[request.parameters["transaction_id"]]
+        if request.parameters.get("prerequisite_transaction_ids") and any(
+            table in self._chaos_tables for table, *_ in transaction.writes
+        ):
+            raise YtError("A commit to a chaos table cannot have a master transaction as a prerequisite")
         if self.checks_tablet_prerequisites:
             self.master.require(request.parameters)
         for table, key, *_ in transaction.writes:

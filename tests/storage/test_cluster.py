@@ -1,5 +1,6 @@
 import gzip
 import json
+import socket
 import struct
 import threading
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ from flowstate.storage import connection
 from flowstate.storage.opening import open_store
 from flowstate.storage.retry import retry
 from flowstate.storage.store import CommitFailedError, TransientError
-from tests.harness import WORDS, P, at, word
+from tests.harness import WORDS, P, at, contents, word
 from tests.shop import add_words
 from tests.standin import DropConnection, YtError, serve, server
 
@@ -343,3 +344,46 @@ def test_a_missing_cluster_is_asked_for_in_the_readers_words(cli, monkeypatch):
     assert "--proxy" in cli("get", P, WORDS, "hello", status=2).err
     with pytest.raises(flowstate.UsageError, match="pass proxy="):
         flowstate.open(P)
+
+
+@pytest.mark.parametrize("kind", ["states", "timers", "external", "none"])
+def test_only_a_commit_to_a_chaos_table_goes_without_the_lease(shared, shop, kind):
+    before, leases = contents(shop), []
+    tables = {"states": f"{P}/states", "timers": f"{P}/timers", "external": "//home/shop/totals"}
+    if kind in tables:
+        shop.cluster.make_chaos(tables[kind])
+
+    def watch(request):
+        if request.command == "commit_transaction" and "-30002-" in request.parameters["transaction_id"]:
+            leases.append("prerequisite_transaction_ids" in request.parameters)
+
+    shop.cluster.before = watch
+    run = shared.commit("clear", P, "visits/*", "--all", "--with-timers")["run"]
+    assert contents(shop) != before
+    shared.commit("undo", run)
+    assert leases == [kind == "none"] * 2
+
+
+@pytest.fixture
+def elsewhere(shop):
+    """The cluster that a joiner's path names. As an address, it refuses every connection."""
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        name = f"127.0.0.1:{port.getsockname()[1]}"
+        joiner = shop.spec["computations"]["visits"]["external_state_joiners"]["/country"]
+        joiner["parameters"]["path"] = f'<cluster="{name}">//home/shop/countries'
+        yield name
+
+
+def test_a_joiner_that_names_this_cluster_is_read_through_the_address_in_use(cli, shop, elsewhere):
+    shop.cluster.attributes["//sys"]["cluster_name"] = elsewhere
+    assert cli.json("get", P, "visits/country", "fr") == {"title": "France"}
+
+
+def test_another_clusters_name_is_resolved_by_the_alias_that_the_error_offers(cli, shop, elsewhere):
+    get = ("get", P, "visits/country", "fr")
+    aliases = cli(*get, status=6).err.partition("YT_PROXY_URL_ALIASING_CONFIG='")[2].partition("'")[0]
+    with serve(shop.cluster) as address:
+        assert cli.json(*get, YT_PROXY_URL_ALIASING_CONFIG=aliases.replace("HOST", address)) == {
+            "title": "France"
+        }
