@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -91,6 +92,16 @@ class Pipeline:
         """The folder on this machine that keeps its runs, unless it is shared."""
         return self._settings.home.path
 
+    @property
+    def taken_at(self) -> datetime | None:
+        """When a snapshot's rows were read from the cluster. None for a pipeline on one."""
+        return listing.taken_at(self._store)
+
+    @property
+    def edited(self) -> bool:
+        """Whether this is a snapshot that has been written to since it was taken, even if that was undone."""
+        return listing.is_edited(self._store)
+
     def describe(self) -> str:
         """For people: a sentence on where it is, and on its run state."""
         return listing.describe(self._store)
@@ -149,7 +160,8 @@ class Pipeline:
     ) -> Iterator[Finding]:
         """The rows and timers that Flow will not read as meant. Where a codec is named, payloads are checked too.
 
-        With the schema that values `was` written in, it finds those that the named one would misread.
+        With the schema that values `was` written in, it finds those that the named one would misread. At the
+        end it logs how many keys it checked, as a warning if that is none.
         """
         from flowstate.reading.check import check
 
@@ -157,11 +169,11 @@ class Pipeline:
         return check(catalog, states, criteria, None if was is None else catalog.choices.earlier(was))
 
     def snapshot(self, path: FilePath, *states: str, **options: Unpack[ScanOptions]) -> SnapshotSummary:
-        """Copy the spec and the rows, as stored, to a file that must not exist. `open` takes that file."""
+        """Copy the spec and the rows, as stored, to a local file that must not exist. `open` takes that file."""
         from flowstate.reading.snapshot import take_snapshot
 
         catalog, criteria = self._scanning(options)
-        return take_snapshot(catalog, Path(path), states, criteria)
+        return take_snapshot(catalog, os.fspath(path), states, criteria)
 
     def diff(
         self,

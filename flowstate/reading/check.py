@@ -13,9 +13,9 @@ from flowstate.flow.rows import Cells
 from flowstate.flow.scope import Scope
 from flowstate.flow.yson import Value
 from flowstate.reading import release
-from flowstate.reporting import first_few, spelled, warn
+from flowstate.reporting import counted, first_few, note, spelled, warn
 from flowstate.selecting.criteria import Criteria
-from flowstate.selecting.pages import by_state
+from flowstate.selecting.pages import by_key, by_state
 from flowstate.selecting.scan import Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
@@ -65,14 +65,9 @@ def check(
     release.warn_of_other_kinds(catalog, scope)
     bad_tables = release.bad_tables(catalog, scope)
     readable = replace(scope, labels=scope.labels - {state.label for state in bad_tables})
-    checker = _Checker(catalog, was.codec if was else None)
-    return itertools.chain(
-        checker.tables(bad_tables),
-        checker.rows(Scan(catalog.read_with(was) if was else catalog, readable, criteria)),
-        checker.abandoned_rows(release.abandoned_tables(catalog, scope), criteria)
-        if catalog.given_spec
-        else (),
-    )
+    scan = Scan(catalog.read_with(was) if was else catalog, readable, criteria)
+    abandoned = release.abandoned_tables(catalog, scope) if catalog.given_spec else Scope()
+    return _Checker(catalog, was.codec if was else None).findings(bad_tables, scan, abandoned)
 
 
 class _Checker:
@@ -82,33 +77,47 @@ class _Checker:
         self._catalog = catalog
         self._old = old
         self._remedies = release.Remedies(catalog)
+        self._keys = 0
 
-    def tables(self, bad_tables: dict[StateSpec, str]) -> Iterator[Finding]:
+    def findings(self, bad_tables: dict[StateSpec, str], scan: Scan, abandoned: Scope) -> Iterator[Finding]:
+        yield from self._tables(bad_tables)
+        yield from self._rows(scan)
+        yield from self._abandoned_rows(abandoned, scan.criteria)
+        if self._keys:
+            note(f"Checked {counted(self._keys, 'key')}.")
+        else:
+            warn("Checked 0 keys: nothing that is selected holds a value or a timer.")
+        scan.finish()
+
+    def _selected(self, scan: Scan) -> Iterator[tuple[StateSpec, list[Entry]]]:
+        """A scan's entries by state. A key counts once, however many states it has."""
+        for page in scan.pages():
+            self._keys += len(set(map(by_key, page.selected)))
+            yield from by_state(page.selected).items()
+
+    def _tables(self, bad_tables: dict[StateSpec, str]) -> Iterator[Finding]:
         for state, problem in bad_tables.items():
             if self._catalog.scope is not None and not self._catalog.has_table(state):
                 warn(f"{state.label} is not checked: the snapshot does not hold {state.table.path}.")
             else:
                 yield Finding("bad-table", state.label, None, problem, remedy=self._remedies.bad_table(state))
 
-    def abandoned_rows(self, scope: Scope, criteria: Criteria) -> Iterator[Finding]:
-        for page in Scan(self._catalog.live, scope, criteria).pages() if scope.labels else ():
-            for state, entries in by_state(page.selected).items():
-                detail, remedy = (
-                    f"only the live spec names {state.table.path}",
-                    self._remedies.changed_table(state),
-                )
-                for entry in entries:
-                    yield Finding(
-                        "undeclared", state.label, state.public_key(entry.key), detail, remedy=remedy
-                    )
+    def _abandoned_rows(self, scope: Scope, criteria: Criteria) -> Iterator[Finding]:
+        for state, entries in (
+            self._selected(Scan(self._catalog.live, scope, criteria)) if scope.labels else ()
+        ):
+            detail, remedy = (
+                f"only the live spec names {state.table.path}",
+                self._remedies.changed_table(state),
+            )
+            for entry in entries:
+                yield Finding("undeclared", state.label, state.public_key(entry.key), detail, remedy=remedy)
 
-    def rows(self, scan: Scan) -> Iterator[Finding]:
+    def _rows(self, scan: Scan) -> Iterator[Finding]:
         watch = release.KeyWatch(self._catalog)
-        for page in scan.pages():
-            for state, entries in by_state(page.selected).items():
-                watch.see(state, entries)
-                yield from self._findings(state, entries)
-        scan.finish()
+        for state, entries in self._selected(scan):
+            watch.see(state, entries)
+            yield from self._findings(state, entries)
 
     def _findings(self, state: StateSpec, entries: list[Entry]) -> Iterator[Finding]:
         codec = state.named_codec(self._catalog.choices)

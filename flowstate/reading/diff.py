@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from flowstate.errors import DecodeError, UsageError
 from flowstate.flow import order
-from flowstate.flow.keys import StoredKey
 from flowstate.flow.scope import Scope
+from flowstate.reading.coverage import Coverage
 from flowstate.reading.difference import Difference, difference
 from flowstate.reporting import BadRows, warn
 from flowstate.selecting.criteria import Criteria
@@ -95,8 +95,8 @@ def pairs(
 ) -> Iterator[list[Pair]]:
     """Every selected key of the scope that has a value on either side, in pages of one state each.
 
-    A partial snapshot says nothing of a key that it lacks, so such a key is left out: unless it is the one
-    that is written, or the other is a copy of its file.
+    A partial snapshot says nothing of a key that it lacks altogether, so such a key is left out: unless it is the
+    one that is written, or the other is a copy of its file. A write never takes a row that it lacks for deleted.
     """
     scans = [Scan(catalog, scope, criteria, writes=writes) for catalog in (first, second.quietly())]
     scans[0].check_looks_only_at_keys("A comparison")
@@ -109,6 +109,10 @@ def pairs(
         first.store.is_partial and not writes and not is_copy,
         second.store.is_partial and (writes or not is_copy),
     )
+    coverages = [
+        Coverage(catalog, speaks_for_keys=not writes) if silent else None
+        for catalog, silent in zip((first, second), is_silent, strict=True)
+    ]
     for name in sides[0] | sides[1]:
         sources = [side.get(name) for side in sides]
         streams = [
@@ -116,7 +120,7 @@ def pairs(
             for scan, source in zip(scans, sources, strict=True)
         ]
         for left, right in paging.aligned(streams, _by_row):
-            yield from _pair_up((left, right), (first, second), sources, is_silent)
+            yield from _pair_up((left, right), (first, second), sources, coverages)
     scans[0].finish("Nothing was written." if writes else "")
     scans[1].finish("Nothing was written." if writes else "")
 
@@ -130,22 +134,28 @@ def _pair_up(
     sides: Sequence[list[KeyedRow]],
     catalogs: Sequence[Catalog],
     sources: Sequence[StateSpec | None],
-    is_silent: tuple[bool, bool],
+    coverages: Sequence[Coverage | None],
 ) -> Iterator[list[Pair]]:
     found = [{state.label: rows for state, rows in by_state(side).items()} for side in sides]
     for label, (example, *_) in (found[1] | found[0]).items():
         rows = [{order.encode(row[1]): row for row in side.get(label, ())} for side in found]
-        ordered = sorted((rows[1] | rows[0]).items())
-        keys: list[StoredKey] = [key for _, (_, key, _) in ordered]
+        states = [_on_side(example[0], *side) for side in zip(catalogs, sources, strict=True)]
+        keys = {place: key for place, (_, key, _) in sorted((rows[1] | rows[0]).items())}
+        for coverage, state, side in zip(coverages, states, rows, strict=True):
+            if coverage:
+                covered = coverage.among(state, [key for place, key in keys.items() if place not in side])
+                keys = {place: key for place, key in keys.items() if place in side or place in covered}
         entries = [
             itertools.chain.from_iterable(
-                _on_side(example[0], catalog, source).entries(
-                    keys, [side[place][2] if place in side else None for place, _ in ordered]
+                state.entries(
+                    list(keys.values()), [side[place][2] if place in side else None for place in keys]
                 )
             )
-            for catalog, source, side in zip(catalogs, sources, rows, strict=True)
+            for state, side in zip(states, rows, strict=True)
         ]
-        needs_old, needs_new = is_silent
+        needs_old, needs_new = (
+            coverage is not None and not coverage.speaks_for_keys for coverage in coverages
+        )
         held = (
             (old, new)
             for old, new in zip(*entries, strict=True)

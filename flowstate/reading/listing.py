@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
+from flowstate.storage.opening import as_snapshot
 from flowstate.storage.store import Store
+from flowstate.values import times
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,16 @@ def states(catalog: Catalog) -> list[StateInfo]:
         )
         for state in names.listed(catalog)
     ]
+
+
+def taken_at(store: Store) -> datetime | None:
+    snapshot = as_snapshot(store)
+    return times.from_seconds(snapshot.manifest.taken_at) if snapshot else None
+
+
+def is_edited(store: Store) -> bool:
+    snapshot = as_snapshot(store)
+    return snapshot is not None and snapshot.is_edited
 
 
 def describe(store: Store) -> str:

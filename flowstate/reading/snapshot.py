@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from flowstate.errors import UsageError
 from flowstate.flow import tables
 from flowstate.reporting import spelled, warn
 from flowstate.selecting.criteria import Criteria
@@ -15,6 +16,7 @@ from flowstate.selecting.scan import Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.storage.database import check_absent
+from flowstate.storage.opening import as_snapshot, split_address
 from flowstate.storage.snapshot import Manifest, SnapshotWriter
 
 
@@ -31,8 +33,10 @@ class SnapshotSummary:
     partial: bool
 
 
-def take_snapshot(catalog: Catalog, path: Path, states: Sequence[str], criteria: Criteria) -> SnapshotSummary:
-    check_absent(path)
+def take_snapshot(
+    catalog: Catalog, target: str, states: Sequence[str], criteria: Criteria
+) -> SnapshotSummary:
+    path, original = _new_file(target), as_snapshot(catalog.store)
     store, scope = catalog.store, names.with_held_timers(catalog, names.scope(catalog, states, system=True))
     scan, labels, count = Scan(catalog, scope, criteria, stamped=True), set(scope.labels), 0
     scan.check_looks_only_at_keys("A snapshot")
@@ -61,6 +65,12 @@ def take_snapshot(catalog: Catalog, path: Path, states: Sequence[str], criteria:
             is_partial=criteria.is_narrow or store.is_partial,
             is_sample=criteria.sample is not None or store.is_sample,
         )
+        if original:
+            manifest = replace(manifest, taken_at=original.manifest.taken_at)
+        if original and original.is_edited:
+            writer.note_edited()
+        if (original and original.is_by_state) or (scan.named_keys and scan.named_keys.names_states):
+            writer.note_by_state()
         writer.note_paged_timers(catalog.paged_timers)
         writer.finish(manifest, catalog.spec.node, catalog.dynamic_spec)
     if not run_state.at_rest:
@@ -70,3 +80,15 @@ def take_snapshot(catalog: Catalog, path: Path, states: Sequence[str], criteria:
             f"Restoring it needs {option}."
         )
     return SnapshotSummary(len(labels), count, path.stat().st_size, manifest.is_partial)
+
+
+def _new_file(target: str) -> Path:
+    advice = "Name a local file, such as before.flowstate."
+    if target == "-":
+        raise UsageError(f"A snapshot is a database file, and cannot go to stdout. {advice}")
+    if split_address(target):
+        raise UsageError(
+            f"{target} is a path on a cluster, and a snapshot is a file on this machine. {advice}"
+        )
+    check_absent(path := Path(target))
+    return path

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from flowstate.errors import RefusedError, UsageError
 from flowstate.flow import text
 from flowstate.reporting import spelled
 from flowstate.storage.store import Location, Store
+
+if TYPE_CHECKING:
+    from flowstate.storage.snapshot import SnapshotStore
 
 _ON_A_CLUSTER = re.compile(r"(?:((?:https?://)?[^/]+):)?(//.*?)/*", re.DOTALL)
 
@@ -46,6 +49,11 @@ def reopen_store(location: Location, config: Any = None) -> Store:
             f"To make the same changes in it, use {spelled('plan_for', 'apply --to')}."
         )
     return store
+
+
+def as_snapshot(store: Store) -> SnapshotStore | None:
+    """A store as the snapshot that it is, for what only a snapshot can say. None for a cluster's."""
+    return cast("SnapshotStore", store) if store.location.snapshot_id else None
 
 
 def _open_cluster(path: str, proxy: str | None, config: Any) -> Store:

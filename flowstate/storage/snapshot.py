@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from flowstate.errors import UsageError
 from flowstate.flow import order, yson
 from flowstate.flow.run_state import RunState
 from flowstate.flow.scope import Scope
@@ -40,6 +41,8 @@ FORMAT = FileFormat(
     """,
 )
 _PIVOTS = 1_000
+# Where SQLite's header counts the transactions that have changed the file. One makes a snapshot.
+_CHANGE_COUNTER = slice(24, 28)
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,21 @@ class SnapshotStore:
         self.origin = self.manifest.origin
         self.scope: Scope | None = self.manifest.coverage
         self.is_partial, self.is_sample = self.manifest.is_partial, self.manifest.is_sample
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether it, or the snapshot that it is a copy of, has been written to. The file tells, whoever wrote."""
+        try:
+            with Path(self.location.path).open("rb") as file:
+                transactions = int.from_bytes(file.read(_CHANGE_COUNTER.stop)[_CHANGE_COUNTER], "big")
+        except OSError as error:
+            raise UsageError(f"Cannot open the snapshot {self.location.path}: {error.strerror}.") from None
+        return transactions > 1 or bool(self._database.optional_meta("edited"))
+
+    @property
+    def is_by_state(self) -> bool:
+        """Whether its selection took some keys in only some of their states."""
+        return bool(self._database.optional_meta("by_state"))
 
     def spec(self) -> Value:
         return self._database.meta("spec")
@@ -154,6 +172,12 @@ class SnapshotWriter:
 
     def note_paged_timers(self, computations: list[Value]) -> None:
         self._file.database.set_meta("paged_timers", computations)
+
+    def note_edited(self) -> None:
+        self._file.database.set_meta("edited", True)
+
+    def note_by_state(self) -> None:
+        self._file.database.set_meta("by_state", True)
 
     def finish(self, manifest: Manifest, spec: Value, dynamic_spec: Value, overwrite: bool = False) -> None:
         for name, value in (

@@ -177,3 +177,11 @@ def test_check_reads_payloads_where_a_codec_is_named(cli, shop):
         for line in cli.lines("check", P, "counter/profile", *PROFILE, status=1)
     }
     assert found == {("undecodable", "text"), ("unknown-fields", "hello")}
+
+
+def test_check_counts_each_key_once_and_warns_of_none(cli, pipeline, caplog):
+    assert "Checked 1 key." in cli("check", P, "counter/*").err
+    assert "Checked 2 keys." in cli("check", P, "counter/*", "visits/*", "--format", "json").err
+    assert "Checked 0 keys" in cli("check", P, "counter/*", "--match", "word=absent").err
+    assert list(pipeline.check("counter/*", keys=["absent"])) == []
+    assert "Checked 0 keys" in caplog.text

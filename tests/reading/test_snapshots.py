@@ -1,7 +1,13 @@
 import copy
+import itertools
+import time
+from datetime import datetime
+from unittest.mock import patch
 
 import pytest
+from yt import yson
 
+import flowstate
 from tests.harness import PROFILE, WORDS, P, at, contents, put_word, tally, word
 from tests.shop import PARTITION, add_words
 from tests.standin import YtError
@@ -147,3 +153,62 @@ def test_a_state_that_was_added_to_a_snapshot_is_restored(cli, shop):
     cli("snapshot", P, S)
     cli.commit("set", S, "counter/v3", "k", "--value", "1", "--undeclared")
     assert cli.commit("restore", P, S)["created"] == 1
+
+
+@pytest.mark.parametrize("target", ["-", "/{folder}/copy", "hahn://tmp/copy", "http://hahn:80://tmp/copy"])
+def test_a_snapshot_goes_only_to_a_local_file(cli, pipeline, target):
+    (cli.folder / "hahn:/tmp").mkdir(parents=True)
+    before, target = set(cli.folder.rglob("*")), target.format(folder=cli.folder)
+    assert "Name a local file" in cli("snapshot", P, target, status=2).err
+    with pytest.raises(flowstate.UsageError, match="Name a local file"):
+        pipeline.snapshot(target)
+    assert set(cli.folder.rglob("*")) == before
+
+
+def test_a_snapshot_and_its_copy_say_when_it_was_taken_and_whether_it_was_edited(cli, pipeline):
+    began = time.time()
+    cli("snapshot", P, S)
+    cli("clear", S, WORDS, "hello", "--dry-run")
+    cli.commit("clear", S, WORDS, "absent")
+    fresh = cli.json("states", S)
+    assert began - 1 <= datetime.fromisoformat(fresh["taken_at"]).timestamp() <= time.time()
+    assert fresh["taken_at"].endswith("+00:00")
+    assert fresh["edited"] is False
+    with flowstate.open(S) as snapshot:
+        cli.commit("clear", S, WORDS, "hello")
+        assert (snapshot.taken_at.isoformat(), snapshot.edited) == (fresh["taken_at"], True)
+        with patch("time.time", lambda: began + 3600):
+            snapshot.snapshot("copy")
+    assert cli.json("states", "copy") == fresh | {"edited": True}
+    assert f"{fresh['taken_at']}, and edited" in cli("states", S).out
+    assert (pipeline.taken_at, pipeline.edited) == (None, False)
+
+
+def put(shop, kind, user):
+    if kind == "@timers":
+        shop.put_timer("visits", [user, 1], f"of-{user}", 1_900_000_000)
+    elif kind == "totals":
+        shop.totals.put({"user": user, "day": yson.YsonUint64(1), "hits": 1})
+    else:
+        shop.put_payload("visits", f"/{kind}", [user, 1], b"1")
+
+
+@pytest.mark.parametrize(
+    ("held", "gained"), [("pages", "profile"), *itertools.permutations(["pages", "totals", "@timers"], 2)]
+)
+def test_a_diff_finds_what_a_key_of_a_partial_snapshot_gained_or_lost(cli, shop, held, gained):
+    put(shop, held, "bob")
+    cli("snapshot", P, S, "--match", "user=bob")
+    put(shop, gained, "bob")
+    put(shop, gained, "cy")
+    cli("snapshot", P, "later", "--match", "day=1")
+    for sides in ((S, P), (P, S), (S, "later"), ("later", S)):
+        found = cli.lines("diff", *sides, "--with-timers", status=1)
+        assert [(line["state"], line["key"]) for line in found] == [(f"visits/{gained}", ["bob", 1])]
+    assert "deleted" not in tally(cli.commit("restore", P, S, "--with-timers"))
+
+
+def test_a_state_that_a_key_file_left_out_of_a_snapshot_is_no_gain(cli, shop):
+    cli("snapshot", P, S, "--keys", "-", stdin=b'{"state": "counter/sketch", "key": ["hello"]}')
+    cli("snapshot", S, "copy")
+    assert cli.lines("diff", S, P) == cli.lines("diff", "copy", P) == []

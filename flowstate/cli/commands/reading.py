@@ -14,6 +14,7 @@ def states_command(given: Arguments) -> None:
     """List the states that a pipeline's spec declares, and its run state. Reads no state rows.
 
     The spec does not name the states of a native C++ computation, or partition states: stats finds those.
+    For a snapshot, it says when that was taken, and whether it has been edited since.
 
     \b
     Example:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from flowstate import DecodeError
 from flowstate.cli.terminal import Terminal
-from flowstate.values import key_text, printing
+from flowstate.values import key_text, printing, times
 
 if TYPE_CHECKING:
     from flowstate import Item, Pipeline, StateInfo
@@ -18,12 +18,18 @@ def show_states(terminal: Terminal, pipeline: Pipeline) -> None:
     from flowstate.cli.views import layout
 
     states = pipeline.states()
+    taken_at = times.iso(pipeline.taken_at)
     if terminal.form != "text":
-        terminal.records([{"run_state": pipeline.run_state, "states": list(map(asdict, states))}], many=False)
+        age = {"taken_at": taken_at, "edited": pipeline.edited} if taken_at else {}
+        record = {"run_state": pipeline.run_state, **age, "states": list(map(asdict, states))}
+        terminal.records([record], many=False)
         return
     rows = [[found.state, found.kind, ", ".join(found.key) or "-", _place(found)] for found in states]
-    heading = terminal.out.paint(pipeline.describe(), "dim")
-    terminal.show([heading, *layout.table(terminal.out, ["STATE", "KIND", "KEY", "TABLE"], rows)])
+    about = [pipeline.describe()]
+    if taken_at:
+        about.append(f"Taken at {taken_at}, and {'edited' if pipeline.edited else 'unchanged'} since")
+    heading = [terminal.out.paint(line, "dim") for line in about]
+    terminal.show([*heading, *layout.table(terminal.out, ["STATE", "KIND", "KEY", "TABLE"], rows)])
 
 
 def _place(state: StateInfo) -> str:
