@@ -17,6 +17,7 @@ import flowstate
 from benchmark import fixtures, parts
 from benchmark.exploring import exploring, exploring_growth
 from benchmark.measuring import FLOWSTATE, measure
+from benchmark.rekeying import rekeying
 from tests import shop as sample
 from tests.standin import Cluster, serve
 
@@ -29,7 +30,6 @@ MIGRATE = [*FLOWSTATE, "migrate", P, "word-state", "add.py", "--commit", "--agai
 RENAME = [*FLOWSTATE, "migrate", P, "word-state", "rename.py", "--commit"]
 MOVE = [*FLOWSTATE, "move", P, "word-state", "word-state-v2", "--commit"]
 CONVERT = [*FLOWSTATE, "convert", P, "word-state", "--was", "yson", "--proto", "word.proto:Word", "--commit"]
-REKEY = [*FLOWSTATE, "move", P, "word-state", "word-state", "--column", "word=word+'0'", "--dry-run"]
 FILES = {
     "add.py": 'def migrate(ctx, key):\n    ctx.state("word-state", key).get()["count"] += 1\n',
     "rename.py": """def migrate(ctx, key):
@@ -138,7 +138,6 @@ def growth(shop, keys):
         "migrate": MIGRATE,
         "diff": [*FLOWSTATE, "diff", "s.flowstate", P, "--format", "json"],
         "restore": [*FLOWSTATE, "restore", P, "s.flowstate", "--plan", "restore.plan"],
-        "re-key": REKEY,
         "convert": [*CONVERT[:-1], "--dry-run"],
         "expire": [*FLOWSTATE, "clear", P, "*", "--newer-than", "1h", "--with-timers", "--dry-run"],
         "import": [*FLOWSTATE, "import", "s.flowstate", "word-state-v2", "import.jsonl", "--commit"],
@@ -160,7 +159,7 @@ def growth(shop, keys):
 
 def main():
     sections = {section.__name__: section for section in (peers, layouts, releases, sharing, latency, growth)}
-    sections |= {"processes": parts.processes, "operation": parts.operation}
+    sections |= {"processes": parts.processes, "operation": parts.operation, "rekeying": rekeying}
     sections |= {"exploring": exploring, "exploring-growth": exploring_growth}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--keys", type=int, default=50_000)
