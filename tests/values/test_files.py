@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from flowstate import limits
 from flowstate.errors import UsageError
-from flowstate.values.files import documents, encoding
+from flowstate.values.files import documents, encoding, tabular
 from tests.harness import PROFILE, WORDS, P, tally, word
 from tests.shop import add_words
 
@@ -94,6 +94,11 @@ def test_csv_cells_are_typed_by_the_codec(cli, shop):
         b"w1\nw2\n",
         b"\xef\xbb\xbfw1\r\n\r\nw2",
         b"Keys to fix\n\nWORD\nw1\nw2\nw1",
+        b'Keys to fix\n""\nword\nw1\n"",""\nw2',
+        b'"";" "\r\n"word"\r\nw1\r\nw2',
+        b'""\t""\nw1\nw2\n""',
+        b'""\n' * 60 + b"word\nw1\nw2",
+        b'"sep=;"\nword\nw1\nw2',
         b"n;word\n1;w1\n2;w2",
         b'["w1"]\n{word=w2}',
         b"w1\nword\nw2",
@@ -112,6 +117,7 @@ def test_key_files(cli, shop, content):
     [
         b"w1,5\nw2,6",
         b"w1\n\nword\nw2",
+        b'w1\n""\nword\nw2',
         b"new york\nword\nw1",
         b"new york,\nword,\nw1,",
         b"new york\nsan jose\nword",
@@ -121,6 +127,16 @@ def test_key_files(cli, shop, content):
 )
 def test_an_ambiguous_key_file_is_refused(cli, content):
     assert "line 1" in cli("clear", P, WORDS, "--keys", "-", "--commit", stdin=content, status=2).err
+
+
+@given(
+    st.lists(st.sampled_from(['""', '" "']) | st.just(""), min_size=1, max_size=3), st.sampled_from(",;\t")
+)
+def test_a_row_of_blank_cells_is_a_blank_line(cells, separator):
+    blank = separator.join(cells)
+    text = f'Keys to fix\n{blank}\nword\n""""\n{blank}\n"a\n""\nb"\n","\n{blank}'
+    sheet = tabular.read_sheet([text], [["word"]], is_key_file=True)
+    assert (sheet.header, list(sheet.rows)) == (["word"], [(4, ['"']), (6, ['a\n"\nb']), (9, [","])])
 
 
 @pytest.mark.parametrize("start", [b"word,value\nk,", b'{"key": ["k"], "value": "'])

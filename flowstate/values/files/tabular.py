@@ -61,13 +61,15 @@ def read_sheet(chunks: Iterable[str], keys: Sequence[Sequence[str]], is_key_file
     """`keys` are the column names of each key that the file may hold. A key file may name only some, or none."""
     lines = _lines(chunks)
     start: list[str] = []
-    size = 0
+    filled: list[tuple[int, str]] = []
+    size, blank = 0, _blank_row(_SEPARATORS)
     for line in lines:
         start.append(line)
         size += len(line)
-        if len(start) == _LINES_SEARCHED or size > limits.MIB:
+        if not blank.fullmatch(line):
+            filled.append((len(start), line))
+        if len(filled) == _LINES_SEARCHED or size > limits.MIB:
             break
-    filled = [(number, line) for number, line in enumerate(start, 1) if line.strip(f"{_SEPARATORS} \r\n")]
     header, header_line, separator = _find_header(filled, keys, is_key_file)
     if header is None and not is_key_file:
         raise LineError(
@@ -80,6 +82,11 @@ def read_sheet(chunks: Iterable[str], keys: Sequence[Sequence[str]], is_key_file
     return Sheet(
         header, header_line, _rows(itertools.chain(start[header_line:], lines), separator, header_line)
     )
+
+
+def _blank_row(separators: str) -> re.Pattern[str]:
+    """What matches a line whose cells are all blank, in quotes or not."""
+    return re.compile(rf'[\s{separators}]*(?:"\s*"(?:[\s{separators}]+|\Z))*')
 
 
 def _find_header(
@@ -104,7 +111,7 @@ def _find_header(
 
 def _is_title(above: list[tuple[int, str]], header_line: int) -> bool:
     """Whether the lines above a header that could be a key are a title. They, and the header, may all be keys."""
-    above = [(number, line) for number, line in above if not line.lower().startswith("sep=")]
+    above = [(number, line) for number, line in above if not line.lower().startswith(("sep=", '"sep='))]
     if not above:
         return True
     is_prose = all(" " in line.strip() for _, line in above)
@@ -153,17 +160,19 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _rows(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(limits.INPUT_BYTES)
-    reader = csv.reader(lines, delimiter=separator, strict=True)
-    while True:
-        number = skipped + reader.line_num + 1
+    blank, number = _blank_row(_SEPARATORS if separator == _NO_SEPARATOR else separator), skipped + 1
+    for line in lines:
+        if blank.fullmatch(line):
+            number += 1
+            continue
+        # A quoted cell may go on over the next lines.
+        reader = csv.reader(itertools.chain([line], lines), delimiter=separator, strict=True)
         try:
-            cells = next(reader, None)
+            cells = next(reader)
         except csv.Error as error:
             raise LineError(number, f"not valid CSV ({error}). Check the quotes.") from None
-        if cells is None:
-            return
-        if any(cell.strip(f"{_SEPARATORS} " if separator == _NO_SEPARATOR else None) for cell in cells):
-            yield number, cells
+        yield number, cells
+        number += reader.line_num
 
 
 def _lines(chunks: Iterable[str]) -> Iterator[str]:
