@@ -13,14 +13,14 @@ from flowstate.flow.yson import Value
 from flowstate.reading.export.fields import MOST_LEVELS, WHOLE_VALUE, Columns, Convert, Field, optional
 from flowstate.reporting import counted
 from flowstate.values import printing
-from flowstate.values.proto import reflection
+from flowstate.values.proto import reflection, time_messages
 
 # By FieldDescriptor.cpp_type.
 _SCALARS = {1: "int32", 2: "int64", 3: "uint32", 4: "uint64", 5: "double", 6: "float", 7: "bool", 9: "utf8"}
-# The seconds and the nanoseconds that protobuf allows.
+# The type of each one's column, and the nanoseconds that protobuf allows in it.
 _TIMES = {
-    reflection.TIMESTAMP: ("timestamp", range(-62_135_596_800, 253_402_300_800), range(10**9)),
-    reflection.DURATION: ("interval", range(-315_576_000_000, 315_576_000_001), range(1 - 10**9, 10**9)),
+    reflection.TIMESTAMP: ("timestamp", range(10**9)),
+    reflection.DURATION: ("interval", range(1 - 10**9, 10**9)),
 }
 
 
@@ -96,7 +96,8 @@ class MessageLayout:
 
     def _message(self, descriptor: Any, level: int) -> tuple[ColumnType, Convert]:
         if descriptor.full_name in _TIMES:
-            name, seconds, nanos = _TIMES[descriptor.full_name]
+            name, nanos = _TIMES[descriptor.full_name]
+            seconds = time_messages.SECONDS[descriptor.full_name]
             return ColumnType(name), partial(self._microseconds, seconds, nanos)
         if reflection.is_wrapper(descriptor):
             return self._item(descriptor.fields[0], level)[0], attrgetter("value")

@@ -15,7 +15,7 @@ from flowstate.flow import yson
 from flowstate.flow.columns import Column
 from flowstate.reporting import did_you_mean, shortened, spelled
 from flowstate.values import json_view, scalars, syntax
-from flowstate.values.proto import parsing, reflection
+from flowstate.values.proto import parsing, reflection, time_messages
 
 _PLAIN_WRAPPERS = ("google.protobuf.StringValue", "google.protobuf.BoolValue")
 _WRAPPER_AS_MESSAGE = re.compile(r"\{\s*(?:value\s*:.*)?\}", re.DOTALL)
@@ -119,7 +119,7 @@ class GivenValue:
                 raise UsageError("the datetime does not say its time zone. Give it tzinfo=timezone.utc.")
             message.FromDatetime(value)
         elif isinstance(value, timedelta) and name == reflection.DURATION:
-            message.FromTimedelta(value)
+            time_messages.fill(message, value // timedelta(microseconds=1) * 1000)
         elif name in reflection.FREE_FORM or (name == reflection.ANY and isinstance(value, dict)):
             parsing.merge_json(message, value)
         elif isinstance(value, Mapping):

@@ -44,7 +44,7 @@ def _parse_text(message: Any, text: str) -> None:
 def merge_json(message: Any, node: Any) -> None:
     """Fill an empty message from parsed JSON."""
     name = message.DESCRIPTOR.full_name
-    if node == {} and name != "google.protobuf.Value":
+    if node == {} and name != reflection.VALUE:
         return
     try:
         node = strict_json.checked(message.DESCRIPTOR, node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
@@ -12,7 +13,11 @@ from google.protobuf.message import DecodeError
 ANY = "google.protobuf.Any"
 TIMESTAMP = "google.protobuf.Timestamp"
 DURATION = "google.protobuf.Duration"
-FREE_FORM = ("google.protobuf.Struct", "google.protobuf.Value", "google.protobuf.ListValue")
+TIMES = (TIMESTAMP, DURATION)
+STRUCT = "google.protobuf.Struct"
+VALUE = "google.protobuf.Value"
+LIST_VALUE = "google.protobuf.ListValue"
+FREE_FORM = (STRUCT, VALUE, LIST_VALUE)
 
 # By FieldDescriptor.cpp_type.
 _KINDS = {
@@ -78,8 +83,20 @@ def has_default(field: Any) -> bool:
 
 
 def enum_name(field: Any, number: int) -> str | None:
-    value = field.enum_type.values_by_number.get(number)
-    return None if value is None else str(value.name)
+    return next(iter(enum_names(field, number)), None)
+
+
+def enum_names(field: Any, number: int) -> tuple[str, ...]:
+    """A number's name and then its aliases. A number that the enum does not list has none."""
+    return _names_by_number(field.enum_type).get(number, ())
+
+
+@cache
+def _names_by_number(enum: Any) -> dict[int, tuple[str, ...]]:
+    names: dict[int, tuple[str, ...]] = {}
+    for value in enum.values:
+        names[value.number] = (*names.get(value.number, ()), value.name)
+    return names
 
 
 def type_name(field: Any) -> str:
@@ -152,12 +169,17 @@ def entries(message: Any, field: Any) -> dict[Any, Any]:
     items = get(message, field)
     found = {key: items[key] for key in items if not isinstance(key, bytes)}
     if len(found) < len(items):
-        stored = (
-            record.data for record in records(serialize(message)) if record.field_number == field.number
-        )
-        copies = map(items.GetEntryClass().FromString, stored)
+        copies = entry_messages(message, field)
         found |= {entry.key: entry.value for entry in copies if isinstance(entry.key, bytes)}
     return found
+
+
+def entry_messages(message: Any, field: Any) -> list[Any]:
+    """Copies of a map's entries as the messages that they are on the wire, each with a `key` and a `value`."""
+    items = get(message, field)
+    stored = (record.data for record in records(serialize(message)) if record.field_number == field.number)
+    # What the parser did not take for an entry comes last, among the unknown fields.
+    return list(map(items.GetEntryClass().FromString, itertools.islice(stored, len(items))))
 
 
 def class_named(pool: Any, type_url: str) -> Any:

@@ -7,18 +7,16 @@ import re
 import struct
 from typing import Any
 
-from google.protobuf import timestamp_pb2
+from google.protobuf import message_factory
 
 from flowstate.errors import UsageError
 from flowstate.reporting import shortened
-from flowstate.values import times
 from flowstate.values.json_view import ROUNDED_FROM
-from flowstate.values.proto import reflection
+from flowstate.values.proto import reflection, time_messages
 
 _BASE64 = re.compile(r"([A-Za-z0-9+/_-]*)={0,2}")
 _DIGITS = re.compile(r"[+-]?[0-9]{1,30}")
-_STRING_FORMS = (reflection.DURATION, "google.protobuf.FieldMask")
-_OWN_FORMS = (reflection.ANY, reflection.TIMESTAMP, *_STRING_FORMS, *reflection.FREE_FORM)
+_OWN_FORMS = (reflection.ANY, "google.protobuf.FieldMask", *reflection.TIMES, *reflection.FREE_FORM)
 
 
 def checked(descriptor: Any, node: Any, path: str = "") -> Any:
@@ -26,8 +24,8 @@ def checked(descriptor: Any, node: Any, path: str = "") -> Any:
     name = descriptor.full_name
     if reflection.is_wrapper(descriptor):
         return _single(descriptor.fields_by_name["value"], node, path)
-    if name == reflection.TIMESTAMP and isinstance(node, str):
-        return _time(node, path)
+    if name in reflection.TIMES and isinstance(node, str):
+        return _time(descriptor, node, path)
     if name in reflection.FREE_FORM:
         _check_free_form(node, path)
     if name in _OWN_FORMS and name != reflection.ANY:
@@ -126,12 +124,13 @@ def _real(node: int | float | str, is_float: bool, path: str) -> float | str:
     return number if math.isfinite(number) else "NaN" if math.isnan(number) else str(number)
 
 
-def _time(text: str, path: str) -> str:
+def _time(descriptor: Any, text: str, path: str) -> str:
+    time: Any = message_factory.GetMessageClass(descriptor)()
     try:
-        seconds, nanos = divmod(times.parse_nanoseconds(text), 10**9)
-        return timestamp_pb2.Timestamp(seconds=seconds, nanos=nanos).ToJsonString()
-    except ValueError as error:
+        time_messages.parse(time, text)
+    except UsageError as error:
         raise _error(path, str(error)) from None
+    return str(time.ToJsonString())
 
 
 def _check_free_form(node: Any, path: str) -> None:

@@ -32,7 +32,7 @@ def of(message: Any) -> Value:
 
 def time_text(message: Any) -> str | None:
     """A Timestamp as a date, or a Duration in seconds. None for any other message, and for one out of range."""
-    if message.DESCRIPTOR.full_name in (reflection.TIMESTAMP, reflection.DURATION):
+    if message.DESCRIPTOR.full_name in reflection.TIMES:
         with contextlib.suppress(ValueError, OverflowError):
             return str(message.ToJsonString())
     return None
