@@ -64,6 +64,10 @@ class Convert(Planner):
                 payload = new.encode(convert(value, new_class(), rules))
             except (NoPlaceError, UsageError) as error:
                 raise _UnconvertedError(f"Cannot convert {state.name_key(entry.key)}: {error}") from None
+            except RecursionError:
+                raise _UnconvertedError(
+                    f"Cannot convert {state.name_key(entry.key)}: it nests too deeply for a message."
+                ) from None
             slot.set_payload(codecs.RAW, payload)
 
         for page in scan.pages():

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
+from flowstate.errors import UsageError
 from flowstate.flow import text, yson
 from flowstate.reporting import shortened, spelled
-from flowstate.values.proto import fitting, reflection
+from flowstate.values.proto import fitting, reflection, time_messages
 from flowstate.values.proto.fitting import EnumValue
 from flowstate.values.proto.renaming import NO_RULES, Rules
 from flowstate.values.proto.schemaless import unknown_by_number
@@ -25,7 +26,10 @@ class NoPlaceError(Exception):
 
     def __str__(self) -> str:
         subject = f'"{self.path}"' if self.path else "the value"
-        return f"{subject} {self.problem}."
+        return f"{subject} {self.problem.removesuffix('.')}."
+
+    def inside(self, name: str) -> NoPlaceError:
+        return NoPlaceError(self.problem, f"{name}/{self.path}".rstrip("/"))
 
 
 class _Place(NamedTuple):
@@ -38,6 +42,8 @@ class _Place(NamedTuple):
     is_repeated: bool
     is_message: bool
     is_enum: bool
+    # The full name of its values' type.
+    type_name: str
     # Two values with one claim would overwrite each other.
     claim: str
 
@@ -47,9 +53,9 @@ def _place(field: Any) -> _Place:
     item, name = reflection.item_field(field), reflection.name_of(field)
     claim = f"the oneof {field.containing_oneof.name}" if field.containing_oneof else f'"{name}"'
     is_message, is_enum = item.message_type is not None, item.enum_type is not None
-    return _Place(
-        field, name, item, item is not field, reflection.is_repeated(field), is_message, is_enum, claim
-    )
+    is_map, is_repeated = item is not field, reflection.is_repeated(field)
+    type_name = reflection.type_name(item)
+    return _Place(field, name, item, is_map, is_repeated, is_message, is_enum, type_name, claim)
 
 
 @cache
@@ -59,46 +65,156 @@ def _places(descriptor: Any) -> dict[str, _Place]:
 
 def convert(old: Any, new: Any, rules: Rules) -> Any:
     """Fill the empty message `new` from `old`, and return it. Raises NoPlaceError rather than lose anything."""
-    if isinstance(old, Message) and _convert_any(old, new, rules):
-        return new
+    _fill_message(new, old, rules)
+    if isinstance(old, Message) and (files := _files_left_behind(old.DESCRIPTOR, new.DESCRIPTOR)):
+        _check_holds_nothing_from(files, new)
+    return new
+
+
+def _fill_message(new: Any, old: Any, rules: Rules) -> Any:
+    name = new.DESCRIPTOR.full_name
+    if name in reflection.TIMES:
+        _fill_time(new, _unwrapped(old, rules), rules)
+    elif name in reflection.FREE_FORM and not isinstance(old := _unwrapped(old, rules), Message):
+        _fill_free_form(new, old, rules)
+    elif name == reflection.ANY and _is_known_any(old):
+        _fill_any(new, old, rules)
+    elif reflection.is_wrapper(new.DESCRIPTOR) and not (isinstance(old, (Message, Mapping)) or _is_null(old)):
+        _fill(new, _places(new.DESCRIPTOR)["value"], old, rules)
+    else:
+        _fill_fields(new, old, rules)
+    return new
+
+
+def _fill_fields(new: Any, old: Any, rules: Rules) -> None:
     places, claimed = _places(new.DESCRIPTOR), dict[str, str]()
     for name, value in _fields(old, new.DESCRIPTOR, rules) if isinstance(old, Message) else _entries(old):
-        if (rule := rules.at(name)).is_dropped:
+        rule = rules.at(name)
+        place = places.get(rule.new_name or name)
+        takes_null = place is not None and place.type_name == reflection.VALUE and not place.is_repeated
+        if rule.is_dropped or (_is_null(value) and not takes_null):
             continue
         try:
-            if (place := places.get(rule.new_name or name)) is None:
+            if place is None:
                 raise NoPlaceError(f"has no place in {new.DESCRIPTOR.full_name}. {_advice()}")
             if (rival := claimed.setdefault(place.claim, name)) != name:
                 raise NoPlaceError(f'and "{rival}" both have a value for {place.claim}, which holds one')
             _fill(new, place, value, rule)
         except NoPlaceError as error:
-            error.path = f"{name}/{error.path}".rstrip("/")
-            raise
-    return new
+            raise error.inside(name) from None
 
 
 def _advice() -> str:
     return f"Say what becomes of it with {spelled('rename= or drop=', '--rename or --drop')}"
 
 
-def _convert_any(old: Any, new: Any, rules: Rules) -> bool:
-    """Convert what an Any holds, if both schemas know its type. Otherwise it is copied as any message is."""
-    if new.DESCRIPTOR.full_name != reflection.ANY or (inner := reflection.unpacked(old)) is None:
-        return False
+def _fill_time(time: Any, value: Any, rules: Rules) -> None:
+    try:
+        if isinstance(value, str):
+            _check_has_no_attributes(value)
+            time_messages.parse(time, value)
+        else:
+            _fill_fields(time, value, rules)
+            time_messages.normalize(time)
+    except UsageError as error:
+        raise NoPlaceError(f"is no valid {time.DESCRIPTOR.name}: {error}") from None
+
+
+def _is_known_any(value: Any) -> bool:
+    """Whether it is an Any whose type its schema has. Any other is copied, as bytes that no schema explains."""
+    is_any = isinstance(value, Message) and value.DESCRIPTOR.full_name == reflection.ANY
+    return is_any and reflection.class_named(value.DESCRIPTOR.file.pool, value.type_url) is not None
+
+
+def _fill_any(new: Any, old: Any, rules: Rules) -> None:
+    _check_has_no_unknown_fields(old, rules)
+    name = old.type_url.rpartition("/")[2]
     if (inner_class := reflection.class_named(new.DESCRIPTOR.file.pool, old.type_url)) is None:
-        return False
-    new.type_url, new.value = old.type_url, reflection.serialize(convert(inner, inner_class(), NO_RULES))
-    return True
+        raise _lost_type(name)
+    if (inner := reflection.unpacked(old)) is None:
+        raise NoPlaceError(f"holds bytes that are no {name}. Mend them, or use {spelled('drop=', '--drop')}")
+    new.type_url, new.value = (
+        old.type_url,
+        reflection.serialize(_fill_message(inner_class(), inner, NO_RULES)),
+    )
+
+
+def _lost_type(name: str) -> NoPlaceError:
+    return NoPlaceError(
+        f"holds a {name}, a type that the new schema lacks. Import it there, or use {spelled('drop=', '--drop')}. "
+        "If it has a new name, pack it anew in a migration"
+    )
+
+
+@cache
+def _files_left_behind(old_type: Any, new_type: Any) -> set[str]:
+    """The files that only the old schema imports. Generated classes share a pool, which still finds their types."""
+    if old_type.file.pool is not new_type.file.pool or not reflection.may_hold_any(new_type):
+        return set()
+    files = _imports(old_type.file) - _imports(new_type.file)
+    return {name for name in files if not name.startswith("google/protobuf/")}
+
+
+@cache
+def _imports(file: Any) -> set[str]:
+    return {file.name}.union(*map(_imports, file.dependencies))
+
+
+def _check_holds_nothing_from(files: set[str], message: Any) -> None:
+    if (inner := reflection.unpacked(message)) is not None:
+        if inner.DESCRIPTOR.file.name in files:
+            raise _lost_type(inner.DESCRIPTOR.full_name)
+        _check_holds_nothing_from(files, inner)
+    for path, child in reflection.children(message):
+        try:
+            _check_holds_nothing_from(files, child)
+        except NoPlaceError as error:
+            raise error.inside(path) from None
+
+
+def _fill_free_form(message: Any, value: Any, rules: Rules) -> None:
+    """Fill a Struct, a ListValue or a Value, which hold what JSON does."""
+    _check_has_no_attributes(value)
+    name = message.DESCRIPTOR.full_name
+    if name == reflection.STRUCT and isinstance(value, Mapping):
+        _fill_struct(message, value, rules)
+    elif name == reflection.LIST_VALUE and isinstance(value, list):
+        _fill_list(message.values, _places(message.DESCRIPTOR)["values"], value, rules)
+    elif name != reflection.VALUE:
+        raise NoPlaceError(f"is {_shown(value)}, which does not fit its new type, {name}")
+    elif _is_null(value):
+        message.null_value = 0
+    elif isinstance(value, (Mapping, list)):
+        child = message.list_value if isinstance(value, list) else message.struct_value
+        child.SetInParent()
+        _fill_free_form(child, value, rules)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise NoPlaceError(f"is {_shown(value)}, and a Struct holds only finite numbers")
+    else:
+        kind = "string" if isinstance(value, EnumValue) else yson.kind(value)
+        member = {"string": "string_value", "boolean": "bool_value"}.get(kind, "number_value")
+        _fill(message, _places(message.DESCRIPTOR)[member], value, rules)
+
+
+def _fill_struct(struct: Any, value: Mapping[Any, Any], rules: Rules) -> None:
+    key_field = reflection.entry_fields(struct.DESCRIPTOR.fields_by_name["fields"])[0]
+    for old_name, item in value.items():
+        name = _scalar(key_field, old_name, NO_RULES)
+        # The keys of a protobuf map are data, so its rules are those of its values.
+        rule = NO_RULES if isinstance(value, _Map) else rules.at(name)
+        if rule.is_dropped:
+            continue
+        if (key := rule.new_name or name) in struct.fields:
+            raise NoPlaceError(f"has two keys that both become {key!r}")
+        try:
+            _fill_message(struct.fields[key], item, rules if isinstance(value, _Map) else rule)
+        except NoPlaceError as error:
+            raise error.inside(text.printable_name(name)) from None
 
 
 def _fields(message: Any, new_type: Any, rules: Rules) -> Iterator[tuple[str, Any]]:
     """A message's values by name, and the defaults of its unset fields where the new type's differ."""
-    for number in unknown_by_number(message):
-        if not rules.at(number).is_dropped:
-            option = spelled("drop=", "--drop")
-            raise NoPlaceError(
-                f"is a field that the old schema does not know. Use a newer one, or {option}", number
-            )
+    _check_has_no_unknown_fields(message, rules)
     listed = message.ListFields()
     for field, value in listed:
         place = _place(field)
@@ -119,7 +235,7 @@ class _Map(dict[Any, Any]):
 
 
 def _named(place: _Place, value: Any) -> Any:
-    return EnumValue(reflection.enum_name(place.item, value), value) if place.is_enum else value
+    return EnumValue(reflection.enum_name(place.item, value), value, place.item) if place.is_enum else value
 
 
 @cache
@@ -141,13 +257,24 @@ def _changed_defaults(old_type: Any, new_type: Any, rules: Rules) -> list[_Place
 
 
 def _entries(node: Any) -> Iterator[tuple[str, Any]]:
-    """A YSON map's values by name. A null is no value."""
+    """A YSON map's values by name."""
     _check_has_no_attributes(node)
     if not isinstance(node, Mapping) or isinstance(node, _Map):
         raise NoPlaceError(f"is {_shown(node)}, and a message is made from a map of fields")
     for name, value in node.items():
-        if value is not None and not (isinstance(value, yson.Entity) and not yson.attributes(value)):
-            yield text.printable_name(name), value
+        yield text.printable_name(name), value
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, yson.Entity) and not yson.attributes(value))
+
+
+def _unwrapped(value: Any, rules: Rules) -> Any:
+    """What a wrapper such as Int64Value holds, or else the value itself."""
+    if not (isinstance(value, Message) and reflection.is_wrapper(value.DESCRIPTOR)):
+        return value
+    _check_has_no_unknown_fields(value, rules)
+    return reflection.get(value, value.DESCRIPTOR.fields[0])
 
 
 def _fill(message: Any, place: _Place, value: Any, rules: Rules) -> None:
@@ -155,7 +282,7 @@ def _fill(message: Any, place: _Place, value: Any, rules: Rules) -> None:
         _check_has_no_attributes(value)
         (_fill_map if place.is_map else _fill_list)(reflection.get(message, place.field), place, value, rules)
         return
-    if isinstance(value, list):
+    if isinstance(value, list) and place.type_name not in (reflection.VALUE, reflection.LIST_VALUE):
         _check_has_no_attributes(value)
         if len(value) > 1:
             raise NoPlaceError(f"has {len(value):,} items, and its new field holds one")
@@ -194,41 +321,58 @@ def _fill_map(items: Any, place: _Place, value: Any, rules: Rules) -> None:
             items[key] = scalar
 
 
-def _fill_message(message: Any, value: Any, rules: Rules) -> None:
-    is_scalar = not isinstance(value, (Message, Mapping))
-    if is_scalar and reflection.is_wrapper(message.DESCRIPTOR):
-        value = {"value": value}
-    elif isinstance(value, str) and message.DESCRIPTOR.full_name in (
-        reflection.TIMESTAMP,
-        reflection.DURATION,
-    ):
-        _check_has_no_attributes(value)
-        with contextlib.suppress(ValueError):
-            message.FromJsonString(value)
-            return
-    convert(value, message, rules)
-
-
 def _scalar(field: Any, value: Any, rules: Rules) -> Any:
     """A value as the field takes it. None for an enum value that is dropped."""
+    value = _unwrapped(value, rules)
     _check_has_no_attributes(value)
-    name = (
-        value.name
-        if isinstance(value, EnumValue)
-        else value
-        if field.enum_type and isinstance(value, str)
-        else None
-    )
+    name = None
+    if isinstance(value, EnumValue):
+        name = _leading_name(value, field, rules)
+        value = value._replace(name=value.name and name)
+    elif field.enum_type and isinstance(value, str):
+        name = value
     if name is not None:
         if (rule := rules.at(name)).is_dropped:
             return None
         if rule.new_name:
             value = value._replace(name=rule.new_name) if isinstance(value, EnumValue) else rule.new_name
+    if isinstance(value, EnumValue) and value.name is None and field.enum_type:
+        _check_is_unclaimed(value, field, rules)
     if (fitted := fitting.fit(field, value)) is not None:
         return fitted
     if name is not None and field.enum_type:
         raise NoPlaceError(f"has no place in {field.enum_type.full_name}. {_advice()}", name)
     raise NoPlaceError(f"is {_shown(value)}, which does not fit its new type, {reflection.type_name(field)}")
+
+
+def _leading_name(value: EnumValue, field: Any, rules: Rules) -> str:
+    """Which of an enum value's aliases says what becomes of it. One with no name goes by its number."""
+    names = reflection.enum_names(value.field, value.number) or (str(value.number),)
+    if len(names) == 1:
+        return names[0]
+    kept = field.enum_type.values_by_name if field.enum_type else ()
+    return max(names, key=lambda name: (name in rules.inside, name in kept))
+
+
+def _check_is_unclaimed(value: EnumValue, field: Any, rules: Rules) -> None:
+    """Refuse a number with no name if the new enum gives it to another of the old values."""
+    olds = value.field.enum_type.values_by_name
+    taken = {rules.at(name).new_name or name for name in olds}
+    for name in taken.intersection(reflection.enum_names(field, value.number)):
+        raise NoPlaceError(
+            f"has no name in the old schema, and would become {name}. "
+            f"Use a newer schema, or {spelled('drop=', '--drop')}",
+            str(value.number),
+        )
+
+
+def _check_has_no_unknown_fields(message: Any, rules: Rules) -> None:
+    for number in unknown_by_number(message):
+        if not rules.at(number).is_dropped:
+            option = spelled("drop=", "--drop")
+            raise NoPlaceError(
+                f"is a field that the old schema does not know. Use a newer one, or {option}", number
+            )
 
 
 def _check_has_no_attributes(value: Any) -> None:

@@ -11,21 +11,22 @@ from flowstate.flow import yson
 from flowstate.values.proto import reflection, tree
 
 # By FieldDescriptor.cpp_type.
-_RANGES = {1: (-(2**31), 2**31), 2: (-(2**63), 2**63), 3: (0, 2**32), 4: (0, 2**64)}
+_RANGES = {1: (-(2**31), 2**31), 2: (-(2**63), 2**63), 3: (0, 2**32), 4: (0, 2**64), 8: (-(2**31), 2**31)}
 
 
 class EnumValue(NamedTuple):
-    """An enum field's value. A number that its schema does not know has no name."""
+    """The value of an enum `field`. A number that its schema does not list has no name."""
 
     name: str | None
     number: int
+    field: Any
 
 
 def fit(field: Any, value: Any) -> Any:
     """`value` as the field takes it, or None if it would not read back as the same."""
     wanted = reflection.kind(field)
     if isinstance(value, EnumValue):
-        value = value.name if wanted in ("enum", "string") else value.number
+        value = value.name if wanted == "string" or (wanted == "enum" and value.name) else value.number
     given = yson.kind(value)
     if given == "string":
         return _from_bytes(field, wanted, yson.to_bytes(value))
@@ -37,10 +38,11 @@ def fit(field: Any, value: Any) -> Any:
         return _as_real(value, field.type == field.TYPE_FLOAT)
     if given == "double" and not value.is_integer():
         return None
-    if wanted == "enum":
-        return int(value) if int(value) in field.enum_type.values_by_number else None
     lowest, beyond = _RANGES[field.cpp_type]
-    return int(value) if lowest <= value < beyond else None
+    if not lowest <= value < beyond:
+        return None
+    is_closed = wanted == "enum" and field.enum_type.is_closed
+    return None if is_closed and not reflection.enum_names(field, int(value)) else int(value)
 
 
 def _from_bytes(field: Any, wanted: str, data: bytes) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from functools import cache
@@ -59,20 +60,52 @@ def _values(message: Any, field: Any, is_set: bool) -> dict[Any, Any]:
     return dict(enumerate(value)) if reflection.is_repeated(field) else {0: value} if is_set else {}
 
 
+def _is_map_and_list(first: Any, second: Any) -> bool:
+    """Whether one field is a map, and the other holds messages that stand for its entries."""
+    return bool(
+        first.message_type and second.message_type and reflection.is_map(first) != reflection.is_map(second)
+    )
+
+
+def _entries(message: Any, field: Any, is_set: bool) -> list[Any]:
+    """The messages in a field. Those of a map are its entries."""
+    if reflection.is_map(field):
+        return reflection.entry_messages(message, field)
+    return list(_values(message, field, is_set).values())
+
+
+def _entries_by_key(
+    old: tuple[Any, Any], new: tuple[Any, Any], is_set: tuple[bool, bool]
+) -> list[dict[Any, Any]]:
+    """Each side's entries by the key that the map reads in them, or by index if a key repeats or does not parse."""
+    entry_class = reflection.get(*(old if reflection.is_map(old[1]) else new)).GetEntryClass()
+    sides = []
+    for entries in (_entries(*old, is_set[0]), _entries(*new, is_set[1])):
+        by_key = {}
+        with contextlib.suppress(DecodeError, UnicodeDecodeError):
+            by_key = {_plain(entry_class.FromString(reflection.serialize(own)).key): own for own in entries}
+        sides.append(by_key if len(by_key) == len(entries) else dict(enumerate(entries)))
+    return sides
+
+
 def _compare(
     name: str, old: tuple[Any, Any], new: tuple[Any, Any], is_set: tuple[bool, bool]
 ) -> Iterator[str]:
     before, after = old[1], new[1]
     are_single = not (reflection.is_repeated(before) or reflection.is_repeated(after))
-    olds, news = _values(*old, is_set[0] or are_single), _values(*new, is_set[1] or are_single)
-    old_item, new_item = reflection.item_field(before), reflection.item_field(after)
+    if _is_map_and_list(before, after):
+        olds, news = _entries_by_key(old, new, is_set)
+        old_item, new_item = before, after
+    else:
+        olds, news = _values(*old, is_set[0] or are_single), _values(*new, is_set[1] or are_single)
+        old_item, new_item = reflection.item_field(before), reflection.item_field(after)
     are_messages = old_item.message_type is not None and new_item.message_type is not None
-    if olds.keys() != news.keys() or (are_messages and is_set[0] != is_set[1]):
-        readings = (
-            _shown(field, _values(message, field, has))
-            for (message, field), has in zip((old, new), is_set, strict=True)
-        )
-        yield "{} was {}, and would read as {}".format(name, *readings)
+    if olds.keys() != news.keys() or (is_set[0] != is_set[1] and _presence_counts(old, new)):
+        held, read = _values(*old, is_set[0]), _values(*new, is_set[1])
+        was, now = _shown(before, held), _shown(after, read)
+        if was == now and len(held) != len(read):
+            was, now = f"a list of {len(held):,}", f"one of {len(read):,}"
+        yield _sentence(name, was, now)
         return
     for place, value in olds.items():
         where = (
@@ -83,17 +116,54 @@ def _compare(
         if are_messages:
             yield from differences(value, news[place], f"{where}/")
         elif not _is_same(old_item, value, new_item, news[place], any(is_set)):
-            yield f"{where} was {_one(old_item, value)}, and would read as {_one(new_item, news[place])}"
+            yield _sentence(where, *_told_apart(old_item, value, new_item, news[place]))
+
+
+def _presence_counts(*sides: tuple[Any, Any]) -> bool:
+    """Whether both schemas tell an unset field from one that holds its default, as they do in a oneof."""
+    return all(
+        field.has_presence and not message.DESCRIPTOR.GetOptions().map_entry for message, field in sides
+    )
+
+
+def _sentence(name: str, was: str, now: str) -> str:
+    return f"{name} was {was}, and would read as {now if now != was else 'another value that starts alike'}"
+
+
+def _told_apart(before: Any, old: Any, after: Any, new: Any) -> tuple[str, str]:
+    """Two different values as text, with what it takes to see that they differ."""
+    was, now = _one(before, old), _one(after, new)
+    if was != now:
+        return was, now
+    if before.enum_type and after.enum_type:
+        was, now = (
+            " or ".join(reflection.enum_names(before, old)),
+            " or ".join(reflection.enum_names(after, new)),
+        )
+        return was, now
+    if isinstance(old, (str, bytes)) and type(old) is type(new):
+        start = next(at for at in itertools.count() if old[at : at + 1] != new[at : at + 1])
+        return f"…{_one(before, old[start:])}", f"…{_one(after, new[start:])}"
+    return f"the {reflection.type_name(before)} {old!r}", f"the {reflection.type_name(after)} {new!r}"
 
 
 def _is_same(before: Any, old: Any, after: Any, new: Any, is_set: bool) -> bool:
-    if before.enum_type and after.enum_type and (name := reflection.enum_name(before, old)):
-        return name in after.enum_type.values_by_name and after.enum_type.values_by_name[name].number == new
+    if before.enum_type and after.enum_type:
+        return _is_same_enum_value(before, old, after, new)
     if before.message_type or after.message_type:
         return not is_set
     if before.enum_type and reflection.kind(after) == "string":
         return False
     return bool(_plain(old) == _plain(new) or (old != old and new != new) or not (is_set or old or new))
+
+
+def _is_same_enum_value(before: Any, old: int, after: Any, new: int) -> bool:
+    """Its names decide, if the new enum has any of them. Otherwise it may be renamed, but not to another's name."""
+    old_names, new_names = reflection.enum_names(before, old), reflection.enum_names(after, new)
+    if kept := [name for name in old_names if name in after.enum_type.values_by_name]:
+        return all(name in new_names for name in kept)
+    is_taken = any(name in before.enum_type.values_by_name for name in new_names)
+    return old == new and not is_taken and bool(new_names or not old_names)
 
 
 def _plain(value: Any) -> Any:
@@ -137,10 +207,12 @@ def has_removed_fields(old: Any, new_type: Any) -> bool:
     for field, _ in old.ListFields():
         if field not in counterparts:
             return True
-        inner = reflection.item_field(counterparts[field]).message_type
-        children = (
-            _values(old, field, True).values() if inner and reflection.item_field(field).message_type else ()
-        )
+        if _is_map_and_list(field, after := counterparts[field]):
+            inner, children = after.message_type, _entries(old, field, True)
+        else:
+            inner = reflection.item_field(after).message_type
+            are_messages = inner and reflection.item_field(field).message_type
+            children = list(_values(old, field, True).values()) if are_messages else []
         if any(has_removed_fields(child, inner) for child in children):
             return True
     return bool(unknown_by_number(old))

@@ -51,9 +51,11 @@ class Rules:
         return rule
 
     def _check(self, old: Any, new: Any) -> None:
+        if old is None and new is not None and new.full_name in reflection.FREE_FORM:
+            new = None  # It takes any name.
         olds, news = _members(old), _members(new)
         for name, rule in self.inside.items():
-            is_unknown_field = rule.is_dropped and name.isdecimal()
+            is_unknown_field = rule.is_dropped and name.removeprefix("-").isdecimal()
             if old is not None and name not in olds and not is_unknown_field:
                 raise UsageError(f'The old schema has no "{rule.path}". {did_you_mean(name, list(olds))}')
             if new is not None and rule.new_name and rule.new_name not in news:
