@@ -15,6 +15,7 @@ from pyarrow import parquet
 
 import flowstate
 from flowstate.flow import yson
+from flowstate.reading.export.spreadsheet import _Cells
 from flowstate.storage import static_table
 from flowstate.values import json_view
 from tests import shop as sample
@@ -156,6 +157,7 @@ def test_an_unknown_field_at_any_depth_gets_a_warning(cli, shop, place):
         (["{a={};b=[];c=#}"], [{"a": "{}", "b": [], "c": None}]),
         (["{a=[{b=1};#;{c=[x;2]}]}"], [{"a": [{"b": 1, "c": None}, None, {"b": None, "c": ['"x"', "2"]}]}]),
         (['{a={"\\xff"=1}}'], [{"a": '{"$bytes:/w==":1}'}]),
+        (["{Word=1;VALUE_word=2;n=3;N=4}"], [{"value_value_Word": 1, "VALUE_word": 2, "n": 3, "value_N": 4}]),
         (['{""=1;a={""=2}}'], [{"value_": 1, "a": '{"":2}'}]),
         (["5", "6"], [{"value": 5}, {"value": 6}]),
         (["{a=1}", "[1]"], [{"value": '{"a":1}'}, {"value": "[1]"}]),
@@ -307,12 +309,35 @@ def test_a_stream_outlives_its_pipeline_and_a_snapshot_keeps_write_times(cli, sh
 
 
 def test_text_stays_text_in_a_spreadsheet(cli, shop):
-    texts = ["=1+1", "-5", "+1", "@зоя", "\t=1", " =1", "a=1", 'x\r\n,"y']
+    texts = ["=1+1", "-5", "+1", "@зоя", "\t1", " =1", "a=1", 'x\r\n,"y']
     put(shop, *(yson.dumps({"=text": text, "n": -5, "x": -math.inf, "l": ["=1"]}) for text in texts))
     assert "15 cells got a leading '" in cli("export", P, V2, "out.csv").err
     rows = in_order(csv_rows())
     assert [row["'=text"] for row in rows] == [f"'{text}" for text in texts[:6]] + texts[6:]
     assert (rows[0]["n"], rows[0]["x"], rows[0]["l"]) == ("-5", "'-inf", '["=1"]')
+
+
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.text(';,\t\r\n" =+-@a', min_size=1, max_size=8), min_size=20, max_size=20))
+def test_no_separator_lets_a_formula_start(cli, shop, texts):
+    put(shop, *(yson.dumps({"a;=b": text, "l": [text], "z": f"{text}a"}) for text in texts))
+    cli("export", P, V2, "out.csv", "--overwrite")
+    for separator in ",;\t":
+        with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
+            cells = [cell for row in csv.reader(file, delimiter=separator) for cell in row]
+        assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
+    rows = in_order(csv_rows())
+    assert sorted(row["a;'=b"].replace("'", "") for row in rows) == sorted(texts)
+    assert sorted(json.loads(row["l"].replace("'", ""))[0] for row in rows) == sorted(texts)
+
+
+def test_a_negative_number_does_not_join_the_next_cell_in_a_formula():
+    cells = _Cells()
+    assert [cells.first_in_line("-5", following) for following in ("ann", None, "1+f(2);")] == [
+        "-5",
+        "-5",
+        "'-5",
+    ]
 
 
 @pytest.mark.parametrize("target", ["out.parquet", "out.csv", TABLE])

@@ -60,15 +60,19 @@ def optional(item: ColumnType) -> ColumnType:
 
 
 def renamed(fields: Sequence[Field], taken: Sequence[Field], prefix: str) -> list[Field]:
-    """The fields, with `prefix` before each name that is taken, or that no table allows."""
-    reserved, result = {field.name for field in taken}, []
-    used = reserved | {field.name for field in fields}
+    """The fields, with `prefix` before each name that is taken, or that no table allows.
+
+    Case does not tell names apart, since it does not in SQL.
+    """
+    reserved, result = {field.name.casefold() for field in taken}, []
+    used = reserved | {field.name.casefold() for field in fields}
     for field in fields:
         name = field.name
-        if name in reserved or not name or name.startswith("$"):
-            while name in used:
+        if name.casefold() in reserved or not name or name.startswith("$"):
+            while name.casefold() in used:
                 name = prefix + name
-            used.add(name)
+            used.add(name.casefold())
+        reserved.add(name.casefold())
         result.append(replace(field, name=name))
     return result
 

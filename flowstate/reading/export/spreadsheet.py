@@ -20,7 +20,11 @@ from flowstate.values import json_view
 from flowstate.values.proto.tree import shortest
 
 # A spreadsheet may trim blanks first, and some take the full-width signs too.
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_SIGN = r"[=+\-@＝＋－＠]"
+# One that splits at semicolons or tabs does not see our quotes, so a cell starts after those and after a line break.
+_FORMULA_INSIDE = re.compile(rf'(?<=[;\t\r\n])(?=(?:[^\S\t\r\n]|")*{_SIGN})|(?<=;)(?=\t)')
+_FORMULA = re.compile(rf"\A(?=[\t\r\n]|\s*{_SIGN})|{_FORMULA_INSIDE.pattern}")
+_CALL = re.compile(r"[(|!]")
 _TEXTS = ("string", "utf8", "json")
 
 
@@ -29,7 +33,8 @@ def write_csv(rows: TypedRows, file: IO[bytes]) -> None:
     formats = [cells.formatter(field) for field in rows.fields]
 
     def lines(columns: Columns) -> list[tuple[Value, ...]]:
-        return list(zip(*(map(*pair) for pair in zip(formats, columns, strict=True)), strict=True))
+        first, second, *rest = (list(map(*pair)) for pair in zip(formats, columns, strict=True))
+        return list(zip(map(cells.first_in_line, first, second), second, *rest, strict=True))
 
     # Without the mark, Excel reads the file in the machine's own encoding.
     with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
@@ -40,8 +45,8 @@ def write_csv(rows: TypedRows, file: IO[bytes]) -> None:
     rows.warn_of_surprises()
     if cells.guarded:
         warn(
-            f"{counted(cells.guarded, 'cell')} got a leading ', so that a spreadsheet runs no formula. "
-            "For the exact text, export to Parquet."
+            f"{counted(cells.guarded, 'cell')} got a leading ', or one after a separator, "
+            "so that a spreadsheet runs no formula. For the exact text, export to Parquet."
         )
 
 
@@ -53,7 +58,7 @@ class _Cells:
 
     def formatter(self, field: Field) -> Convert:
         own, convert = field.type.present, fields.converter(field.type, _converter)
-        show: Convert = _json
+        show: Convert = self._nested
         if own.name in _TEXTS:
             show = self.text
         elif own.kind == "double" or own.name == "decimal":
@@ -64,12 +69,21 @@ class _Cells:
 
     def text(self, string: Value) -> str:
         text = string if type(string) is str else yson.from_bytes(yson.to_bytes(string))
-        if not isinstance(text, str):
-            return _json(text)
-        if not _FORMULA.match(text):
-            return text
-        self.guarded += 1
-        return f"'{text}"
+        return self._guard(_FORMULA, text) if isinstance(text, str) else _json(text)
+
+    def first_in_line(self, cell: str | None, following: str | None) -> str | None:
+        """Where a comma is the decimal point, -5 and the cell after it can read as one formula: -5,1+call()."""
+        if cell and following and cell[0] == "-" and _CALL.search(following):
+            return self.text(cell)
+        return cell
+
+    def _nested(self, value: Value) -> str:
+        return self._guard(_FORMULA_INSIDE, _json(value))
+
+    def _guard(self, formula: re.Pattern[str], text: str) -> str:
+        text, count = formula.subn("'", text)
+        self.guarded += count > 0
+        return text
 
     def _number(self, number: float | str) -> str:
         """To a spreadsheet, -inf is a formula."""
