@@ -63,9 +63,7 @@ class Assign(Planner):
                     return
                 if entry.payload is None:
                     slot.attach_payload(_starting_payload(entry, codec, default))
-                live = slot.get(codec, track=True)
-                for edit in self.edits:
-                    codec.edit(live, edit)
+                codec.edit_each(slot.get(codec, track=True), self.edits)
             except (UsageError, RefusedError) as error:
                 raise error.reworded(f"{state.name_key(entry.key)}: {error}") from None
 

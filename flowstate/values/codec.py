@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, Protocol
 
 from flowstate.errors import DecodeError, UsageError
 from flowstate.flow.yson import Value
 from flowstate.reporting import spelled
+from flowstate.values import comparisons
 from flowstate.values.fields import FieldEdit
 
 
@@ -72,7 +72,7 @@ class Codec(Protocol):
 
     def compile_expression(self, tree: ast.Expression) -> Callable[[dict[str, Any]], Any]:
         """A function that evaluates a user's expression in a scope that holds `for_expression` values."""
-        return partial(eval, compile(tree, "<expression>", "eval"))
+        return comparisons.compiled(tree)
 
     def unknown_fields(self, value: Value) -> list[str]:
         """The stored fields that `view` leaves out."""
@@ -93,6 +93,11 @@ class Codec(Protocol):
 
     def edit(self, value: Value, edit: FieldEdit) -> None:
         """Change `value` in place."""
+
+    def edit_each(self, value: Value, edits: Sequence[FieldEdit]) -> None:
+        """Change `value` in place by the edits of one command, in order."""
+        for edit in edits:
+            self.edit(value, edit)
 
     def describe(self) -> Value:
         """A description from which `codecs.from_description` makes this codec again."""

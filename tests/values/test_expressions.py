@@ -3,7 +3,9 @@ import ast
 import pytest
 
 from flowstate.errors import UsageError
-from tests.harness import P
+from flowstate.values.proto.codec import ProtoCodec
+from tests.harness import WORDS, P
+from tests.values.schemas import message
 from tests.values.tickets import OPTION, TICKET, Ticket
 
 SAMPLE = Ticket(
@@ -87,6 +89,62 @@ def test_a_message_is_used_as_ever(expression):
 def test_a_comparison_that_cannot_be_meant_is_refused(expression):
     with pytest.raises(UsageError, match=r"OPNE|'5'"):
         evaluate(expression)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        'flags.on == "5"',
+        '"5" != flags.all[0]',
+        'flags.named["k"] in ("5", "x")',
+        'flags.boxed.value not in {"5"}',
+        'flags.all == ["5"]',
+        '"5" in flags.named.values()',
+        '"5" in (flag for flag in flags.all)',
+        'any(flag == "5" for flag in flags.all)',
+        '(flags.on, 1) == ("5", 1)',
+        'flags.n + flags.n == "5"',
+        '0 < -flags.n / -2 < "5"',
+        'len(flags.notes) == "5"',
+        'max(flags.n * 2, 1) == "5"',
+        'flags.HasField("boxed") == "5"',
+    ],
+)
+def test_a_boolean_or_a_computed_number_never_meets_text(expression):
+    with pytest.raises(UsageError, match="'5'"):
+        evaluate_flags(expression)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "flags.on is True and flags.on == True == 1 and flags.all == [True] and True in flags.all",
+        "flags.n + 1 in range(10**15) and 1 < flags.n * 2 < 7 and str(flags.n + 1) == '4'",
+        'flags.notes["n"] != "5" and flags.notes["s"] != 5 and "x" in list(flags.notes.values())',
+        'any(item == "x" for item in flags.notes.values()) and "x" in [flags.notes["n"]] + ["x"]',
+        'column != "5" and all(item != "5" for item in [column])',
+    ],
+)
+def test_what_has_no_declared_type_is_compared_as_python_does(expression):
+    assert evaluate_flags(expression) is True
+
+
+def evaluate_flags(expression):
+    flags = message(
+        "bool on = 1; repeated bool all = 2; map<string, bool> named = 3; int32 n = 4; "
+        "google.protobuf.BoolValue boxed = 5; google.protobuf.Struct notes = 6;"
+    )
+    codec, value = (
+        ProtoCodec(flags),
+        flags(on=True, all=[True], named={"k": True}, n=3, notes={"n": 1, "s": "x"}),
+    )
+    function = codec.compile_expression(ast.parse(expression.replace("flags", "value"), mode="eval"))
+    return function({"value": codec.for_expression(value), "column": 7})
+
+
+def test_in_yson_only_a_computed_number_is_never_text(cli):
+    assert cli.lines("scan", P, WORDS, "--where", 'value["count"] != "3"', "--keys-only")
+    assert "'4'" in cli("scan", P, WORDS, "--where", 'value["count"] + 1 != "4"', status=2).err
 
 
 def test_a_wrong_name_exits_2_and_writes_nothing(cli, shop):

@@ -6,7 +6,7 @@ import ast
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -126,7 +126,7 @@ class ProtoCodec(Codec):
         return None if value is None else operands.Message(value)
 
     def compile_expression(self, tree: ast.Expression) -> Callable[[dict[str, Any]], Any]:
-        return expression.compiled(tree)
+        return expression.compiled(tree, self._class.DESCRIPTOR)
 
     def unknown_fields(self, value: Value) -> list[str]:
         return unknown.find(value)
@@ -164,12 +164,15 @@ class ProtoCodec(Codec):
 
     def from_cells(self, cells: Mapping[str, str], like: Value) -> Value:
         message = self._class()
-        for path, cell in sorted(cells.items()):
-            fields.edit_message(message, FieldEdit((path,), cell), is_cell=True)
+        edits = [FieldEdit((path,), cell) for path, cell in sorted(cells.items())]
+        fields.edit_message(message, edits, are_cells=True)
         return self._replacing(like, message)
 
     def edit(self, value: Value, edit: FieldEdit) -> None:
-        fields.edit_message(value, edit)
+        self.edit_each(value, [edit])
+
+    def edit_each(self, value: Value, edits: Sequence[FieldEdit]) -> None:
+        fields.edit_message(value, edits)
 
     def describe(self) -> yson.Value:
         return self._description

@@ -8,16 +8,26 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Callable, Iterable, Iterator, KeysView, Set, ValuesView
+from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Set, ValuesView
 from typing import Any
 
+from flowstate.values import comparisons
+from flowstate.values.proto import reflection
 from flowstate.values.proto.operands import Number
 
 
-def compiled(tree: ast.Expression) -> Callable[[dict[str, Any]], Any]:
-    """A function that evaluates the expression in a scope."""
-    code = compile(ast.fix_missing_locations(_Rewriter().visit(copy.deepcopy(tree))), "<expression>", "eval")
-    return lambda scope: eval(code, _NAMES | scope)
+def compiled(tree: ast.Expression, descriptor: Any) -> Callable[[dict[str, Any]], Any]:
+    """A function that evaluates the expression in a scope whose `value` is a message of this type."""
+    untyped = {
+        "Extensions" if field.is_extension else field.name
+        for field in reflection.reachable_fields(descriptor)
+        if reflection.type_name(reflection.item_field(field)) in reflection.FREE_FORM
+        and field.containing_type.full_name not in reflection.FREE_FORM
+        and not field.containing_type.GetOptions().map_entry
+    }
+    typed = () if descriptor.full_name in reflection.FREE_FORM else ("value",)
+    function = comparisons.compiled(_Rewriter().visit(copy.deepcopy(tree)), typed, {*untyped, "ListFields"})
+    return lambda scope: function(_NAMES | scope)
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -43,16 +53,22 @@ def _holds_number(item: Any) -> bool:
     return isinstance(item, Number) or (isinstance(item, tuple) and any(map(_holds_number, item)))
 
 
-class _Searched:
+class _Searched(Set[Any]):
     """Items that `in` compares to the very last."""
 
-    def __init__(self, items: Iterable[Any]) -> None:
+    def __init__(self, items: Collection[Any]) -> None:
         self._items = items
 
     def __contains__(self, wanted: object) -> bool:
         if not _holds_number(wanted):
             return any(item is wanted or item == wanted for item in self._items)
         return bool([item for item in self._items if item == wanted])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
 
 
 def _searched(items: Any) -> Any:

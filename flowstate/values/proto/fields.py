@@ -1,8 +1,9 @@
-"""Edits to one field of a message. A path may use dots or slashes."""
+"""Edits to the fields of a message. A path may use dots or slashes."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from google.protobuf.message import EncodeError
@@ -17,28 +18,41 @@ from flowstate.values.proto import closed_enums, givens, reflection, unknown
 _DOTTED = re.compile(r"(\[[^\]]*\]|(?!\[)[^.]*(?<!\\))\.(.*)", re.DOTALL)
 
 
-def edit_message(message: Any, edit: fields.FieldEdit, is_cell: bool = False) -> None:
-    """Change a message in place. A CSV cell may not replace what another cell of its row has set."""
-    given: givens.Given | None = None
-    if edit.text is not None:
-        given = givens.GivenText(edit.text, is_cell)
-    elif edit.has_value:
-        given = givens.GivenValue(edit.value)
-    editor, unknown_before = _Editor(given, is_cell), len(unknown.find(message))
-    try:
-        editor.in_message(message, list(edit.steps))
-    except (ValueError, TypeError, OverflowError, RecursionError, EncodeError) as error:
-        raise edit.error(error) from None
-    if unknown_before and len(unknown.find(message)) < unknown_before - editor.dropped:
-        raise unknown.would_lose(edit.path)
+# Where a field is, however its path was spelled: field numbers, map keys and list indexes.
+_Place = tuple[Any, ...]
+
+
+def edit_message(message: Any, edits: Sequence[fields.FieldEdit], are_cells: bool = False) -> None:
+    """Change a message in place. No edit may displace another from a oneof, and no CSV cell may replace another."""
+    earlier: dict[_Place, str] = {}
+    for edit in edits:
+        given: givens.Given | None = None
+        if edit.text is not None:
+            given = givens.GivenText(edit.text, are_cells)
+        elif edit.has_value:
+            given = givens.GivenValue(edit.value)
+        editor, unknown_before = _Editor(given, are_cells, earlier), len(unknown.find(message))
+        try:
+            editor.in_message(message, list(edit.steps))
+        except (ValueError, TypeError, OverflowError, RecursionError, EncodeError) as error:
+            raise edit.error(error) from None
+        if unknown_before and len(unknown.find(message)) < unknown_before - editor.dropped:
+            raise unknown.would_lose(edit.path)
+        if given is not None:
+            earlier[editor.place] = edit.path
 
 
 class _Editor:
-    """A walk along a path, which sets its end to `given`, or clears it if that is None."""
+    """A walk along a path, which sets its end to `given`, or clears it if that is None.
 
-    def __init__(self, given: givens.Given | None, is_cell: bool) -> None:
+    `earlier` has the path of each edit that has set something in this message, by its place.
+    """
+
+    def __init__(self, given: givens.Given | None, is_cell: bool, earlier: dict[_Place, str]) -> None:
         self._given = given
         self._is_cell = is_cell
+        self._earlier = earlier
+        self.place: _Place = ()  # How far the walk has come.
         self.dropped = 0  # Unknown fields that were the edited field's own old value.
 
     def in_message(self, message: Any, steps: list[str]) -> None:
@@ -48,12 +62,15 @@ class _Editor:
         if inner is not None and (not is_own or name in reflection.fields_by_name(inner.DESCRIPTOR)):
             self._in_any(message, inner, steps)
             return
-        if not is_own and descriptor.full_name in (reflection.ANY, "google.protobuf.Struct"):
+        if not is_own and descriptor.full_name in (reflection.ANY, reflection.STRUCT):
             whole = spelled("as a dict", "as JSON, as get --format json prints it")
             raise UsageError(f"give the whole {descriptor.name} {whole}.")
         field = givens.field_named(descriptor, name)
-        if self._is_cell:
-            _check_is_free(message, field, is_whole=not rest)
+        if self._given is not None and field.containing_oneof is not None:
+            self._check_has_no_rival(message, field)
+        if self._is_cell and not rest and reflection.is_set(message, field):
+            raise UsageError("another cell of the row gives it too. Keep one.")
+        self.place += (field.number,)
         if not rest:
             self._drop_old_number(message, field)
         if not rest and self._given is None:
@@ -68,6 +85,19 @@ class _Editor:
             reflection.put(message, field, self._scalar(field, rest))
         elif self._given is not None or reflection.is_set(message, field):
             self._in_child(reflection.get(message, field), rest)
+
+    def _check_has_no_rival(self, message: Any, field: Any) -> None:
+        """Refuse to displace the member of a oneof that an earlier edit set, alone or with what holds it."""
+        oneof = field.containing_oneof
+        if (other := message.WhichOneof(oneof.name)) in (None, field.name):
+            return
+        rival = (*self.place, message.DESCRIPTOR.fields_by_name[other].number)
+        for place, path in self._earlier.items():
+            if place[: len(rival)] == rival[: len(place)]:
+                raise UsageError(
+                    f"the {'row' if self._is_cell else 'edit'} also gives {path}, and the oneof "
+                    f'"{oneof.name}" holds only one of "{other}" and "{field.name}". Keep one.'
+                )
 
     def _in_any(self, packed: Any, inner: Any, steps: list[str]) -> None:
         before = reflection.serialize(inner)
@@ -86,6 +116,7 @@ class _Editor:
         if isinstance(key, yson.ByteString):
             raise UsageError("a map key must be UTF-8.")
         key = givens.GivenValue(key).scalar(key_field)
+        self.place += (key,)
         self._drop_old_number(message, field, key)
         items = reflection.get(message, field)
         if self._given is None and (not rest or key not in items):
@@ -99,6 +130,7 @@ class _Editor:
     def _in_list(self, items: Any, field: Any, steps: list[str]) -> None:
         step, rest = _first_step(steps)
         index = fields.step_index(step, len(items))
+        self.place += (len(items) if index is None else index,)
         if self._given is None and (not rest or index is None):
             if index is not None:
                 del items[index]
@@ -142,16 +174,6 @@ class _Editor:
         if closed_enums.may_occur_in(message.DESCRIPTOR) and (before := len(unknown.find(message))):
             closed_enums.drop(message, field, key)
             self.dropped += before - len(unknown.find(message))
-
-
-def _check_is_free(message: Any, field: Any, is_whole: bool) -> None:
-    oneof = field.containing_oneof
-    if oneof is not None and (other := message.WhichOneof(oneof.name)) not in (None, field.name):
-        raise UsageError(
-            f'the row also gives "{other}", and the oneof "{oneof.name}" holds only one of them.'
-        )
-    if is_whole and reflection.is_set(message, field):
-        raise UsageError("another cell of the row gives it too. Keep one.")
 
 
 def _first_step(steps: list[str]) -> tuple[str, list[str]]:
