@@ -11,9 +11,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flowstate.errors import RefusedError, StoreError, UsageError
+from flowstate.errors import ReadOnlyStateError, RefusedError, StoreError, UsageError
 from flowstate.plan import Run
-from flowstate.reporting import Progress, spelled, warn
+from flowstate.reporting import Progress, counted, first_few, spelled, warn
 from flowstate.settings import FilePath, Settings, StateOptions
 from flowstate.storage.opening import open_store, reopen_store
 from flowstate.storage.store import Store
@@ -132,12 +132,36 @@ def forget_runs(
 ) -> list[Run]:
     """Delete the keys and values of the runs that began this long ago, but for unfinished ones. Returns those runs."""
     before = times.parse_age(older_than, time.time())
-    old = [
-        run
-        for run in listed
-        if run._header.began_at < before and run.status != UNFINISHED and not run.forgotten
-    ]
+    aged = [run for run in listed if run._header.began_at < before and not run.forgotten]
+    old = [run for run in aged if run.status != UNFINISHED]
     going = {run._header.id for run in old}
-    for run in () if dry_run else old:
-        run._forget(force=False, dry_run=False, going_too=going)
+    if staying := [run._header.id for run in aged if run._header.id not in going]:
+        force = spelled("forget(force=True)", "flowstate history RUN --forget --force")
+        warn(
+            f"Keeping {counted(len(staying), 'unfinished run')}, with keys and values: {first_few(staying, 20)}.\n"
+            f"Finish or undo each, or forget it with {force}."
+        )
+    if not dry_run:
+        _forget_each(old, going)
     return old
+
+
+def _forget_each(old: list[Run], going: set[str]) -> None:
+    """A run that is being written stops no other. Whatever goes wrong, it says which ones are gone."""
+    gone: list[str] = []
+    refusals: dict[str, RefusedError] = {}
+    try:
+        for run in old:
+            try:
+                run._forget(force=False, dry_run=False, going_too=going)
+                gone.append(run._header.id)
+            except ReadOnlyStateError:
+                raise
+            except RefusedError as error:
+                refusals[run._header.id] = error
+    finally:
+        if 0 < len(gone) < len(old):
+            warn(f"Forgot {len(gone):,} of {counted(len(old), 'run')}: {', '.join(gone)}.")
+    if refusals:
+        reasons = dict.fromkeys(map(str, refusals.values()))
+        raise RefusedError("\n".join([f"These runs are not forgotten: {', '.join(refusals)}.", *reasons]))

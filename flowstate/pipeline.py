@@ -12,10 +12,11 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from flowstate.allowances import Allowances
+from flowstate.errors import RefusedError, StoreError
 from flowstate.flow.keys import Key
 from flowstate.reading import listing
 from flowstate.reading.listing import StateInfo
-from flowstate.reporting import Progress
+from flowstate.reporting import Progress, warn
 from flowstate.settings import FilePath, ScanOptions, Settings, StateOptions
 from flowstate.state import State
 from flowstate.states import names
@@ -241,6 +242,13 @@ class Pipeline:
         from flowstate.history import runs_of
 
         return runs_of(self._store, self._settings, forgotten)
+
+    def warn_of_unfinished_runs(self) -> None:
+        """Name its unfinished runs in warnings, as every write does. Its rows may be partly old and partly new."""
+        try:
+            self._settings.home_of(self._store).history().warn_of_unfinished(self._store.location)
+        except (StoreError, RefusedError) as error:
+            warn(f"It is not known whether a run is unfinished: {error}")
 
     @contextlib.contextmanager
     def batch(

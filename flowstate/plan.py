@@ -44,6 +44,7 @@ class _Changes:
     _settings: Settings
     _choices: Codecs
     _undeclared: bool
+    _has_named_unfinished = False
 
     def _file(self) -> contextlib.AbstractContextManager[Parts]:
         raise NotImplementedError
@@ -89,6 +90,7 @@ class _Changes:
             force, Allowances(allow), skip_conflicts, max_changes, again, self._settings.read_only
         )
         with self._write(options, jobs, operation) as write:
+            self._name_unfinished(write)
             return write.check(gate, keys)
 
     def apply(
@@ -116,12 +118,18 @@ class _Changes:
             force, Allowances(allow), skip_conflicts, max_changes, again, self._settings.read_only, message
         )
         with self._write(options, jobs, operation) as write:
+            self._name_unfinished(write)
             try:
                 return self._run(write, write.apply(check_first))
             except BaseException as error:
                 if (summary := getattr(error, "summary", None)) and summary.run:
                     vars(error)["run"] = self._run(write, summary)
                 raise
+
+    def _name_unfinished(self, write: Write) -> None:
+        if not self._has_named_unfinished:
+            self._has_named_unfinished = True
+            write.home.history().warn_of_unfinished(write.catalog.store.location, write.given.header.root)
 
     def _run(self, write: Write, summary: Summary) -> Run:
         header, location = write.given.header, write.catalog.store.location

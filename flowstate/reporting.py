@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from flowstate.errors import DecodeError, FlowStateError, UserCodeError
+from flowstate.typed_command import TypedCommand
 
 # Takes an activity, the rows done so far, and their fraction of the whole if that is known.
 Progress = Callable[[str, int, float | None], None]
@@ -31,11 +32,12 @@ class Tally:
 
 
 class Listener(NamedTuple):
-    """Who takes warnings and notes, in place of the `flowstate` logger."""
+    """Who takes warnings and notes, in place of the `flowstate` logger. `typed` is the write that they asked for."""
 
     warn: Callable[[str | Tally], None]
     note: Callable[[str], None]
     is_command_line: bool
+    typed: TypedCommand | None = None
 
 
 class Terminated(KeyboardInterrupt):
@@ -56,12 +58,23 @@ def heard_by(listener: Listener) -> Iterator[None]:
 
 
 def to_command_line(
-    show_warning: Callable[[str], None], show_note: Callable[[str], None] | None = None
+    show_warning: Callable[[str], None],
+    show_note: Callable[[str], None] | None = None,
+    typed: TypedCommand | None = None,
 ) -> contextlib.AbstractContextManager[None]:
     """In this block, messages speak of options, and warnings and notes go to these functions."""
     return heard_by(
-        Listener(lambda warning: show_warning(str(warning)), show_note or show_warning, is_command_line=True)
+        Listener(lambda warning: show_warning(str(warning)), show_note or show_warning, True, typed)
     )
+
+
+def without_warnings() -> contextlib.AbstractContextManager[None]:
+    """For work that is done a second time."""
+    return heard_by(Listener(lambda warning: None, lambda remark: None, is_command_line()))
+
+
+def typed_command() -> TypedCommand | None:
+    return _listener.typed if _listener else None
 
 
 def is_command_line() -> bool:

@@ -7,15 +7,18 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+import click
+
 import flowstate
 from flowstate import Text, UsageError, reporting
 from flowstate.cli.terminal import Terminal
+from flowstate.cli.typed import typed_command
 
 _DEFAULT_CONFIG = Path("flowstate.toml")
 
@@ -78,14 +81,16 @@ class Arguments:
 
     @classmethod
     @contextlib.contextmanager
-    def take(cls, options: dict[str, Any], before_command: Mapping[str, Any]) -> Iterator[Arguments]:
+    def take(cls, options: dict[str, Any], context: click.Context) -> Iterator[Arguments]:
         """Remove the shared options from `options`. A few may also stand before the command's name."""
+        before_command = context.find_root().params
         shared = {field.name: options.pop(field.name) for field in fields(cls) if field.name in options}
         given = cls(
             **shared | {name: value for name, value in before_command.items() if value and not shared[name]}
         )
         given._reads_values = "proto" in shared
-        with given._resources, reporting.to_command_line(given.terminal.warn, given.terminal.note):
+        typed = typed_command(context, given._settings["config"])
+        with given._resources, reporting.to_command_line(given.terminal.warn, given.terminal.note, typed):
             given._set_up_logging()
             yield given
 

@@ -55,8 +55,7 @@ def command(name: str, *decorators: Decorator) -> Callable[[Callable[..., int | 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
         def callback(**options: Any) -> int | None:
-            context = click.get_current_context()
-            with Arguments.take(options, context.find_root().params) as given:
+            with Arguments.take(options, click.get_current_context()) as given:
                 return function(given, **options)
 
         return click.command(name, cls=_Command)(_all(*decorators, _CONNECTION)(callback))

@@ -25,6 +25,7 @@ from flowstate.selecting.scan import Page, Scan
 from flowstate.states.state import Entry, StateSpec
 from flowstate.values import codecs
 from flowstate.values.codec import Codec
+from flowstate.writing import latecomers
 from flowstate.writing.header import Header
 
 
@@ -77,7 +78,7 @@ class Move(Planner):
         # A native state's name is taken at its word where it is the source's own.
         is_renamed = route.source.name != route.destination.name
         batch = Batch(replace(catalog, undeclared=catalog.undeclared or not is_renamed))
-        batch.draft.state_id(route.source)
+        latecomers.record_source(batch.draft.database, batch.draft.state_id(route.source), route.source, scan)
         with contextlib.closing(Landings(route)) as landings:
             move = _Move(route, scan, batch, landings)
             for page in scan.pages():
@@ -109,11 +110,14 @@ class _Move:
         moves = list(zip((entry for entry, _ in keys), self._targets(keys), strict=True))
         self._landings.add(moves)
         targets, batch = (target for _, target in moves), self._batch
+        taken = {id(entry) for entry, _ in moves}
+        passed = [entry for entry in page.read if id(entry) not in taken]
 
         def carry(entry: Entry) -> None:
             target, leaving = next(targets), batch.slot(entry.state, entry.key)
             arriving = batch.slot(target.state, target.key)
             if arriving is leaving:
+                passed.append(entry)
                 return
             if not self._landings.is_reached(entry):
                 leaving.clear(self._codec(entry.state))
@@ -124,6 +128,7 @@ class _Move:
             )
 
         batch.plan_page([entry for entry, _ in moves], carry)
+        latecomers.record_passed(batch.draft.database, passed)
 
     def _codec(self, state: StateSpec) -> Codec:
         """Payloads are compared as bytes, whatever they hold."""

@@ -12,7 +12,7 @@ from flowstate.reporting import spelled
 from flowstate.states.catalog import Catalog
 from flowstate.states.counterparts import counterpart, in_the_same_place
 from flowstate.states.state import StateSpec
-from flowstate.writing import guards, specs
+from flowstate.writing import guards, latecomers, specs
 from flowstate.writing.change import WAITING, Change
 from flowstate.writing.draft import Draft
 from flowstate.writing.header import Header, Reversal, new_header
@@ -70,6 +70,7 @@ def plan_for(
     }
     migration = run.header.migration and replace(run.header.migration, repeats=())
     header = replace(new_header(catalog, "apply", migration), about=run.header.about.applied_here(None))
+    header = replace(header, typed=run.files[0].typed)
     header = home.history().admit(header, again, fail_fast)
     return [_transferred(part, catalog, targets, transfers, header) for part in run.files]
 
@@ -101,6 +102,7 @@ def _transferred(
     for group, key in part.sources():
         draft.add_source(group, key)
     draft.unchanged = part.notes.unchanged
+    latecomers.copy_source(part, draft.database, numbers)
     return _sealed_like(part, draft, header)
 
 

@@ -10,7 +10,7 @@ from flowstate.errors import UsageError
 from flowstate.flow.rows import Cells
 from flowstate.flow.scope import Scope
 from flowstate.planning.batch import Batch
-from flowstate.planning.timers import warn_of_past_due
+from flowstate.planning.timers import merge_equal_triggers, warn_of_past_due
 from flowstate.planning.transfer import Transfer
 from flowstate.reading.diff import Pair, pairs
 from flowstate.reporting import Warnings, spelled, warn
@@ -50,7 +50,9 @@ def plan_restore(
     staying = "Source offsets stay" if with_timers else "Source offsets and timers stay"
     warn(f"{staying} as they are: messages since the snapshot will not be read again.")
     if snapshot.store.is_partial:
-        warn("The snapshot is partial, so nothing is deleted.")
+        but = ", but for a timer that is merged with one of the same trigger" if with_timers else ""
+        warn(f"The snapshot is partial, so nothing is deleted{but}.")
+    merge_equal_triggers(restoration.batch)
     warn_of_past_due(restoration.batch.draft, "restored")
     return restoration.batch.seal(header)
 

@@ -13,6 +13,8 @@ from flowstate.states.state import StateSpec, StoredPayload
 from flowstate.values import differences, guess, printing
 from flowstate.values.codec import Codec
 
+_FATES = {"yes": "written", "no": "not written", "maybe": "may have been written"}
+
 
 @dataclass(frozen=True, eq=False)
 class Difference:
@@ -20,7 +22,7 @@ class Difference:
 
     A side with no value is None. With no codec named, a payload is read as YSON if it is YSON, and as bytes
     otherwise. A corrupt row is the map of its cells, with the attribute `corrupt`. Only a timer has a
-    `message_id`.
+    `message_id`. Only a change of an unfinished run says whether it is `written`: "yes", "no" or "maybe".
     """
 
     state: str
@@ -29,6 +31,7 @@ class Difference:
     _title: tuple[StateSpec, StoredKey] = field(repr=False)
     _payloads: tuple[StoredPayload, StoredPayload] = field(repr=False)
     _codecs: tuple[Codec | None, Codec | None] = field(repr=False)
+    written: str | None = None
 
     @cached_property
     def before(self) -> Value:
@@ -52,7 +55,8 @@ class Difference:
         if not lines and self._codecs[0] is not self._codecs[1]:
             lines = ["  (the same fields, in the other schema)"]
         lines += [f"  {remark}" for remark in state.remarks(before, after)]
-        return "\n    ".join([printing.safe(f"{sign} {state.name_key(key)}"), *lines])
+        fate = f"  ({_FATES[self.written]})" if self.written else ""
+        return "\n    ".join([printing.safe(f"{sign} {state.name_key(key)}{fate}"), *lines])
 
     def __str__(self) -> str:
         return self.text()

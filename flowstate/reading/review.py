@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from flowstate.errors import UsageError
 from flowstate.flow import order
@@ -15,19 +16,26 @@ from flowstate.values.codec import Codec
 from flowstate.values.codecs import Codecs
 from flowstate.values.field_changes import ADDED, REMOVED, as_path
 from flowstate.writing import briefs, specs
-from flowstate.writing.change import Change
+from flowstate.writing.change import DONE, SENT, WAITING, Change
 from flowstate.writing.parts import Parts
-from flowstate.writing.run_file import RunFile
+from flowstate.writing.run_file import UNFINISHED, RunFile
 from flowstate.writing.summary import Summary
 from flowstate.writing.tallies import Tally
 
 _MOST_ROWS = 20
 _MOST_RARE = 10
+_WRITTEN = {WAITING: "no", SENT: "maybe", DONE: "yes"}
 
 
 def changes(run: Parts, choices: Codecs) -> Iterator[Difference]:
     _check_has_values(run)
-    return _differences(run, run.effective(), choices)
+    if run.status != UNFINISHED:
+        return _differences(run, run.effective(), choices)
+    own, again = itertools.tee(run.effective())
+    return (
+        replace(found, written=_WRITTEN[change.status])
+        for found, change in zip(_differences(run, own, choices), again, strict=True)
+    )
 
 
 def preview(run: Parts, choices: Codecs, sample: int, width: int) -> str:

@@ -6,7 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ from flowstate.storage.store import CommitFailedError, Row, RowKey, Transaction,
 from flowstate.writing import gate, run_file
 from flowstate.writing.change import DONE, FENCING, KEPT, SENT, Change, Verdict, digest
 from flowstate.writing.conflicts import Conflicts
+from flowstate.writing.latecomers import latecomers
 from flowstate.writing.options import WriteOptions
 from flowstate.writing.run_file import Read, RunFile
 
@@ -60,7 +61,17 @@ class Applier:
             landed.update(change.group for change, _ in self._judge(batch, None)[Verdict.LANDED])
             seen += len(batch)
             self._catalog.report("Checking", seen, seen / self._run.size)
-        reads = (read for read in self._run.reads(only_pending=True) if read.group not in landed)
+        self._check_all(read for read in self._run.pending_reads() if read.group not in landed)
+        self.check_left_alone()
+
+    def check_left_alone(self) -> None:
+        """Check what no transaction does: the keys that the plan passed over, and rows that a move would miss."""
+        self._check_all(self._run.idle_reads())
+        for group, state, key in latecomers(self._run, self._catalog):
+            self._conflicts.add(group, state, key)
+
+    def _check_all(self, reads: Iterable[Read]) -> None:
+        seen = 0
         for page in paging.in_pages(reads, lambda read: len(read.key)):
             self._check_reads(page, None)
             seen += len(page)
@@ -124,6 +135,8 @@ class Applier:
         write, fence, keep = (
             self._clear_to_go(judged[verdict]) for verdict in (Verdict.WRITE, Verdict.FENCE, Verdict.KEEP)
         )
+        if self._conflicts:  # Once marked done, these would no longer show that their group was written.
+            landed = [found for found in landed if not self._conflicts.blocks(found[0].group)]
         writing, fencing = _changes(write), _changes(fence)
         settled = [(DONE, _changes(landed)), (KEPT, _changes(keep))]
         sent = [(SENT, writing), (FENCING, fencing), *settled]
@@ -147,7 +160,44 @@ class Applier:
         for verdict in (Verdict.CONFLICT, Verdict.ALREADY_THERE):
             for change, _ in judged[verdict]:
                 self._conflicts.add(change.group, change.state, change.key, verdict is Verdict.ALREADY_THERE)
+        for change in self._torn(judged):
+            self._conflicts.add(change.group, change.state, change.key)
         return judged
+
+    def _torn(self, judged: dict[Verdict, list[_Found]]) -> Iterator[Change]:
+        """The changes whose rows someone has set back since their group was written, while its others stayed.
+
+        Going by each row alone would bring back a moved value that has been cleared, or a timer that has fired.
+        """
+        landed, kept, fenced = (
+            _changes(judged[one]) for one in (Verdict.LANDED, Verdict.KEEP, Verdict.FENCE)
+        )
+        if "no-transaction" in self._options.allow.names:  # Then a group may well have landed in part.
+            landed = fenced = []
+        if not (landed or kept or fenced):
+            return
+        due = [
+            change
+            for change, entry in judged[Verdict.WRITE]
+            if not entry.state.holds(entry.payload, change.after)
+        ]
+        due_groups, landed_groups = ({change.group for change in some} for some in (due, landed))
+        is_split = self._run.is_split
+        resent = (change for change in due if change.status == SENT)
+        yield from (change for change in resent if change.group in landed_groups and not is_split(change))
+        yield from (change for change in fenced if change.group in due_groups and not is_split(change))
+        for change in kept:
+            stands_alone = not (self._run.notes.shares_rows or is_split(change))
+            if change.group in due_groups if stands_alone else not self._is_all_back:
+                yield change
+
+    @cached_property
+    def _is_all_back(self) -> bool:
+        """For an undo whose groups hang together: whether every row has its old value without our doing."""
+        found = itertools.chain.from_iterable(self._look_up(batch, None) for batch in self._batches())
+        return not self._run.counts().sent and all(
+            entry.state.holds(entry.payload, change.after) for change, entry in found
+        )
 
     def _check_reads(self, reads: Sequence[Read], transaction: Transaction | None) -> None:
         for read, entry in self._look_up(reads, transaction):

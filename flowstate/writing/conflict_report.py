@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import IO
 
 from flowstate.errors import ConflictError
-from flowstate.reporting import counted, spelled
+from flowstate.reporting import counted, is_command_line, spelled
 from flowstate.storage.database import disk_errors
+from flowstate.writing.options import WriteOptions
 from flowstate.writing.parts import Parts
 
 NAMED = 5
@@ -76,8 +77,13 @@ class ConflictReport:
             return self._error(run, f"To write the other keys, add {skip}.")
         return self._error(run, f"Plan the change again, or write the other keys with {skip}.")
 
-    def error_after_skipping(self, run: Parts, path: Path) -> ConflictError:
-        """The error for a run that wrote all the rest. It saves the keys that are safe to redo."""
+    def error_after_skipping(
+        self, run: Parts, path: Path, options: WriteOptions, later: Sequence[str]
+    ) -> ConflictError:
+        """The error for a run that wrote all the rest. It saves the keys that are safe to redo.
+
+        The `later` runs of its migration may have redone them.
+        """
         advice = ["The rest is written."] if run.counts().sent else []
         if started := self.found.groups_with_result:
             advice.append(
@@ -85,11 +91,13 @@ class ConflictReport:
                 "Redoing one would change it twice, so those are in no file of keys to redo."
             )
         if self._save_keys(path):
-            again = spelled(" and again=True", " --again") if run.header.migration else ""
-            advice += [
-                f"The keys to redo are in {path}",
-                f"To redo them from their new values, repeat this with {spelled('keys=FILE', '--keys FILE')}{again}.",
-            ]
+            advice.append(f"The keys to redo are in {path}")
+            if later:
+                advice.append(
+                    f"This migration has also run as {', '.join(later)}. Leave out the keys redone there."
+                )
+            elif not run.header.undoes:
+                advice.append(_how_to_redo(run, path, options))
         return self._error(
             run, "\n".join([*advice, "This run can be finished only if they get their old values back."])
         )
@@ -101,6 +109,8 @@ class ConflictReport:
         since = f"run {undoes.run} wrote it" if undoes else "it was read"
         lines = [f"Conflict on {counted(len(self), 'key')}, whose value has changed since {since}:"]
         lines += [f"  {name}" for name in names]
+        if run.header.command == "move":
+            lines.append("A row that came after the plan counts too, since the move would leave it behind.")
         if with_result := self.found.rows_with_result:
             lines.append(
                 f"{with_result:,} of them already hold this run's result. It may have been applied from another "
@@ -119,3 +129,13 @@ class ConflictReport:
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:  # noqa: PTH123
                 shutil.copyfileobj(self.keys_to_redo, stream)
         return True
+
+
+def _how_to_redo(run: Parts, key_file: Path, options: WriteOptions) -> str:
+    typed, is_migration = run.files[0].typed, run.header.migration is not None
+    flags = [*options.flags(), "--again"] if is_migration else options.flags()
+    if is_command_line() and typed and (command := typed.redoing(str(run.header.location), key_file, flags)):
+        return f"To redo them from their new values: {command}"
+    again = spelled(" and again=True", " --again") if is_migration else ""
+    keys = spelled("keys=FILE", "--keys FILE")
+    return f"To redo them from their new values, plan the {run.header.command} again with {keys}{again}."

@@ -94,9 +94,7 @@ class Conflicts:
 
     def _changed_keys(self, run: RunFile) -> Iterator[tuple[int, bytes]]:
         """The rows that the skipped groups would have changed, or read in order to change nothing."""
-        rows: Iterator[Change | Read] = itertools.chain(
-            run.changes(), (read for read in run.reads() if read.idle)
-        )
+        rows: Iterator[Change | Read] = itertools.chain(run.changes(), run.idle_reads())
         return (
             (row.state, row.key) for row in rows if self.blocks(row.group) and not self.is_started(row.group)
         )

@@ -32,9 +32,9 @@ class Draft:
         self.shares_rows = False
         # The lowest and the highest key whose timers were looked at.
         self.timer_owners: dict[StateSpec, tuple[bytes, bytes]] = {}
-        self._database = Database.scratch(run_file.FORMAT.schema)
-        self._database.execute("create temp table split (grp integer primary key)")
-        self._database.execute(
+        self.database = Database.scratch(run_file.FORMAT.schema)
+        self.database.execute("create temp table split (grp integer primary key)")
+        self.database.execute(
             "create temp table arrivals (state integer, key blob, primary key (state, key))"
         )
         self._states: dict[str, int] = {}
@@ -49,7 +49,7 @@ class Draft:
         """The number of a state in this run. Two states that are the same rows have one."""
         if state.address not in self._states:
             number = self._states[state.address] = len(self._states) + 1
-            self._database.execute(
+            self.database.execute(
                 "insert into states values (?, ?, ?)", number, yson.dumps(state.describe()), b"#"
             )
         return self._states[state.address]
@@ -61,7 +61,7 @@ class Draft:
             self.record_state(state, codec.describe())
 
     def record_state(self, state: StateSpec, codec_description: Value) -> None:
-        self._database.execute(
+        self.database.execute(
             "update states set description = ?, codec = ? where id = ?",
             yson.dumps(state.describe()),
             yson.dumps(codec_description),
@@ -71,20 +71,20 @@ class Draft:
     def note_specs(self, outlines: list[Outline]) -> None:
         """Record the specs that the run is made for, if the live one is not the only one."""
         if outlines:
-            self._database.set_meta("specs", outlines)
+            self.database.set_meta("specs", outlines)
 
     def note_old_codec(self, state: StateSpec, codec: Codec) -> None:
         """Record the codec that reads what a state held before, where the run changes its schema."""
         self.note_other_schema(OtherSchema(state.label, codec.describe(), "before"))
 
     def note_other_schema(self, other: OtherSchema) -> None:
-        self._database.set_meta("other_schema", asdict(other))
+        self.database.set_meta("other_schema", asdict(other))
 
     def add(self, changes: Iterable[Change]) -> None:
         """Add changes. One replaces an earlier one with its `seq`. A group's changes have consecutive numbers."""
         values = f"{run_file.WHOLE}, ?, ?, ?, ?, ?, ?, ?, ?, ?"
         statement = f"insert or replace into changes (phase, {COLUMNS}) values ({values})"
-        self._database.execute_many(statement, map(to_row, changes))
+        self.database.execute_many(statement, map(to_row, changes))
 
     def count_fields(
         self, codec: Codec, changes: Sequence[Change], fields: Sequence[list[FieldChange] | None]
@@ -100,10 +100,10 @@ class Draft:
     def add_late(self, change: Change) -> None:
         """Add a change to a group that has ended."""
         self._is_out_of_order = True
-        self.add([replace(change, seq=self._database.execute("select max(seq) + 1 from changes")[0][0])])
+        self.add([replace(change, seq=self.database.execute("select max(seq) + 1 from changes")[0][0])])
 
     def remove(self, seq: int) -> None:
-        self._database.execute("delete from changes where seq = ?", seq)
+        self.database.execute("delete from changes where seq = ?", seq)
 
     def find(self, state: StateSpec, key: bytes) -> tuple[Change, Codec] | None:
         """The change to a row so far, and the codec that last wrote its state."""
@@ -111,7 +111,7 @@ class Draft:
             return None
         self._index()
         statement = f"select {COLUMNS} from changes where state = ? and key = ?"
-        rows = self._database.execute(statement, self.state_id(state), key)
+        rows = self.database.execute(statement, self.state_id(state), key)
         return (from_row(rows[0]), self._described[state.address][1]) if rows else None
 
     def changed_states(self) -> list[StateSpec]:
@@ -124,14 +124,14 @@ class Draft:
             f"select {COLUMNS} from changes where state = ? and key > ? order by key limit ?",
             b"",
         )
-        while rows := self._database.execute(statement, self.state_id(state), last, paging.PAGE_ROWS):
+        while rows := self.database.execute(statement, self.state_id(state), last, paging.PAGE_ROWS):
             last = rows[-1][3]
             yield from map(from_row, rows)
 
     def note_timer_arrival(self, state: StateSpec, key: StoredKey) -> None:
         """Remember that a timer was moved here, since the store cannot tell."""
         self._has_timer_arrivals = True
-        self._database.execute(
+        self.database.execute(
             "insert or ignore into arrivals values (?, ?)", self.state_id(state), order.encode(key)
         )
 
@@ -146,17 +146,17 @@ class Draft:
         statement = "select key from arrivals where state = ? and key >= ? and key < ?"
         bounds = order.encode_prefix([owner]), order.encode_prefix_end([owner])
         return [
-            order.decode(key) for (key,) in self._database.execute(statement, self.state_id(state), *bounds)
+            order.decode(key) for (key,) in self.database.execute(statement, self.state_id(state), *bounds)
         ]
 
     def _index(self) -> None:
         """Index the changes by row. Most plans never look back, and do not pay for it."""
         if not self._is_indexed:
-            self._database.execute("create index changes_by_key on changes (state, key)")
+            self.database.execute("create index changes_by_key on changes (state, key)")
             self._is_indexed = True
 
     def add_reads(self, reads: Iterable[Read]) -> None:
-        self._database.execute_many("insert into reads values (?, ?, ?, ?, ?)", reads)
+        self.database.execute_many("insert into reads values (?, ?, ?, ?, ?)", reads)
 
     def add_source(self, group: int, key: bytes) -> None:
         """Record the key that a group was called for, since it reached other keys."""
@@ -170,18 +170,18 @@ class Draft:
         self._sharing.update(groups)
 
     def _write_buffers(self) -> None:
-        self._database.execute_many("insert into sources values (?, ?)", self._sources)
+        self.database.execute_many("insert into sources values (?, ?)", self._sources)
         self.split(self._sharing)
         self._sources, self._sharing = [], set()
 
     def split(self, groups: Iterable[int]) -> None:
         """Let these groups be written in several transactions."""
-        self._database.execute_many("insert or ignore into split values (?)", ((group,) for group in groups))
+        self.database.execute_many("insert or ignore into split values (?)", ((group,) for group in groups))
 
     def seal(self, header: Header, remarks: Sequence[str] = ()) -> RunFile:
         """Decide which groups must be split, and give the finished plan."""
         self._write_buffers()
-        execute = self._database.execute
+        execute = self.database.execute
         if execute("select 1 from sources limit 1"):
             self._split_readers_from_writers()
         # The limit keeps SQLite from flattening the query, which would drag the values through its sorter.
@@ -192,17 +192,19 @@ class Draft:
         if execute(f"select {too_large} from {sizes}")[0][0]:
             execute(f"insert or ignore into split select grp from {sizes} group by grp having {too_large}")
         timers = [self.state_id(state) for state in self.changed_states() if state.is_timers]
-        if (timers and keep_moves_together(self._database, timers)) or self._is_out_of_order:
-            renumber(self._database, "grp, seq")  # A group's changes must be consecutive.
+        if (timers and keep_moves_together(self.database, timers)) or self._is_out_of_order:
+            renumber(self.database, "grp, seq")  # A group's changes must be consecutive.
         if execute("select 1 from split limit 1"):
             phase = f"case when after is null then {run_file.SPLIT_DELETE} else {run_file.SPLIT_WRITE} end"
             execute(f"update changes set phase = {phase} where grp in split")
-        self._database.set_meta("outline", asdict(PlanNotes(self.unchanged, self.shares_rows)))
-        self._database.set_meta("remarks", list(remarks))
-        self._database.set_meta("header", header.describe())
-        self._database.set_meta("about", asdict(header.about))
-        self._database.set_meta("status", run_file.PLANNED)
-        database = self._database
+        self.database.set_meta("outline", asdict(PlanNotes(self.unchanged, self.shares_rows)))
+        self.database.set_meta("remarks", list(remarks))
+        self.database.set_meta("header", header.describe())
+        self.database.set_meta("about", asdict(header.about))
+        if header.typed:
+            self.database.set_meta("typed", asdict(header.typed))
+        self.database.set_meta("status", run_file.PLANNED)
+        database = self.database
         run = RunFile(lambda: database, is_draft=True)
         database.set_meta("effects", run.describe_effects())
         database.commit()
@@ -217,7 +219,7 @@ class Draft:
     def _split_readers_from_writers(self) -> None:
         """A row that one group read and another wrote is shared. Its change guards it, not its digest."""
         self._index()
-        execute = self._database.execute
+        execute = self.database.execute
         pairs = "from reads r cross join changes c using (state, key)"
         shared = f"{pairs} where not r.idle and r.grp != c.grp"
         if execute(f"select 1 {shared} limit 1"):

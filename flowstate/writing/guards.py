@@ -13,6 +13,7 @@ from flowstate.writing.header import Header
 from flowstate.writing.history import History
 from flowstate.writing.home import Home
 from flowstate.writing.parts import Parts
+from flowstate.writing.run_file import PLANNED
 
 
 def check_undoable(header: Header, home: Home, history: History) -> None:
@@ -26,8 +27,16 @@ def check_chain(header: Header, home: Home, history: History) -> None:
     while header.undoes and header.undoes.run in history.runs:
         under = history.runs[header.undoes.run]
         with contextlib.closing(home.open(under.header.id)) as lower:
-            has_gone_on = not lower.is_forgotten and not header.undoes.is_of(lower.sent_by_part())
-        if has_gone_on or history.has_rival(header.id, under.header.id):
+            sent = lower.sent_when_forgotten if lower.is_forgotten else lower.sent_by_part()
+        is_fresh = header.id not in history.runs or history.status(header.id) == PLANNED
+        if sent is None and is_fresh:
+            raise RefusedError(
+                f"Run {under.header.id} was forgotten, and it may have gone on since {header.id} was made.\n"
+                f"To write these changes as a run of their own, use {spelled('plan_for', 'apply --to')}."
+            )
+        if (sent is not None and not header.undoes.is_of(sent)) or history.has_rival(
+            header.id, under.header.id
+        ):
             raise RefusedError(
                 f"Run {under.header.id} has been applied or undone again since {header.id} was made.\n"
                 f"{spelled('flowstate.runs()', 'flowstate history')} shows where it stands. Work from its newest run."

@@ -11,9 +11,11 @@ from dataclasses import asdict, dataclass, field, replace
 from flowstate import limits
 from flowstate.errors import UsageError
 from flowstate.flow.yson import Value
+from flowstate.reporting import typed_command
 from flowstate.states.catalog import Catalog
 from flowstate.storage.identity import whoami
 from flowstate.storage.store import Location
+from flowstate.typed_command import TypedCommand
 
 RUN_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{6}")
 
@@ -84,7 +86,10 @@ class About:
 
 @dataclass(frozen=True)
 class Header:
-    """What a run is, and where it writes. `origin` is the pipeline that `location` is, or is a snapshot of."""
+    """What a run is, and where it writes. `origin` is the pipeline that `location` is, or is a snapshot of.
+
+    How it was `typed` may hold the user's data, so only a part's file records that.
+    """
 
     command: str
     location: Location
@@ -95,6 +100,7 @@ class Header:
     id: str = field(default_factory=_new_id)
     time_ns: int = field(default_factory=time.time_ns)
     about: About = field(default_factory=About.here)
+    typed: TypedCommand | None = field(default=None, compare=False)
 
     @classmethod
     def parse(cls, node: Value, about: Value = None) -> Header:
@@ -122,6 +128,7 @@ class Header:
         """What `parse` reads back. Two fields keep the names that the file format gave them."""
         node = asdict(self)
         del node["about"]  # It is recorded beside the header, where an older release passes over it.
+        del node["typed"]
         if migration := node["migration"]:
             migration["excused"] = migration.pop("repeats")
             if not migration["is_sample"]:
@@ -156,4 +163,6 @@ def new_header(
     """The header of a run that is about to be planned."""
     store = catalog.store
     was_running = bool(store.location.cluster) and not store.run_state().at_rest
-    return Header(command, store.location, store.origin, was_running, migration, undoes)
+    typed = typed_command()
+    own = typed if typed and typed.name == command else None  # A script may make runs of its own.
+    return Header(command, store.location, store.origin, was_running, migration, undoes, typed=own)

@@ -12,12 +12,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from flowstate.errors import RefusedError
-from flowstate.reporting import spelled, warn
+from flowstate.reporting import first_few, spelled, warn
 from flowstate.storage.store import Location
 from flowstate.values import times
 from flowstate.writing.header import Header
 from flowstate.writing.parts import Parts
-from flowstate.writing.run_file import APPLIED, UNDONE, UNFINISHED
+from flowstate.writing.run_file import APPLIED, PLANNED, UNDONE, UNFINISHED
+
+_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ class Commands(NamedTuple):
         return self._spelled("plan_undo().apply()", "undo")
 
     @property
+    def show(self) -> str:
+        return self._spelled("changes()", "history")
+
+    @property
     def forget(self) -> str:
         return self._spelled("forget()", "history", " --forget")
 
@@ -104,6 +110,36 @@ class History:
 
     def undone_by(self, run_id: str) -> str | None:
         return next((undo for undo in self._undos.get(run_id, ()) if self.status(undo) == APPLIED), None)
+
+    def may_be_in_place(self, run_id: str) -> bool:
+        """Whether any of a run's changes may stand: it has begun, and no undo of it stands whole."""
+        undos = self._undos.get(run_id, ())
+        return self.runs[run_id].own_status != PLANNED and not any(map(self._stands_whole, undos))
+
+    def _stands_whole(self, run_id: str) -> bool:
+        undos = self._undos.get(run_id, ())
+        return self.runs[run_id].own_status == APPLIED and not any(map(self.may_be_in_place, undos))
+
+    def unfinished(self) -> list[Header]:
+        """The runs that have stopped part-way, or are being written, and can still be finished."""
+        return [
+            run.header
+            for run_id, run in self.runs.items()
+            if not run.is_forgotten and self.status(run_id) == UNFINISHED
+        ]
+
+    def warn_of_unfinished(self, pipeline: Location, but_root: str = "") -> None:
+        """Name a pipeline's unfinished runs, since its rows may be partly old and partly new."""
+        place = pipeline.path, pipeline.snapshot_id
+        found = [run for run in self.unfinished() if _pipeline(run) == place and run.root != but_root]
+        for header in found[:_NAMED]:
+            elsewhere = "" if header.location == pipeline else f" on {header.location}"
+            warn(
+                f"Run {header.id} ({header.command}{elsewhere}) is unfinished, so only some of it may be written. "
+                f"See: {self.commands(header.id).show}"
+            )
+        if others := [header.id for header in found[_NAMED:]]:
+            warn(f"These runs are unfinished too: {first_few(others, 20)}.")
 
     def _undos_above(self, run_id: str) -> Iterator[str]:
         for undo in self._undos.get(run_id, ()):
@@ -166,6 +202,7 @@ class History:
                 )
             status = self.status(run_id)
             finish = f"To finish that run: {self.commands(run_id).apply}\n" if status == UNFINISHED else ""
+            status = "undone, and then partly brought back" if status == UNDONE else status
             earlier = self.runs[run_id].header
             assert earlier.migration is not None
             by = f", by {earlier.about.user} on {earlier.about.host}" if earlier.about.user else ""
@@ -175,6 +212,11 @@ class History:
                 f"({status}{by}, at {times.describe(earlier.began_at)}).\n"
                 f"{finish}To run it a second time, {again}."
             )
+
+    def repeats_of(self, header: Header) -> list[str]:
+        """The later runs of the same migration, as far as they stand."""
+        same = (self.runs[run_id].header for run_id in self._repeated_by(header) if run_id in self.runs)
+        return [other.id for other in same if other.time_ns > header.time_ns]
 
     def _is_same_path(self, first: Header, second: Header) -> bool:
         """Colleagues have their checkouts in different places, so a shared home goes by the path within one."""
@@ -194,7 +236,7 @@ class History:
             if run.header.migration is not None
             and migration.overlaps(run.header.migration, self._is_same_path(run.header, header))
             and _pipeline(run.header) == _pipeline(header)
-            and self.status(run_id) in (APPLIED, UNFINISHED)
+            and self.may_be_in_place(run_id)
         ]
         return [
             run_id for run_id in (*earlier, *self.unreadable) if run_id not in (header.id, *migration.repeats)

@@ -61,7 +61,8 @@ class LocalHome(Home):
                 contextlib.closing(NewFile(self.folder("runs"), run_file.FORMAT)) as stub,
             ):
                 stub.database.start_filling(run_file.FORMAT.schema)
-                run_file.write_stub(stub.database, run.header, run.status)
+                sent = run.sent_when_forgotten if run.is_forgotten else run.sent_by_part()
+                run_file.write_stub(stub.database, run.header, run.status, sent)
                 stub.publish(self.run_path(run_id), run.header.version, overwrite=True)
         with disk_errors(folder := self.path / "runs"):
             for path in set(folder.glob(f"{run_id}.*")) - {self.run_path(run_id)}:

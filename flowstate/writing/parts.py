@@ -10,7 +10,7 @@ from functools import cached_property
 from flowstate.errors import RefusedError
 from flowstate.flow.yson import Value
 from flowstate.states.state import StateSpec
-from flowstate.writing.change import DONE, KEPT, Change
+from flowstate.writing.change import DONE, KEPT, SENT, Change
 from flowstate.writing.counts import PENDING, Counts
 from flowstate.writing.header import Header
 from flowstate.writing.run_file import UNFINISHED, OtherSchema, RunFile
@@ -143,12 +143,20 @@ class Parts:
     def sent_by_part(self) -> list[int]:
         return [part.counts().sent for part in self.files]
 
+    @property
+    def sent_when_forgotten(self) -> list[int] | None:
+        """`sent_by_part` of a forgotten run. An older release did not keep it."""
+        sent: list[int] | None = self.files[0].brief.optional_meta("sent")
+        return sent
+
     def confirmed(self, conflicts: int = 0) -> Summary:
         """What the store has confirmed."""
         counts = self.counts()
         created, updated, deleted = counts.by_effect(DONE)
         unchanged = self._unchanged + counts.total(KEPT)
-        return Summary(self.id, self.status, created, updated, deleted, unchanged, conflicts)
+        return Summary(
+            self.id, self.status, created, updated, deleted, unchanged, conflicts, counts.total(SENT)
+        )
 
     def remaining(self) -> Summary:
         """What applying the run would write."""

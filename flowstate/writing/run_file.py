@@ -19,6 +19,7 @@ from flowstate.states import kinds
 from flowstate.states.state import StateSpec
 from flowstate.storage import paging
 from flowstate.storage.database import Database, FileFormat, NewFile, disk_errors
+from flowstate.typed_command import TypedCommand
 from flowstate.values.codec import Codec
 from flowstate.writing.change import DONE, FENCING, KEPT, SENT, WAITING, Change
 from flowstate.writing.change_rows import (
@@ -202,6 +203,12 @@ class RunFile:
         """What its preview says beside the changes, such as the date that an age came to."""
         return list(self.brief.optional_meta("remarks") or [])
 
+    @property
+    def typed(self) -> TypedCommand | None:
+        """The command that planned it, if the command line did."""
+        found = self.brief.optional_meta("typed")
+        return TypedCommand(**found) if found else None
+
     def codec_description(self, state: int) -> Value:
         return yson.loads(self.brief.execute("select codec from states where id = ?", state)[0][0])
 
@@ -266,9 +273,20 @@ class RunFile:
         )
         return list(map(from_row, self.brief.execute(statement, state, count)))
 
-    def reads(self, only_pending: bool = False) -> Iterator[Read]:
-        condition = f"idle or grp in (select grp from changes where {_PENDING})" if only_pending else "1"
+    def is_split(self, change: Change) -> bool:
+        """Whether a change's group may be written in several transactions."""
+        return bool(
+            self.database.execute("select phase from changes where seq = ?", change.seq)[0][0] != WHOLE
+        )
+
+    def reads(self, condition: str = "1") -> Iterator[Read]:
         return map(Read._make, self.database.stream(f"select * from reads where {condition}"))
+
+    def idle_reads(self) -> Iterator[Read]:
+        return self.reads("idle")
+
+    def pending_reads(self) -> Iterator[Read]:
+        return self.reads(f"not idle and grp in (select grp from changes where {_PENDING})")
 
     def reads_of(self, groups: Set[int]) -> Iterator[Read]:
         """What some groups of changes read. They are close together in number."""
@@ -364,8 +382,10 @@ def received(write: Callable[[IO[bytes]], None]) -> Database:
             return whole.scratch_copy()
 
 
-def write_stub(database: Database, header: Header, status: str | None) -> None:
-    """Fill an empty file with what a run is, and none of its data."""
+def write_stub(database: Database, header: Header, status: str | None, sent: list[int] | None = None) -> None:
+    """Fill an empty file with what a run is, and none of its data. `sent` is a count for each part."""
+    if sent is not None:
+        database.set_meta("sent", sent)
     database.set_meta("header", header.describe())
     database.set_meta("about", asdict(header.about))
     if status:

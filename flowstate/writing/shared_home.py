@@ -22,6 +22,7 @@ from flowstate.writing.holds import Holds, being_written, workspace_prefix
 from flowstate.writing.home import MIGRATIONS, Home
 from flowstate.writing.local_home import LocalHome
 from flowstate.writing.parts import Parts, overall_status
+from flowstate.writing.progress import Progress
 from flowstate.writing.run_file import APPLIED, PLANNED, UNDONE, RunFile
 from flowstate.writing.shared_part import BRIEF, SharedPart, download, unshared_marks
 from flowstate.writing.upload import Upload
@@ -75,6 +76,19 @@ def _folder(pipeline: Location) -> str:
     return f"{pipeline.path}/flowstate"
 
 
+def _progress(attributes: Value) -> list[Progress]:
+    parts = attributes["parts"]
+    return [Progress.parse(parts[f"{number}"]) for number in range(len(parts))]
+
+
+def _sent(attributes: Value) -> list[int] | None:
+    """How many changes of each part of a forgotten run had been sent, if that is known."""
+    if "sent" in attributes["run"]:  # It was forgotten before it came here.
+        return list(attributes["run"]["sent"] or ()) or None
+    counts = [part.counts for part in _progress(attributes)]
+    return None if None in counts else [own.sent for own in counts if own]
+
+
 class SharedHome(Home):
     """The folder `flowstate` of a pipeline. It also sees the runs that are still in the `local` home.
 
@@ -103,8 +117,7 @@ class SharedHome(Home):
 
     def _listing(self, run_id: str, attributes: Value) -> Listing:
         try:
-            record, parts = attributes["run"], attributes["parts"]
-            status = overall_status(parts[f"{number}"]["status"] for number in range(len(parts)))
+            record, status = attributes["run"], overall_status(part.status for part in _progress(attributes))
             header, is_forgotten = (
                 Header.parse(record["header"], record["about"]),
                 attributes.get("forgotten"),
@@ -139,15 +152,15 @@ class SharedHome(Home):
         if listing.is_forgotten:
             self._copies.pop(run_id, None)
             stub = Database.scratch(run_file.FORMAT.schema)
-            run_file.write_stub(stub, listing.header, listing.own_status)
+            run_file.write_stub(stub, listing.header, listing.own_status, _sent(attributes))
             return Parts([RunFile(lambda: stub)])
         if run_id not in self._copies:
             numbers = range(len(attributes["parts"]))
             self._copies[run_id] = [
                 self._part(listing.header, number, attributes["run"]) for number in numbers
             ]
-        for number, part in enumerate(self._copies[run_id]):
-            part.catch_up(attributes["parts"][f"{number}"])
+        for part, progress in zip(self._copies[run_id], _progress(attributes), strict=True):
+            part.catch_up(progress)
             part.lease = self.leases[0] if self.leases else None
         return Parts(self._copies[run_id])
 
@@ -162,7 +175,10 @@ class SharedHome(Home):
             return file.database
 
         fetch_brief = partial(download, self._cypress, node + BRIEF) if record.get("has_briefs") else None
-        send = partial(self._cypress.set, f"{self.path}/{header.id}/@parts/{number}", leases=self.leases)
+
+        def send(place: str, value: Value) -> None:
+            self._cypress.set(f"{self.path}/{header.id}/@parts/{number}{place}", value, self.leases)
+
         return SharedPart(header, fetch, fetch_brief, send)
 
     def keep(self, run: Parts, about: About | None = None) -> None:

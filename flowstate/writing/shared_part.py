@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
@@ -17,6 +16,7 @@ from flowstate.writing.change import WAITING, Change
 from flowstate.writing.change_rows import Stretch, write_marks
 from flowstate.writing.counts import Counts
 from flowstate.writing.header import Header
+from flowstate.writing.progress import Marks, Progress
 from flowstate.writing.run_file import PLANNED, RunFile, received
 
 if TYPE_CHECKING:
@@ -24,30 +24,6 @@ if TYPE_CHECKING:
 
 # What follows a part's name in that of its brief.
 BRIEF = ".brief"
-_UNMARKED = ""
-
-
-class Marks:
-    """The status of each change that has one, as the fewest ranges of their numbers."""
-
-    def __init__(self, marked: Sequence[Stretch] = ()) -> None:
-        # Each status holds from its number until the next.
-        self._starts, self._statuses = [0], [_UNMARKED]
-        for stretch in marked:
-            self.add(stretch)
-
-    def add(self, stretch: Stretch) -> None:
-        status, first, last = stretch
-        start, end = bisect.bisect_left(self._starts, first), bisect.bisect_right(self._starts, last + 1)
-        before, after = self._statuses[start - 1], self._statuses[end - 1]
-        edges = [(first, status)] if before != status else []
-        edges += [(last + 1, after)] if after != status else []
-        self._starts[start:end] = [number for number, _ in edges]
-        self._statuses[start:end] = [edge for _, edge in edges]
-
-    def stretches(self) -> list[Stretch]:
-        ranges = zip(self._statuses, self._starts, self._starts[1:], strict=False)
-        return [(status, first, following - 1) for status, first, following in ranges if status != _UNMARKED]
 
 
 class SharedPart(RunFile):
@@ -61,59 +37,54 @@ class SharedPart(RunFile):
         header: Header,
         fetch: Callable[[], Database],
         fetch_brief: Callable[[], Database] | None,
-        record: Callable[[Value], None],
+        record: Callable[[str, Value], None],
     ) -> None:
         super().__init__(partial(self._marked, fetch), False, fetch_brief)
         self.header = header
         self._record = record
-        self._status, self._marks = PLANNED, Marks()
+        self._status, self._progress = PLANNED, Progress(PLANNED, Marks(), None)
         self._is_in_doubt = False
 
     def _marked(self, fetch: Callable[[], Database]) -> Database:
         database = fetch()
         database.set_meta("about", asdict(self.header.about))
-        database.set_meta("status", self._status)
-        write_marks(database, self._marks.stretches())
+        database.set_meta("status", self.status)
+        write_marks(database, self._progress.marks.stretches())
         return database
 
-    def catch_up(self, progress: Value) -> None:
+    def catch_up(self, progress: Progress) -> None:
         """Take on what the cluster has recorded."""
-        marked = [(status, first, last) for status, first, last in progress["marks"]]
         if self.is_fetched:
-            self.database.set_meta("status", progress["status"])
-            if marked != self._marks.stretches():
+            self.database.set_meta("status", progress.status)
+            marked = progress.marks.stretches()
+            if self._is_in_doubt or marked != self._progress.marks.stretches():
                 write_marks(self.database, marked)
-        self._status, self._marks, self._is_in_doubt = progress["status"], Marks(marked), False
-        self._counts = Counts.of(progress["counts"]) if "counts" in progress else None
+        self._progress, self._status, self._counts = progress, progress.status, progress.counts
+        self._is_in_doubt = False
 
     @property
     def status(self) -> str:
         return self._status
 
     def set_status(self, status: str) -> None:
-        self._send(status, self._marks, self.counts())
+        self._send(status, [], self.counts())
         if self.is_fetched:
             super().set_status(status)
 
     def _record_marks(self, found: Sequence[Stretch], counts: Counts) -> None:
-        self._send(self._status, Marks([*self._marks.stretches(), *found]), counts)
+        self._send(self.status, found, counts)
         super()._record_marks(found, counts)
 
-    def _send(self, status: str, marks: Marks, counts: Counts) -> None:
+    def _send(self, status: str, marked: Sequence[Stretch], counts: Counts) -> None:
         """A write that failed may yet arrive, and would replace any later one. So there is none."""
         if self._is_in_doubt:
             raise StoreError(f"The cluster did not confirm how far run {self.header.id} has come.")
         self._is_in_doubt = True
-        self._record(progress_of(status, marks, counts))
-        self._status, self._marks, self._counts, self._is_in_doubt = status, marks, counts, False
+        self._record(*self._progress.advance(status, marked, counts))
+        self._status, self._counts, self._is_in_doubt = status, counts, False
 
     def close(self) -> None:
         """Its home keeps the copy, so that a part is fetched once. It vanishes with the last reference."""
-
-
-def progress_of(status: str, marks: Marks, counts: Counts) -> Value:
-    """How far a part has come, as its attribute holds it."""
-    return {"status": status, "marks": list(map(list, marks.stretches())), "counts": counts.describe()}
 
 
 class StagedPart(RunFile):

@@ -11,6 +11,7 @@ from flowstate.states.catalog import Catalog
 from flowstate.writing.apply import Applier
 from flowstate.writing.conflict_report import ConflictReport, Found
 from flowstate.writing.conflicts import Conflicts
+from flowstate.writing.equal_triggers import check_no_equal_triggers
 from flowstate.writing.home import Home
 from flowstate.writing.options import WriteOptions
 from flowstate.writing.parts import Parts
@@ -24,20 +25,27 @@ class CheckPart:
 
     timers: bool
     keys: bool
+    options: WriteOptions
 
     def __call__(self, part: RunFile, catalog: Catalog, report: ConflictReport) -> None:
         if self.timers:
-            check_timers(part, catalog.afresh(), knows_streams=not part.specs or bool(part.header.undoes))
+            live = catalog.afresh()
+            check_timers(part, live, knows_streams=not part.specs or bool(part.header.undoes))
+            check_no_equal_triggers(part, live)
         if self.keys and part.status != APPLIED:
             with _reported(part, report) as conflicts:
-                Applier(part, catalog, WriteOptions(), conflicts).find_conflicts()
+                Applier(part, catalog, self.options, conflicts).find_conflicts()
 
 
 @dataclass(frozen=True)
 class WritePart:
-    """Write a part's pending changes. It is applied unless some are in conflict."""
+    """Write a part's pending changes. It is applied unless some are in conflict.
+
+    If the run `is_stale`, so that conflicts are being skipped, the keys that it left alone are among those.
+    """
 
     options: WriteOptions
+    is_stale: bool = False
 
     def __call__(self, part: RunFile, catalog: Catalog, report: ConflictReport) -> None:
         if part.status == APPLIED:
@@ -45,7 +53,10 @@ class WritePart:
         if part.status == PLANNED:
             part.set_status(UNFINISHED)
         with _reported(part, report) as conflicts:
-            Applier(part, catalog, self.options, conflicts).write()
+            applier = Applier(part, catalog, self.options, conflicts)
+            if self.is_stale:
+                applier.check_left_alone()
+            applier.write()
             if not conflicts:
                 part.set_status(APPLIED)
             elif self.options.skip_conflicts:

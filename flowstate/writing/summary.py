@@ -10,7 +10,8 @@ class Summary:
     """The outcome of a write.
 
     `run` and `status` are None when no run was kept. For a plan the counts are of
-    what would be written; otherwise they are of the run's writes that the store has confirmed.
+    what would be written; otherwise they are of the run's writes that the store has confirmed. `in_doubt` more
+    were sent with no answer, and may have been written.
     """
 
     run: str | None = None
@@ -20,6 +21,7 @@ class Summary:
     deleted: int = 0
     unchanged: int = 0
     conflicts: int = 0
+    in_doubt: int = 0
 
     @property
     def changes(self) -> int:
@@ -29,6 +31,8 @@ class Summary:
     def text(self, are_written: bool) -> str:
         """For people: the counts that are not zero, as done or as still to do."""
         verbs = ("created", "updated", "deleted") if are_written else ("to create", "to update", "to delete")
-        numbers = self.created, self.updated, self.deleted, self.unchanged, self.conflicts
-        labelled = zip(numbers, (*verbs, "unchanged", "in conflict"), strict=True)
+        numbers = self.created, self.updated, self.deleted, self.unchanged, self.conflicts, self.in_doubt
+        labelled = zip(
+            numbers, (*verbs, "unchanged", "in conflict", "that may have been written"), strict=True
+        )
         return ", ".join(f"{number:,} {label}" for number, label in labelled if number) or "no changes"

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from flowstate.writing.briefs import brief_of
 from flowstate.writing.header import About
 from flowstate.writing.parts import Parts
+from flowstate.writing.progress import Marks, Progress
 from flowstate.writing.run_file import RunFile, as_file
-from flowstate.writing.shared_part import BRIEF, Marks, StagedPart, progress_of
+from flowstate.writing.shared_part import BRIEF, StagedPart
 
 if TYPE_CHECKING:
     from flowstate.storage.cypress import MasterTransaction
@@ -31,7 +32,7 @@ class Upload:
             "states": list(run.labels),
             "has_briefs": self._has_briefs,
             "drops_idle_reads": any(part.drops_idle_reads for part in self._staged.values()),
-        }
+        } | ({"sent": run.sent_when_forgotten} if run.is_forgotten else {})
 
     def _numbered_copy(self, part: RunFile) -> RunFile:
         part.check_is_whole()
@@ -43,7 +44,7 @@ class Upload:
     def send(self, transaction: MasterTransaction) -> None:
         run = self._run
         progress = {
-            f"{number}": progress_of(part.status, Marks(), part.counts())
+            f"{number}": Progress(part.status, Marks(), part.counts()).describe()
             for number, part in enumerate(run.files)
         }
         attributes = {"run": self.record, "parts": progress, "forgotten": run.is_forgotten}

@@ -71,16 +71,17 @@ class Write:
             # The launcher of an operation that we followed takes the lock for a moment too.
             lock.enter_context(self.home.lock(self.given.header.root, wait=wait is not None))
             with self.home.newest(self.given) as run:
-                checks_spec = check_first or not run.is_draft
+                checks_spec = check_first or not run.is_draft or bool(run.header.undoes)
                 if not self._is_pending(run, checks_spec):
                     return self._already_applied(run)
                 self._pass_gate(run)
-                self._check_first(run, checks_spec, check_first or run.header.was_running)
+                is_stale = self._check_first(run, checks_spec, check_first or run.header.was_running)
                 if (home := self._home_now()) is self.home:
-                    self._keep(run, about)
+                    self._keep(run, about, is_stale)
                     with contextlib.closing(self.home.open(run.id)) as kept:
                         self._begin(kept)
-                        return self._write(kept, partial(self._start_and_wait, kept, lock), conflicts)
+                        step = WritePart(self.options, is_stale)
+                        return self._write(kept, partial(self._start_and_wait, kept, step, lock), conflicts)
         self.home = home
         return self.apply(check_first)
 
@@ -151,11 +152,11 @@ class Write:
     def _check_parts(self, run: Parts, timers: bool, keys: bool, conflicts: ConflictReport) -> None:
         timers = timers and any(state.is_timers for state in run.written_states)
         if timers or keys:
-            self.workers.check(run, CheckPart(timers, keys), conflicts)
+            self.workers.check(run, CheckPart(timers, keys, self.options), conflicts)
 
-    def _check_first(self, run: Parts, timers: bool, keys: bool) -> None:
-        """What must hold of every part before any is written."""
-        if keys := keys and run.size > 0:
+    def _check_first(self, run: Parts, timers: bool, keys: bool) -> bool:
+        """What must hold of every part before any is written. Returns whether there are conflicts to skip."""
+        if keys and run.size:
             warn_if_planned_while_running(run)
         conflicts = ConflictReport()
         self._check_parts(run, timers, keys, conflicts)
@@ -164,14 +165,15 @@ class Write:
             count = len(conflicts)
             error.summary = run.confirmed(count) if self.home.holds(run.id) else Summary(conflicts=count)
             raise error
-        if keys:
+        if keys and run.size:
             gate.check_run_state(self.catalog.store, self.options)  # That may have taken long.
+        return bool(conflicts)
 
-    def _keep(self, run: Parts, about: About) -> None:
+    def _keep(self, run: Parts, about: About, is_stale: bool) -> None:
         """Put the backup in the home. Only a saved plan and a migration go on guarding the keys that they left."""
         if self.undone:
             self.home.keep(self.undone)
-        if run.is_draft and not run.header.migration:
+        if run.is_draft and not run.header.migration and not is_stale:
             for part in run.files:
                 part.drop_idle_reads()
         self.home.keep(run, about)
@@ -188,9 +190,11 @@ class Write:
                 self._check_not_repeated(run)
                 run.files[0].set_status(UNFINISHED)
 
-    def _start_and_wait(self, run: Parts, lock: contextlib.ExitStack, conflicts: ConflictReport) -> None:
+    def _start_and_wait(
+        self, run: Parts, step: WritePart, lock: contextlib.ExitStack, conflicts: ConflictReport
+    ) -> None:
         try:
-            wait = self.workers.start_writing(run, self.home, WritePart(self.options))
+            wait = self.workers.start_writing(run, self.home, step)
         finally:
             if self.workers.hold_the_run:
                 lock.close()
@@ -201,7 +205,8 @@ class Write:
             wait(conflicts)
             run = self._as_left(run)
             if conflicts.found.are_skipped:
-                raise conflicts.error_after_skipping(run, self.home.redo_file(run.id))
+                later = self.home.history().repeats_of(run.header) if run.header.migration else []
+                raise conflicts.error_after_skipping(run, self.home.redo_file(run.id), self.options, later)
             if conflicts:
                 raise conflicts.error(run)
             if run.status != APPLIED:

@@ -58,6 +58,7 @@ def test_nothing_is_written_or_kept_unless_confirmed(cli, shop):
         "deleted": 1,
         "unchanged": 0,
         "conflicts": 0,
+        "in_doubt": 0,
     }
     cli(*CLEAR, "--commit", "--max-changes", "0", status=3)
     cli(*CLEAR, "--commit", status=3, FLOWSTATE_READ_ONLY="1")

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import flowstate
 from flowstate.writing.change import DONE, SENT, WAITING
+from flowstate.writing.counts import Counts
 from flowstate.writing.header import About
-from flowstate.writing.shared_part import Marks
+from flowstate.writing.progress import Marks, Progress
 from tests.harness import WORDS
 from tests.shop import add_words
 
@@ -90,3 +91,19 @@ def test_marks_are_the_fewest_ranges_of_the_latest_statuses(given_marks):
 
     assert by_number(stretches) == by_number(marked)
     assert all(a[0] != b[0] or a[2] + 1 < b[1] for a, b in itertools.pairwise(stretches))
+
+
+@given(st.lists(st.lists(st.tuples(st.sampled_from("wsd"), st.integers(0, 4)), max_size=60), max_size=6))
+def test_progress_reads_back_from_the_writes_that_record_it(steps):
+    progress = Progress("planned", Marks(), Counts.of([]))
+    attribute = progress.describe()
+    for step in steps:
+        marked = [(status, 6 * at + 1, 6 * at + 1 + length) for at, (status, length) in enumerate(step)]
+        place, value = progress.advance("unfinished", marked, Counts.of([["d", len(step), 0, 0]]))
+        if place:
+            attribute["log"][place.removeprefix("/log/")] = value
+        else:
+            attribute = value
+        read = Progress.parse(attribute)
+        assert (read.describe(), read.entries) == (progress.describe(), progress.entries)
+        assert ("status" in attribute) == progress.marks.are_few

@@ -155,6 +155,7 @@ def check_command(given: Arguments, state_names: tuple[str, ...], was: str | Non
     """
     from flowstate.cli.views import findings
 
+    given.pipeline.warn_of_unfinished_runs()
     is_of_a_release = given.spec is not None or was is not None
     show = findings.show_by_cause if is_of_a_release and given.terminal.form == "text" else findings.show_each
     return int(show(given.terminal, given.pipeline.check(*state_names, was=was, **given.scan_options)) > 0)

@@ -23,6 +23,7 @@ def states_command(given: Arguments) -> None:
     from flowstate.cli.views.listing import show_states
 
     show_states(given.terminal, given.pipeline)
+    given.pipeline.warn_of_unfinished_runs()
 
 
 @command(

@@ -88,7 +88,8 @@ def _difference_record(difference: Difference) -> dict[str, Any]:
     sides = {"before": difference.before, "after": difference.after}
     values = {side: _view(value) for side, value in sides.items() if value is not None}
     timer = {} if difference.message_id is None else {"message_id": difference.message_id}
-    return {"state": difference.state} | key_text.fields_of(difference.key) | timer | values
+    written = {} if difference.written is None else {"written": difference.written}
+    return {"state": difference.state} | key_text.fields_of(difference.key) | timer | values | written
 
 
 def _view(value: Any) -> Any:

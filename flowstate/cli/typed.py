@@ -1,0 +1,51 @@
+"""The write that is being run, spelled out again from its parsed options."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from flowstate.typed_command import TypedCommand, starts_with_file
+
+_KEYS = {"key_arguments", "key_text", "key_file", "everything"}
+_PLACE = {"address", "proxy"}
+_CONFIRMING = {"commit", "dry_run", "plan_file", "max_changes", "skip_conflicts", "force", "allow", "again"}
+_WORKERS = {"jobs", "operation", "pool", "image", "job_proxy", "job_python", "operation_spec", "ship"}
+_LEFT_OUT = _KEYS | _PLACE | _CONFIRMING | _WORKERS | {"form", "verbose", "read_only", "config"}
+_SCHEMAS = {"proto", "was"}
+
+
+def typed_command(context: click.Context, config: str | Path | None) -> TypedCommand | None:
+    """None for any but a write that can be typed again. `config` is its flowstate.toml, named or not."""
+    given, folder = context.params, Path.cwd()
+    if not given.keys() >= {"address", "plan_file"} or given.get("file") == "-":
+        return None
+    takes_keys = "key_file" in given and given.get("partition") is None
+    left_out = _LEFT_OUT if takes_keys else _LEFT_OUT - _KEYS
+    pairs = [
+        pair
+        for parameter in context.command.params
+        if parameter.name in given.keys() - left_out
+        for pair in _words(parameter, given[f"{parameter.name}"])
+    ]
+    pairs += [("--config", False), (os.fspath(config), True)] if config else []
+    words = [word for word, _ in pairs]
+    if not all(word.isprintable() for word in (*words, str(folder))):
+        return None
+    paths = [at for at, (word, is_path) in enumerate(pairs) if is_path and starts_with_file(folder, word)]
+    name = context.command_path.partition(" ")[2]
+    return TypedCommand(name, words, paths, str(folder), takes_keys)
+
+
+def _words(parameter: click.Parameter, given: object) -> Iterator[tuple[str, bool]]:
+    """Each word that gives a parameter this value, and whether it may be a path."""
+    for value in given if isinstance(given, tuple) else [given]:
+        if value is None or value is False:
+            continue
+        if isinstance(parameter, click.Option):
+            yield max(parameter.opts, key=len), False
+        if value is not True:
+            yield str(value), isinstance(parameter.type, click.Path) or parameter.name in _SCHEMAS

@@ -1,0 +1,40 @@
+"""A write as it was typed. Its run keeps it, to say later how to redo the keys that were skipped."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class TypedCommand:
+    """A command's `name`, and the `words` after its pipeline, but for those that name keys or say how to apply it.
+
+    `paths` are the places of the words that start with a file in `folder`, where it was typed. One that has no
+    `--keys` option redoes what was skipped just by being repeated.
+    """
+
+    name: str
+    words: Sequence[str]
+    paths: Sequence[int]
+    folder: str
+    takes_keys: bool
+
+    def redoing(self, pipeline: str, key_file: Path, flags: Sequence[str]) -> str | None:
+        """The command for only these keys, to be typed in the current folder. None if it needs several lines."""
+        words = [self._from_here(word) if at in self.paths else word for at, word in enumerate(self.words)]
+        keys = ["--keys", str(key_file)] if self.takes_keys else []
+        line = " ".join([shlex.join(["flowstate", *self.name.split(), pipeline, *words, *keys]), *flags])
+        return line if line.isprintable() else None
+
+    def _from_here(self, word: str) -> str:
+        """On another machine, a path stays relative: a colleague has the same files in another checkout."""
+        is_elsewhere = Path(self.folder) != Path.cwd() and starts_with_file(Path(self.folder), word)
+        return str(Path(self.folder, word)) if is_elsewhere else word
+
+
+def starts_with_file(folder: Path, word: str) -> bool:
+    """Whether a word is a path in this folder, or a schema such as `file.proto:Message` is."""
+    return any(path and (folder / path).exists() for path in (word, word.rpartition(":")[0]))
