@@ -36,7 +36,7 @@ def isolated(tmp_path, monkeypatch):
 def clock(monkeypatch):
     """The time that retries go by. No test waits for one."""
     clock = Clock()
-    monkeypatch.setattr(retry, "time", clock)
+    monkeypatch.setattr(retry, "clock", clock)
     monkeypatch.setattr(retry, "_quiet_until", 0.0)
     return clock
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO
 
+from flowstate import clock
 from flowstate.errors import StoreError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
@@ -102,26 +102,12 @@ class Cypress:
         options = {"timeout": (seconds or TIMEOUT_SECONDS) * 1000, "attributes": {"title": self.title}}
         options |= {"prerequisite_transaction_ids": list(leases)} if leases else {}
         started = retry(lambda: self.connection.call("start_transaction", options))
-        transaction, has_ended = (
-            MasterTransaction(self.connection, started["transaction_id"]),
-            threading.Event(),
-        )
-        threading.Thread(target=self._ping, args=(transaction.id, has_ended), daemon=True).start()
+        transaction = MasterTransaction(self.connection, started["transaction_id"])
         try:
-            yield transaction
+            with clock.every(_PING_SECONDS, _Pinger(self.connection, transaction.id).ping):
+                yield transaction
         finally:
-            has_ended.set()
             transaction.abort()
-
-    def _ping(self, transaction_id: str, has_ended: threading.Event) -> None:
-        """A ping that fails needs no report: whatever relies on the transaction will fail by itself."""
-        connection = None
-        while not has_ended.wait(_PING_SECONDS):
-            with contextlib.suppress(StoreError):
-                connection = connection or Connection(self.connection.url, self.connection.config)
-                connection.call(
-                    "ping_transaction", {"transaction_id": transaction_id}, None, _ABORT_TIMEOUT_MS
-                )
 
     def lockers(self, path: str, key: str | None = None) -> list[str]:
         """The transactions that have locked this key of a node, or any key."""
@@ -132,6 +118,23 @@ class Cypress:
         """The title of one of the `lockers`."""
         titles = (self.get(f"#{locker}/@title") for locker in self.lockers(path, key))
         return next(filter(None, titles), "another process")
+
+
+class _Pinger:
+    """What keeps a master transaction alive. It works in the background, and so has a connection of its own."""
+
+    def __init__(self, beside: Connection, transaction_id: str) -> None:
+        self._beside = beside
+        self._parameters = {"transaction_id": transaction_id}
+
+    @cached_property
+    def _connection(self) -> Connection:
+        return Connection(self._beside.url, self._beside.config)
+
+    def ping(self) -> None:
+        """A ping that fails needs no report: whatever relies on the transaction will fail by itself."""
+        with contextlib.suppress(StoreError):
+            self._connection.call("ping_transaction", self._parameters, None, _ABORT_TIMEOUT_MS)
 
 
 class MasterTransaction:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import bisect
-import contextvars
-import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from flowstate import clock
 from flowstate.flow import yson
 from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
@@ -145,9 +144,7 @@ def _one_ahead(pages: Iterator[Item]) -> Generator[Item, None, None]:
 
     page = next(pages, None)
     while page is not None:
-        # A daemon, so that Ctrl-C never waits for a request.
-        worker = threading.Thread(target=contextvars.copy_context().run, args=[fetch], daemon=True)
-        worker.start()
+        worker = clock.in_background(fetch)
         try:
             yield page
         finally:

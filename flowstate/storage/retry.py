@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import os
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from flowstate import cancelling
+from flowstate import cancelling, clock
 from flowstate.errors import UsageError
 from flowstate.reporting import warn
 from flowstate.storage.store import DeadAddressError, TransientError
@@ -45,7 +44,7 @@ def retry_seconds() -> float:
 
 def retry(action: Callable[[], Result], at_most: float = math.inf) -> Result:
     """Call `action` until it raises no TransientError, for `retry_seconds()` but `at_most` seconds."""
-    started = time.monotonic()
+    started = clock.monotonic()
     try:
         return action()
     except TransientError as error:
@@ -62,7 +61,7 @@ def retry(action: Callable[[], Result], at_most: float = math.inf) -> Result:
         retry=tenacity.retry_if_exception(wait.goes_on_after),
         wait=lambda state: max(0.0, min(backoff(state), wait.seconds_left)),
         before_sleep=wait.report,
-        sleep=time.sleep,
+        sleep=clock.sleep,
     )
     return retrying(action)
 
@@ -78,7 +77,7 @@ class _Wait:
     @property
     def seconds_left(self) -> float:
         most = _DEAD_ADDRESS_SECONDS if isinstance(self.error, DeadAddressError) else math.inf
-        return self.started + min(self.seconds, most) - time.monotonic()
+        return self.started + min(self.seconds, most) - clock.monotonic()
 
     def goes_on_after(self, error: BaseException) -> bool:
         """Whether to try again. An error that outlasts the wait is marked, and says so."""
@@ -97,7 +96,7 @@ class _Wait:
 
     def report(self, _: RetryCallState) -> None:
         global _quiet_until
-        now = time.monotonic()
+        now = clock.monotonic()
         if now >= max(self.started + _BLIP_SECONDS, _quiet_until) and not isinstance(
             self.error, DeadAddressError
         ):

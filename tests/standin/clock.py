@@ -1,4 +1,4 @@
-"""A stand-in for the `time` module, in which time passes only by sleeping, and at once."""
+"""A stand-in for `flowstate.clock`, in which time passes only by sleeping, and at once."""
 
 
 class Clock:

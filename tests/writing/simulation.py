@@ -94,7 +94,7 @@ def model(kind, rows):
 def in_this_process(arguments, environment, batch_rows):
     with (
         patch.dict(os.environ, environment, clear=True),
-        patch.object(retry, "time", Clock()),
+        patch.object(retry, "clock", Clock()),
         patch.object(apply, "BATCH_ROWS", batch_rows),
     ):
         done = run_in_process([*arguments, "--format", "json"])

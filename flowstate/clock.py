@@ -1,0 +1,96 @@
+"""The time, waiting, and work in the background. The simulator puts a clock of its own in `current`."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+
+class Background(Protocol):
+    """Work that goes on beside its starter's."""
+
+    def join(self, timeout: float | None = None) -> None:
+        """Wait until it has ended, but at most `timeout` seconds."""
+
+
+class Clock(Protocol):
+    """What this module's functions ask. Each method is described at the function of its name."""
+
+    def now_ns(self) -> int: ...
+
+    def monotonic(self) -> float: ...
+
+    def sleep(self, seconds: float) -> None: ...
+
+    def in_background(self, work: Callable[[], None]) -> Background: ...
+
+    def every(self, seconds: float, work: Callable[[], None]) -> contextlib.AbstractContextManager[None]: ...
+
+
+class SystemClock:
+    """The machine's own time. Its threads are daemons, so that Ctrl-C never waits for a request."""
+
+    def now_ns(self) -> int:
+        return time.time_ns()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def in_background(self, work: Callable[[], None]) -> Background:
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True)
+        thread.start()
+        return thread
+
+    @contextlib.contextmanager
+    def every(self, seconds: float, work: Callable[[], None]) -> Iterator[None]:
+        has_ended = threading.Event()
+
+        def repeat() -> None:
+            while not has_ended.wait(seconds):
+                work()
+
+        threading.Thread(target=repeat, daemon=True).start()
+        try:
+            yield
+        finally:
+            has_ended.set()
+
+
+current: Clock = SystemClock()
+
+
+def now() -> float:
+    """The time in Unix seconds."""
+    return current.now_ns() / 1e9
+
+
+def now_ns() -> int:
+    """The time in Unix nanoseconds."""
+    return current.now_ns()
+
+
+def monotonic() -> float:
+    """Seconds from some fixed moment, for measuring a wait."""
+    return current.monotonic()
+
+
+def sleep(seconds: float) -> None:
+    """Let this long pass."""
+    current.sleep(seconds)
+
+
+def in_background(work: Callable[[], None]) -> Background:
+    """Start `work`, which sees the caller's context variables and must catch its own errors."""
+    return current.in_background(work)
+
+
+def every(seconds: float, work: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
+    """While the block lasts, do `work` in the background after each pause of this length."""
+    return current.every(seconds, work)
