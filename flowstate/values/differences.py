@@ -15,8 +15,9 @@ from flowstate.errors import DecodeError
 from flowstate.flow import text, yson
 from flowstate.flow.yson import Value
 from flowstate.reporting import counted
-from flowstate.values import codecs, guess
+from flowstate.values import codecs, field_changes, fields, guess
 from flowstate.values.codec import Codec
+from flowstate.values.field_changes import ABSENT
 from flowstate.values.guess import Reading
 
 _MOST_LINES = 24
@@ -25,7 +26,6 @@ _MOST_COUNTED = 10_000
 _MOST_COMPARED_BYTES = 4 * limits.MIB
 _MOST_SHOWN_BYTES = limits.MIB
 _EXCERPT_BYTES = 200
-_MISSING = object()
 
 # A sign, and the text after it.
 _Line = tuple[str, str]
@@ -59,7 +59,7 @@ def _difference(
         yield from _line_diff(_text_lines(old), _text_lines(new))
     elif old and new and old.name == new.name:
         sides = (reading.codec.by_field(reading.value) for reading in (old, new))
-        found = _fields("", next(sides), next(sides), room)
+        found = _fields(next(sides), next(sides), room)
         yield from (
             line for line in found if line[0] != "!" or old.name == "yson"
         )  # A schema fixes the types.
@@ -99,43 +99,17 @@ def _text_lines(reading: Reading) -> list[str]:
         return codecs.RAW.text(reading.payload).split("\n")
 
 
-def _fields(path: str, old: Value, new: Value, room: int) -> Iterator[_Line]:
+def _fields(old: Value, new: Value, room: int) -> Iterator[_Line]:
     """The fields that differ, under the paths that a field edit takes."""
-    is_replaced = old is not _MISSING and new is not _MISSING
-    if is_replaced and yson.same(old, new):
-        return
-    kind = yson.kind(old) if is_replaced and yson.same(yson.attributes(old), yson.attributes(new)) else ""
-    if kind == yson.kind(new) == "map":
-        for name in old | new:
-            step = (
-                name.replace("/", "\\/")
-                if isinstance(name, str) and name.isprintable()
-                else text.one_line(name)
-            )
-            yield from _fields(f"{path}/{step}", old.get(name, _MISSING), new.get(name, _MISSING), room)
-    elif kind == yson.kind(new) == "list":
-        for index, before, after in _items(old, new):
-            yield from _fields(f"{path}/{index}", before, after, room)
-    else:
-        label = f"{path[1:]} = " if path else ""
-        shown = [None if side is _MISSING else text.one_line(side) for side in (old, new)]
+    for steps, before, after in field_changes.with_values(old, new):
+        path = fields.printable(fields.as_path(steps))
+        label = f"{path} = " if path else ""
+        shown = [None if side is ABSENT else text.one_line(side) for side in (before, after)]
         if shown[0] and shown[1]:
             shown[:] = _around_the_difference(shown[0], shown[1], room - len(label))
         yield from ((sign, label + line) for sign, line in zip("-+", shown, strict=True) if line)
-        if is_replaced and yson.kind(old) != yson.kind(new):
-            yield "!", f"{path[1:] or 'the value'} changes type from {yson.kind(old)} to {yson.kind(new)}"
-
-
-def _items(old: list[Value], new: list[Value]) -> Iterator[tuple[int, Value, Value]]:
-    """Pairs of items, once the ends that two lists share are left out."""
-    shorter, start, end = min(len(old), len(new)), 0, 0
-    while start < shorter and yson.same(old[start], new[start]):
-        start += 1
-    while start + end < shorter and yson.same(old[-1 - end], new[-1 - end]):
-        end += 1
-    for index in range(start, max(len(old), len(new)) - end):
-        before, after = (side[index] if index < len(side) - end else _MISSING for side in (old, new))
-        yield index, before, after
+        if all(shown) and yson.kind(before) != yson.kind(after):
+            yield "!", f"{path or 'the value'} changes type from {yson.kind(before)} to {yson.kind(after)}"
 
 
 def _line_diff(old: list[str], new: list[str]) -> Iterator[_Line]:

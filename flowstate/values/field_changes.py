@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
-from flowstate.flow import text, yson
+from flowstate.flow import yson
 from flowstate.flow.yson import Value
+from flowstate.values.fields import as_path as as_path
 
 ADDED, REMOVED, CHANGED, RETYPED = "added", "removed", "changed", "retyped"
 
 # A field's path, how it changed, and for a change of type the old and the new one.
 FieldChange = tuple[tuple[Value, ...], str, tuple[str, str] | None]
+# A field's path, its old value and its new one. A side that lacks the field is ABSENT.
+FieldValues = tuple[tuple[Value, ...], Value, Value]
 
-_ABSENT = object()
+ABSENT = object()
 _PLAIN = (str, int)
 _ONLY_STRINGS = frozenset({str})
 
@@ -22,17 +26,14 @@ def find(old: Value, new: Value, path: tuple[Value, ...], found: list[FieldChang
     if type(old) is not dict or type(new) is not dict:
         if yson.same(old, new):
             return
-        is_map = yson.kind(old) == yson.kind(new) == "map" and yson.same(
-            yson.attributes(old), yson.attributes(new)
-        )
-        if not is_map:
+        if not _are_both("map", old, new):
             types = _changed_types(old, new)
             found.append((path, RETYPED if types else CHANGED, types))
             return
     removed = 0
     for name, before in old.items():
-        after, kind = new.get(name, _ABSENT), type(before)
-        if after is _ABSENT:
+        after, kind = new.get(name, ABSENT), type(before)
+        if after is ABSENT:
             found.append(((*path, name), REMOVED, None))
             removed += 1
         elif kind is not type(after) or kind not in _PLAIN:
@@ -42,6 +43,11 @@ def find(old: Value, new: Value, path: tuple[Value, ...], found: list[FieldChang
             found.append(((*path, name), CHANGED, None))
     if len(new) > len(old) - removed:
         found += (((*path, name), ADDED, None) for name in new if name not in old)
+
+
+def _are_both(kind: str, old: Value, new: Value) -> bool:
+    """Whether two values are containers of one kind, which can differ only in what they hold."""
+    return yson.kind(old) == yson.kind(new) == kind and yson.same(yson.attributes(old), yson.attributes(new))
 
 
 def _are_the_same_strings(old: list[Value], new: Value) -> bool:
@@ -62,9 +68,28 @@ def _changed_types(old: Value, new: Value) -> tuple[str, str] | None:
     return next(filter(None, (_changed_types(*pair) for pair in pairs)), None)
 
 
-def as_path(steps: tuple[Value, ...]) -> str:
-    """A path as `--field` takes it."""
-    escapes = {ord(special): f"\\{special}" for special in "\\/=@"}
-    return "/".join(
-        step.translate(escapes) if isinstance(step, str) else text.one_line(step) for step in steps
-    )
+def with_values(old: Value, new: Value, path: tuple[Value, ...] = ()) -> Iterator[FieldValues]:
+    """The fields that `find` reports, each with its two values. A list is told item by item."""
+    found: list[FieldChange] = []
+    find(old, new, (), found)
+    for steps, _, _ in found:
+        before, after = old, new
+        for name in steps:
+            before, after = before.get(name, ABSENT), after.get(name, ABSENT)
+        if _are_both("list", before, after):
+            for index, first, second in _items(before, after):
+                yield from with_values(first, second, (*path, *steps, index))
+        else:
+            yield (*path, *steps), before, after
+
+
+def _items(old: list[Value], new: list[Value]) -> Iterator[tuple[int, Value, Value]]:
+    """Pairs of items, once the ends that two lists share are left out."""
+    shorter, start, end = min(len(old), len(new)), 0, 0
+    while start < shorter and yson.same(old[start], new[start]):
+        start += 1
+    while start + end < shorter and yson.same(old[-1 - end], new[-1 - end]):
+        end += 1
+    for index in range(start, max(len(old), len(new)) - end):
+        before, after = (side[index] if index < len(side) - end else ABSENT for side in (old, new))
+        yield index, before, after

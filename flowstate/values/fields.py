@@ -20,6 +20,13 @@ _STEP = re.compile(r"((?:[^/\\]|\\.)+)(?:/(?!\Z)|\Z)", re.DOTALL)
 _ESCAPE = re.compile(rb"\\(?:x([0-9A-Fa-f]{2})|(.))", re.DOTALL)
 _SLIP = re.compile(r"(?<!\\)[\s+*-]\Z")  # As in `count = 4` and `count+=4`.
 _INDEX = re.compile(r"-?[0-9]{1,18}")
+_SPECIAL = re.compile(r"[\\/=@]")
+_UNPRINTABLE = re.compile(f"\n|{text.UNSAFE_CHARACTER.pattern}")
+_EMPTY_NAME = '\\""'  # A step of no characters is refused, since it is more likely an unset variable.
+
+
+class MessageKey(str):
+    """A key in a protobuf map of messages. In a path, a bare dot would end it and start a field's name."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +118,35 @@ def _steps(path: str) -> tuple[str, ...]:
     return tuple(steps)
 
 
+def as_path(steps: tuple[Value, ...]) -> str:
+    """The path that `--field` takes for these names and list indexes. With none, it is empty."""
+    path = "/".join(map(_as_step, steps))
+    if not path or not _SLIP.match(last := path[-1]):
+        return path
+    return path[:-1] + (f"\\{last}" if last.isprintable() else _in_hex(last))
+
+
+def printable(path: str) -> str:
+    """The same path on one line that cannot act on a terminal."""
+    return _UNPRINTABLE.sub(lambda found: _in_hex(found[0]), path)
+
+
+def _as_step(name: Value) -> str:
+    if isinstance(name, int):
+        return str(name)
+    if not isinstance(name, str):
+        return printable(_as_step(yson.to_bytes(name).decode(errors="surrogateescape")))
+    step = _SPECIAL.sub(r"\\\g<0>", name) or _EMPTY_NAME
+    return step.replace(".", "\\.") if isinstance(name, MessageKey) else step
+
+
+def _in_hex(character: str) -> str:
+    return "".join(f"\\x{byte:02X}" for byte in scalars.text_bytes(character))
+
+
 def step_name(step: str) -> Value:
+    if step == _EMPTY_NAME:
+        return ""
     unescaped = _ESCAPE.sub(lambda found: found[2] or bytes([int(found[1], 16)]), scalars.text_bytes(step))
     return yson.from_bytes(unescaped)
 

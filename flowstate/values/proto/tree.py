@@ -8,6 +8,7 @@ from typing import Any
 
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
+from flowstate.values.fields import MessageKey
 from flowstate.values.proto import reflection
 from flowstate.values.proto.schemaless import unknown_by_number
 
@@ -42,14 +43,16 @@ def _field(message: Any, field: Any, value: Any) -> Value:
     if reflection.is_map(field):
         value_field = reflection.entry_fields(field)[1]
         items = sorted(reflection.entries(message, field).items(), key=lambda entry: repr(entry[0]))
-        return {_key(key): single(value_field, item) for key, item in items}
+        return {_key(key, value_field): single(value_field, item) for key, item in items}
     return [single(field, item) for item in value] if reflection.is_repeated(field) else single(field, value)
 
 
-def _key(key: Any) -> Value:
+def _key(key: Any, value_field: Any) -> Value:
     if isinstance(key, bytes):
         return yson.from_bytes(key)
-    return key if isinstance(key, str) else str(key).lower()
+    if not isinstance(key, str):
+        return str(key).lower()
+    return MessageKey(key) if "." in key and value_field.message_type is not None else key
 
 
 def single(field: Any, value: Any) -> Value:
