@@ -1,72 +1,54 @@
-"""Requests through ytsaurus-client, pinned to one proxy."""
+"""The commands that we send to a cluster, and the transport that carries them."""
 
 from __future__ import annotations
 
-import contextlib
-import copy
 import itertools
-import logging
-import time
-import zlib
-from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import IO, Any, Protocol
 
-import yt.wrapper
-from yt.wrapper import default_config, driver, http_driver, http_helpers
 from yt.wrapper.common import generate_uuid
 
-from flowstate.errors import StoreError, UsageError
+from flowstate.errors import StoreError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
-from flowstate.reporting import spelled
-from flowstate.storage import failures, replies
 from flowstate.storage.failures import AccessError, ProxyError
-from flowstate.storage.retry import retry, retry_seconds
-from flowstate.storage.store import MOST_PAGE_BYTES, DeadAddressError, Page
+from flowstate.storage.http_transport import HttpTransport
+from flowstate.storage.retry import retry
+from flowstate.storage.store import MOST_PAGE_BYTES, Page
 
-_LOG = logging.getLogger("flowstate.requests")
-# Without this attribute, a null in an `any` column is stored as an entity.
-_FORMAT = yson.with_attributes("yson", {"format": "binary", "enable_null_to_yson_entity_conversion": False})
-_BULK = ("_rows", "_file", "_table")
-_TIMEOUT_MS, _CONNECT_TIMEOUT_MS = 60_000, 4_000
-# Two tries at an address that has never answered must fit in 20 seconds.
-_FIRST_TIMEOUT_MS = 7_000
 # A live controller answers from memory, and the proxy would dial a dead one for ten seconds.
 _CONTROLLER_TIMEOUT_MS = 5_000
 _CONTROLLER_RETRY_SECONDS = 1.0
 
 
-class Connection:
-    """The link to one cluster. But for `call_once`, a call is one attempt: its caller knows what is safe to repeat.
+class Transport(Protocol):
+    """What carries requests to the cluster at `url`. `config` is a yt client's config."""
 
-    A tablet transaction lives in one proxy's memory, so every request goes to the same data proxy.
-    """
+    url: str
+    config: Any
+
+    def request(
+        self, command: str, parameters: dict[str, Value], body: bytes | None, timeout_ms: int | None
+    ) -> AbstractContextManager[IO[bytes]]:
+        """Send one request, once, and give its reply. Any failure is a StoreError."""
+
+    def token(self) -> str | None: ...
+
+    def close(self) -> None: ...
+
+
+# It takes the arguments of a Connection. The simulator puts its cluster in memory here.
+open_transport: Callable[[str | None, Any], Transport] = HttpTransport
+
+
+class Connection:
+    """The link to one cluster. But for `call_once`, a call is one attempt: its caller knows what is safe to repeat."""
 
     def __init__(self, proxy: str | None, base: Any = None) -> None:
         """Prepare a connection from `base`, a client config: by default, the one that `yt` would use."""
-        try:
-            self.config = copy.deepcopy(base) if base is not None else default_config.get_config_from_env()
-            self.config["proxy"]["url"] = proxy or self.config["proxy"]["url"]
-            self.config["proxy"]["retries"]["enable"] = False
-            self.config["proxy"]["connect_timeout"] = _CONNECT_TIMEOUT_MS
-            self.config["proxy"]["request_timeout"] = _CONNECT_TIMEOUT_MS  # Discovery takes up to three.
-            self.config["backend"], self.config["api_version"] = "http", "v4"
-            self.config["proxy"]["content_encoding"] = "gzip"
-            self.config["proxy"]["accept_encoding"] = replies.CHECKED_ENCODINGS
-            offline = SimpleNamespace(config=self.config)
-            url = self.config["proxy"]["url"] and http_helpers.get_proxy_address_url(client=offline)
-        except (yt.wrapper.YtError, ValueError, TypeError, KeyError) as error:
-            raise UsageError(
-                f"The cluster's address or the yt config is wrong: {failures.cause_of(error)}"
-            ) from None
-        if not url:
-            option = spelled("proxy=", "--proxy")
-            raise UsageError(f"No cluster is named. Set YT_PROXY, pass {option}, or write cluster://path.")
-        self.url: str = url
-        self._retry_seconds = retry_seconds()
-        self._client: Any = None
-        self._has_answered = self._has_served_rows = False
+        self._transport = open_transport(proxy, base)
+        self.url, self.config = self._transport.url, self._transport.config
 
     def call(
         self,
@@ -76,7 +58,7 @@ class Connection:
         timeout_ms: int | None = None,
     ) -> Value:
         """Run a command whose answer is one node."""
-        with self._request(command, parameters, body, timeout_ms) as response:
+        with self._transport.request(command, parameters, body, timeout_ms) as response:
             return yson.loads(response.read())
 
     def call_once(self, command: str, parameters: dict[str, Value], body: bytes | None = None) -> Value:
@@ -86,24 +68,22 @@ class Connection:
 
     def token(self) -> str | None:
         """The token that the client would send."""
-        token: str | None = http_helpers.get_token(client=self._pinned_client())
-        return token
+        return self._transport.token()
 
     def read(self, command: str, parameters: dict[str, Value]) -> bytes:
         """Run a command whose answer is a file's bytes."""
-        with self._request(command, parameters, None) as response:
+        with self._transport.request(command, parameters, None, None) as response:
             return bytes(response.read())
 
     def rows(self, command: str, parameters: dict[str, Value], body: bytes | None = None) -> Page:
         """Run a command whose answer is rows. We stop listening once a page is too large to hold."""
-        with self._request(command, parameters, body) as response:
+        with self._transport.request(command, parameters, body, None) as response:
             data = response.read(MOST_PAGE_BYTES)
             is_cut = False
             while not is_cut and (more := response.read(MOST_PAGE_BYTES // 4)):
                 data += more
                 if whole := yson.whole_rows(data):
                     data, is_cut = whole, True
-            self._has_served_rows = True
             return Page(yson.loads_rows(data), len(data), is_cut)
 
     def ask_controller(self, pipeline: str, command: str) -> Value:
@@ -125,69 +105,4 @@ class Connection:
             return None
 
     def close(self) -> None:
-        self._client = None  # The client closes its sockets when it is dropped.
-
-    def _pinned_client(self) -> Any:
-        if (client := self._client) is None:
-            config = copy.deepcopy(self.config)
-            if config["apply_remote_patch_at_start"] is not None:
-                config["apply_remote_patch_at_start"] = True  # Done lazily, it would take a second client.
-            client = yt.wrapper.YtClient(config=config)
-            client.config["proxy"]["url"] = http_driver.HeavyProxyProvider(client)()
-            client.config["proxy"]["enable_proxy_discovery"] = False
-            replies.demand_whole(client)
-            _LOG.debug("using proxy %s", client.config["proxy"]["url"])
-            self._client = client
-        return client
-
-    @property
-    def _timeout_ms(self) -> int:
-        if self._has_served_rows:
-            return _TIMEOUT_MS
-        if self._has_answered:  # No work is at stake yet, so silence is borne no longer than errors are.
-            return min(_TIMEOUT_MS, max(_FIRST_TIMEOUT_MS, int(self._retry_seconds * 1000)))
-        return _FIRST_TIMEOUT_MS
-
-    @contextlib.contextmanager
-    def _request(
-        self, command: str, parameters: dict[str, Value], body: bytes | None, timeout_ms: int | None = None
-    ) -> Iterator[Any]:
-        started, outcome = time.monotonic(), "ok"
-        formats = {} if command in ("read_file", "get_job_stderr") else {"output_format": _FORMAT}
-        formats |= {} if body is None or command == "write_file" else {"input_format": _FORMAT}
-        try:
-            client = self._pinned_client()
-            timeout_ms = timeout_ms or (
-                _TIMEOUT_MS if command.endswith(("_file", "_table")) else self._timeout_ms
-            )
-            response = driver.make_request(
-                command,
-                parameters | formats,
-                # The client would compress rows at level 6, which takes four times as long.
-                zlib.compress(body, 1) if body is not None and command.endswith(_BULK) else body,
-                is_data_compressed=True,
-                return_content=False,
-                timeout=(_CONNECT_TIMEOUT_MS, timeout_ms),
-                client=client,
-            )
-            self._has_answered = True
-            with contextlib.closing(response):
-                yield response
-        except failures.CLIENT_ERRORS as error:
-            failure = self._note_failure(command, error)
-            outcome = str(failure).partition("\n")[0]
-            raise failure from None
-        finally:
-            subject = parameters.get("query") or parameters.get("flow_command") or parameters.get("path", "")
-            _LOG.debug("%s %s (%.0f ms): %s", command, subject, (time.monotonic() - started) * 1000, outcome)
-
-    def _note_failure(self, command: str, error: Exception) -> StoreError:
-        """Learn what the client's error says of this connection, and return ours."""
-        client = self._client
-        sent_to = client.config["proxy"]["url"] if client is not None else self.url
-        failure = failures.translate(error, command, self.url, sent_to)
-        self._has_answered |= failures.is_answer(error)
-        if not isinstance(failure, ProxyError):
-            return failure
-        self._client = None  # The next attempt chooses its proxy afresh.
-        return failure if self._has_answered else DeadAddressError(str(failure))
+        self._transport.close()

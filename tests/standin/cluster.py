@@ -316,6 +316,10 @@ class Cluster:
         return table
 
 
-def _is_tablet(request):
+def is_tablet_id(transaction_id):
     """An id tells its object's type."""
-    return request.parameters["transaction_id"].endswith("-30002-1")
+    return transaction_id.endswith("-30002-1")
+
+
+def _is_tablet(request):
+    return is_tablet_id(request.parameters["transaction_id"])

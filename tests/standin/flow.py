@@ -14,13 +14,13 @@ from .values import AFTER_ALL, YtError, as_bytes, evaluate, loads, sort_key
 class Pipeline:
     """`config` is a runner's pipeline.yson. Table schemas come from Flow's own package."""
 
-    def __init__(self, cluster, path, config):
+    def __init__(self, cluster, path, config, tables=PIPELINE_TABLES):
         self.cluster, self.path = cluster, path
         self.spec, self.dynamic_spec = config["spec"], config.get("dynamic_spec", {})
         cluster.attributes[path] = {"pipeline_format_version": 1}
         cluster.controllers[path] = self._control
-        for name, definition in PIPELINE_TABLES.items():
-            cluster.create_table(f"{path}/{name}", loads(yson.dumps(list(definition["schema"]))))
+        for name in tables:
+            cluster.create_table(f"{path}/{name}", loads(yson.dumps(list(PIPELINE_TABLES[name]["schema"]))))
         self.states, self.timers = cluster.tables[f"{path}/states"], cluster.tables[f"{path}/timers"]
         self.set_run_state("stopped")
 

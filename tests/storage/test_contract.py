@@ -1,11 +1,9 @@
-"""What every store does. FLOWSTATE_TEST_PROXY adds a real cluster, where tables are made under //tmp."""
+"""What every store does: a snapshot, and a cluster of each kind in `sides.py`."""
 
-import os
+import contextlib
 import time
-import uuid
 
 import pytest
-import yt.wrapper
 
 from flowstate.flow import yson
 from flowstate.flow.columns import Column
@@ -16,12 +14,9 @@ from flowstate.flow.tables import Table
 from flowstate.storage import paging
 from flowstate.storage.opening import open_store
 from flowstate.storage.snapshot import Manifest, SnapshotWriter
-from flowstate.storage.store import WRITTEN_AT, Location, MissingError, Span
-from tests.standin import Cluster, serve
+from flowstate.storage.store import WRITTEN_AT, CommitFailedError, Location, MissingError, Span
+from tests.storage.sides import ROOT, SIDES
 
-REAL_PROXY = os.environ.get("FLOWSTATE_TEST_PROXY")
-REAL_CONFIG = REAL_PROXY and yt.wrapper.default_config.get_config_from_env()
-ROOT = f"//tmp/flowstate-{uuid.uuid4().hex}"
 VALUES = (Column("a", "any"), Column("b", "string"))
 LISTS = Table(
     f"{ROOT}/lists", (Column("owner", "string"), Column("key", "any"), Column("name", "string")), VALUES
@@ -52,13 +47,9 @@ def schema(table):
     return keys + [{"name": column.name, "type": column.type} for column in table.values]
 
 
-def on_the_stand_in(folder):
-    cluster = Cluster()
-    cluster.attributes[ROOT] = {"pipeline_format_version": 1}
-    for table in (LISTS, HASHED):
-        cluster.create_table(table.path, schema(table))
-    with serve(cluster) as address:
-        yield open_store(ROOT, address)
+def on_a_cluster(side):
+    side.make(ROOT, {"pipeline_format_version": 1}, {table.path: schema(table) for table in (LISTS, HASHED)})
+    return open_store(ROOT, side.proxy, side.config)
 
 
 def in_a_snapshot(folder):
@@ -67,26 +58,20 @@ def in_a_snapshot(folder):
         writer.add(table)
     writer.finish(Manifest(Location(ROOT), RunState("stopped"), Scope()), {}, {})
     writer.close()
-    yield open_store(str(folder / "s.flowstate"))
+    return open_store(str(folder / "s.flowstate"))
 
 
-def on_a_real_cluster(folder):
-    client = yt.wrapper.YtClient(REAL_PROXY, config=REAL_CONFIG)
-    client.create("map_node", ROOT, attributes={"pipeline_format_version": 1})
-    try:
-        for table in (LISTS, HASHED):
-            client.create("table", table.path, attributes={"dynamic": True, "schema": schema(table)})
-            client.mount_table(table.path, sync=True)
-        yield open_store(ROOT, REAL_PROXY, REAL_CONFIG)
-    finally:
-        client.remove(ROOT, recursive=True, force=True)
-
-
-@pytest.fixture(params=[on_the_stand_in, in_a_snapshot, *[on_a_real_cluster] * bool(REAL_PROXY)])
+@pytest.fixture(params=[*SIDES, None], ids=lambda side: side.__name__ if side else "snapshot")
 def store(request, tmp_path):
-    for opened in request.param(tmp_path):
-        yield opened
+    with request.param() if request.param else contextlib.nullcontext() as side:
+        yield (opened := on_a_cluster(side) if side else in_a_snapshot(tmp_path))
         opened.close()
+
+
+@pytest.fixture
+def cluster_store(side):
+    with contextlib.closing(on_a_cluster(side)) as opened:
+        yield opened
 
 
 def put(store, table, rows, update=False):
@@ -171,3 +156,33 @@ def test_a_computed_column_is_the_one_that_we_compute_and_rows_know_their_time(s
     (row,) = store.read(HASHED, Span(tuple(key)), 10, stamped=True).rows
     assert row["hash"] == key[0]
     assert abs(row[WRITTEN_AT] - time.time()) < 3600
+
+
+def test_of_two_transactions_that_write_a_row_the_second_to_commit_fails(cluster_store):
+    key = {"owner": "o", "key": [1], "name": "n"}
+    with cluster_store.transaction() as older:
+        older.write(LISTS, [key | {"a": 1}], False)
+        put(cluster_store, LISTS, [key | {"a": 2}])
+        with pytest.raises(CommitFailedError):
+            older.commit()
+    assert cells(cluster_store, [1]) == (2, None)
+
+
+def test_a_row_that_was_only_read_is_not_locked(cluster_store):
+    fill(cluster_store)
+    with cluster_store.transaction() as reader:
+        reader.lookup(LISTS, [["o", [1], "n"]])
+        put(cluster_store, LISTS, [{"owner": "o", "key": [1], "name": "n", "a": 2}])
+        reader.write(LISTS, [{"owner": "o", "key": [2], "name": "n", "a": 3}], False)
+        reader.commit()
+    assert [cells(cluster_store, [1]), cells(cluster_store, [2])] == [(2, None), (3, None)]
+
+
+def test_a_transaction_reads_rows_as_they_were_at_its_start(cluster_store, side):
+    if not side.keeps_versions:
+        pytest.skip("The stand-in keeps only the newest version of a row.")
+    fill(cluster_store)
+    with cluster_store.transaction() as reader:
+        put(cluster_store, LISTS, [{"owner": "o", "key": [key], "name": "n", "a": 2} for key in (1, 2)])
+        old, absent = reader.lookup(LISTS, [["o", [1], "n"], ["o", [2], "n"]]).rows
+    assert (old["a"], absent) == (1, None)

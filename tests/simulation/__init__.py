@@ -1,0 +1,1 @@
+"""A deterministic simulation of writes under faults. docs/simulation.md describes it."""
