@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from flowstate.flow.keys import Key
     from flowstate.history import find_run, forget_runs, runs
     from flowstate.pipeline import Pipeline, open
-    from flowstate.plan import Plan, Run
+    from flowstate.plan import Plan
     from flowstate.planning.context import Context
     from flowstate.planning.external import ExternalStateAccessor, Payload, PayloadBuilder
     from flowstate.planning.internal import StateAccessor
@@ -38,13 +38,14 @@ if TYPE_CHECKING:
     from flowstate.reading.stats import Stats
     from flowstate.reading.timers import Timer
     from flowstate.reading.watch import Observation
+    from flowstate.run import Run
     from flowstate.selection import Selection
     from flowstate.state import State
+    from flowstate.summary import Summary
     from flowstate.timers import Timers
     from flowstate.values.inputs import Text
     from flowstate.values.proto.source import load_proto
     from flowstate.workers.options import Operation
-    from flowstate.writing.summary import Summary
 
 __all__ = [
     "CancelledError",
@@ -96,7 +97,8 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "flow.keys": ["Key"],
     "pipeline": ["Pipeline", "open"],
-    "plan": ["Plan", "Run"],
+    "plan": ["Plan"],
+    "run": ["Run"],
     "history": ["find_run", "forget_runs", "runs"],
     "reading.field_stats": ["FieldStat"],
     "planning.context": ["Context"],
@@ -119,10 +121,13 @@ _NAMES_BY_MODULE = {
     "values.inputs": ["Text"],
     "values.proto.source": ["load_proto"],
     "workers.options": ["Operation"],
-    "writing.summary": ["Summary"],
+    "summary": ["Summary"],
 }
 
 if not TYPE_CHECKING:
+    # The package `runs` has the name of the function `runs`. Python binds a package here only as it first loads it.
+    __import__("flowstate.runs")
+    del runs
 
     def __getattr__(name: str) -> object:
         import importlib

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TypeVar
@@ -21,17 +22,23 @@ class Cancellation:
         if self.is_asked:
             raise CancelledError("The selection was cancelled.")
 
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """In this block, `check_current` looks at this flag."""
+        self.check()
+        outer = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(outer)
+
     def watch(self, pages: Iterator[Page]) -> Iterator[Page]:
-        """The same pages. While one is being fetched, `check_current` looks at this flag."""
+        """The same pages, each of which is fetched under `watched`."""
         while True:
-            self.check()
-            outer = _current.set(self)
-            try:
-                page = next(pages)
-            except StopIteration:
+            with self.watched():
+                page = next(pages, None)
+            if page is None:
                 return
-            finally:
-                _current.reset(outer)
             self.check()
             yield page
 
@@ -40,6 +47,6 @@ _current: ContextVar[Cancellation] = ContextVar("cancellation")
 
 
 def check_current() -> None:
-    """Raise CancelledError if the page that this thread is fetching is no longer wanted."""
+    """Raise CancelledError if the work that this thread is doing is no longer wanted."""
     if cancellation := _current.get(None):
         cancellation.check()

@@ -5,8 +5,10 @@ from __future__ import annotations
 # Not typing's own: that import alone would double the cost of `import flowstate`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from flowstate.plan import Run
-    from flowstate.writing.summary import Summary
+    from typing_extensions import Self
+
+    from flowstate.run import Run
+    from flowstate.summary import Summary
 
 
 class FlowStateError(Exception):
@@ -20,13 +22,23 @@ class FlowStateError(Exception):
     summary: Summary | None = None
     # What many errors like this one have in common, where they are counted.
     cause = "like that"
-    # If it stands for many such errors, which were reported as warnings: how many.
+    # If it stands for many such errors, which were reported as warnings: how many, and what follows from them.
     bad_rows = 0
+    consequence = ""
 
-    def reworded(self, message: str) -> FlowStateError:
-        """This same error, once a caller has more to say about it."""
-        self.args = (message,)
-        return self
+    def wrapped(self, before: str = "", after: str = "") -> Self:
+        """A new error of the same kind, for a caller that has more to say before or after this one's message."""
+        outer = type(self).__new__(type(self), f"{before}{self}{after}")
+        outer.__dict__.update(self.__dict__)
+        return outer
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, or a signal to end, during a write. `summary` and `run` are as on a FlowStateError."""
+
+    def __init__(self, summary: Summary) -> None:
+        self.summary = summary
+        self.run: Run | None = None
 
 
 class NoValueError(FlowStateError, LookupError):
@@ -87,3 +99,22 @@ class StoreError(FlowStateError):
     """The cluster or the disk failed, or denied access."""
 
     exit_code = 6
+
+
+def as_ours(error: Exception) -> FlowStateError:
+    """The error, with its exit code, that a user is shown for any exception."""
+    if isinstance(error, FlowStateError):
+        return error
+    if isinstance(error, MemoryError):
+        return StoreError("Out of memory. Narrow the selection, or give the process more.")
+    if isinstance(error, OSError):
+        return StoreError(f"{error.filename or 'The system'}: {error.strerror or error}.")
+    return FlowStateError(
+        f"This is a bug in flowstate ({type(error).__name__}: {str(error)[:300]}).\n"
+        "Please report it, with the output of --verbose. flowstate history shows whether anything was written."
+    )
+
+
+def public_class(error: FlowStateError) -> type[FlowStateError]:
+    """The class of this module that an error is of, which has its exit code."""
+    return next(kind for kind in type(error).__mro__ if kind.__module__ == __name__)

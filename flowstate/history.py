@@ -5,27 +5,29 @@ from __future__ import annotations
 import contextlib
 import os
 import shlex
-import time
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flowstate.errors import ReadOnlyStateError, RefusedError, StoreError, UsageError
-from flowstate.plan import Run
+from flowstate import clock
+from flowstate.applying import gate
+from flowstate.errors import RefusedError, StoreError, UsageError
 from flowstate.reporting import Progress, counted, first_few, spelled, warn
+from flowstate.run import Run
+from flowstate.runs import forget
+from flowstate.runs.header import RUN_ID, Header
+from flowstate.runs.history import History, Listing
+from flowstate.runs.home import Home
+from flowstate.runs.record_file import open_run
+from flowstate.runs.shared_home import SharedHome
+from flowstate.runs.standing import UNFINISHED
+from flowstate.runs.whereabouts import Whereabouts
 from flowstate.settings import FilePath, Settings, StateOptions
 from flowstate.storage.opening import open_store, reopen_store
 from flowstate.storage.store import Store
 from flowstate.values import times
 from flowstate.values.codecs import Codecs
-from flowstate.writing.header import RUN_ID
-from flowstate.writing.history import Listing
-from flowstate.writing.home import Home
-from flowstate.writing.plan_file import open_run
-from flowstate.writing.run_file import UNFINISHED
-from flowstate.writing.shared_home import SharedHome
-from flowstate.writing.whereabouts import Whereabouts
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -122,8 +124,7 @@ def _listed(home: Home, store: Store | None, settings: Settings, forgotten: bool
             where = Whereabouts(listing, settings.home, settings.client_config)
             if listing.shared_in:
                 where.known_store, where.known_home = store, home
-            found.append(run := Run(where, settings, Codecs(), False))
-            run._listed_in = history
+            found.append(Run(where, settings, Codecs(), False, listed_in=history))
     return found
 
 
@@ -131,7 +132,7 @@ def forget_runs(
     listed: Iterable[Run], older_than: timedelta | datetime | str, *, dry_run: bool = False
 ) -> list[Run]:
     """Delete the keys and values of the runs that began this long ago, but for unfinished ones. Returns those runs."""
-    before = times.parse_age(older_than, time.time())
+    before = times.parse_age(older_than, clock.now())
     aged = [run for run in listed if run._header.began_at < before and not run.forgotten]
     old = [run for run in aged if run.status != UNFINISHED]
     going = {run._header.id for run in old}
@@ -142,26 +143,30 @@ def forget_runs(
             f"Finish or undo each, or forget it with {force}."
         )
     if not dry_run:
-        _forget_each(old, going)
+        _forget_each(old)
     return old
 
 
-def _forget_each(old: list[Run], going: set[str]) -> None:
+def _forget_each(old: list[Run]) -> None:
     """A run that is being written stops no other. Whatever goes wrong, it says which ones are gone."""
-    gone: list[str] = []
+    gone: list[Header] = []
     refusals: dict[str, RefusedError] = {}
+    histories: dict[Home, History] = {}
     try:
         for run in old:
+            gate.check_not_read_only(run._settings.read_only)
+            home, run._listed_in = run._where.home_for_forgetting(), None
+            histories[home] = histories.get(home) or home.history()
             try:
-                run._forget(force=False, dry_run=False, going_too=going)
-                gone.append(run._header.id)
-            except ReadOnlyStateError:
-                raise
+                forget.forget(run._header, home, force=False)
+                gone.append(run._header)
             except RefusedError as error:
                 refusals[run._header.id] = error
     finally:
+        for history in histories.values():
+            forget.warn_of_copies(gone, history)
         if 0 < len(gone) < len(old):
-            warn(f"Forgot {len(gone):,} of {counted(len(old), 'run')}: {', '.join(gone)}.")
+            warn(f"Forgot {len(gone):,} of {counted(len(old), 'run')}: {', '.join(run.id for run in gone)}.")
     if refusals:
         reasons = dict.fromkeys(map(str, refusals.values()))
         raise RefusedError("\n".join([f"These runs are not forgotten: {', '.join(refusals)}.", *reasons]))

@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from flowstate.allowances import Allowances
-from flowstate.errors import RefusedError, StoreError
+from flowstate.errors import FlowStateError, Interrupted, RefusedError, StoreError
 from flowstate.flow.keys import Key
 from flowstate.reading import listing
 from flowstate.reading.listing import StateInfo
@@ -30,13 +30,14 @@ from flowstate.values import key_text
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from flowstate.plan import Plan, Run
+    from flowstate.plan import Plan
     from flowstate.planning.context import Context
     from flowstate.reading.check import Finding
     from flowstate.reading.difference import Difference
     from flowstate.reading.inspect import Inspection
     from flowstate.reading.snapshot import SnapshotSummary
     from flowstate.reading.stats import Stats
+    from flowstate.run import Run
     from flowstate.selecting.criteria import Criteria
     from flowstate.timers import Timers
 
@@ -201,20 +202,20 @@ class Pipeline:
         **options: Unpack[ScanOptions],
     ) -> Plan:
         """The plan that makes these states equal the snapshot's, deleting keys added since unless that is partial."""
-        from flowstate.plan import Plan
-        from flowstate.planning.restore import plan_restore
+        from flowstate.plan import make_plan
+        from flowstate.planning.restore import Restore
 
         catalog, criteria = self._scanning(options)
         with self._opened(snapshot) as store:
-            draft = plan_restore(
+            planner = Restore.of(
                 catalog, catalog.beside(store), states, criteria, Allowances(allow), with_timers
             )
-        return Plan([draft], catalog, self._settings)
+            return make_plan(planner, self._settings)
 
     def check_writable(self, *, force: bool = False, allow: Iterable[str] = ()) -> None:
         """Raise now if no plan could be applied: it is read-only or running, or its home cannot keep a backup."""
-        from flowstate.writing import gate
-        from flowstate.writing.options import WriteOptions
+        from flowstate.applying import gate
+        from flowstate.applying.options import WriteOptions
 
         gate.check_not_read_only(self.read_only)
         gate.check_run_state(self._store, WriteOptions(force, Allowances(allow)))
@@ -232,10 +233,11 @@ class Pipeline:
         Whoever can read the pipeline's node can then read the backups. It is harmless to repeat. A `dry_run` only
         raises if this is a snapshot.
         """
-        from flowstate.writing import gate, shared_home
+        from flowstate.applying import gate
+        from flowstate.runs import sharing
 
         gate.check_not_read_only(self.read_only and not dry_run)
-        return shared_home.share(self._store, self._settings.home, dry_run)
+        return sharing.share(self._store, self._settings.home, dry_run)
 
     def runs(self, *, forgotten: bool = False) -> list[Run]:
         """Its runs, newest first: everyone's if it is shared, and else this home's. `forgotten` includes those."""
@@ -269,8 +271,9 @@ class Pipeline:
         from flowstate.plan import Plan
         from flowstate.planning.batch import Batch
         from flowstate.planning.context import Context
-        from flowstate.planning.timers import merge_equal_triggers
-        from flowstate.writing.header import new_header
+        from flowstate.planning.triggers import merge_equal_triggers
+        from flowstate.runs.header import new_header
+        from flowstate.runs.record import RunRecord
 
         catalog, allowed = self._catalog({"undeclared": undeclared}), Allowances(allow).names
         names.check_computation(catalog, computation)
@@ -279,14 +282,16 @@ class Pipeline:
             batch.end_group()
             batch.flush()
         merge_equal_triggers(batch)
-        plan = Plan([batch.seal(new_header(catalog, "batch"))], catalog, self._settings)
+        plan = Plan(
+            RunRecord.draft([batch.seal(new_header(catalog.store, "batch"))]), catalog, self._settings
+        )
         if dry_run or not plan.summary.changes:
             batch.summary = plan.summary
             return
         try:
             batch.summary = plan.apply(force=force, allow=allowed, message=message, check_first=False).summary
-        except BaseException as error:
-            batch.summary = getattr(error, "summary", None) or batch.summary
+        except (FlowStateError, Interrupted) as error:
+            batch.summary = error.summary or batch.summary
             raise
 
     def scan(

@@ -148,13 +148,19 @@ class BadRows:
         self._warnings.count_the_rest()
         if not self:
             return
-        rows, raised = counted(len(self), "row"), self._raised if len(self._warnings.counts) == 1 else None
-        problem = f"The expression raised on {rows}" if raised else f"{rows} could not be read"
-        error = (UserCodeError if raised else DecodeError)(
-            f"{problem}: see the warnings. {consequence}".strip()
-        )
-        error.bad_rows = len(self)
-        raise error from (raised.__cause__ if raised else None)
+        raised = self._raised if len(self._warnings.counts) == 1 else None
+        raise bad_rows_error(len(self), raised is not None, consequence) from (raised and raised.__cause__)
+
+
+def bad_rows_error(count: int, has_raised: bool, consequence: str) -> FlowStateError:
+    """The one error for rows that could not be read, or on all of which an expression `has_raised`."""
+    rows = counted(count, "row")
+    problem = f"The expression raised on {rows}" if has_raised else f"{rows} could not be read"
+    error = (UserCodeError if has_raised else DecodeError)(
+        f"{problem}: see the warnings. {consequence}".strip()
+    )
+    error.bad_rows, error.consequence = count, consequence
+    return error
 
 
 def counted(number: int, noun: str) -> str:

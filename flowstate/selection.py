@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from flowstate.cancelling import Cancellation
 from flowstate.errors import UsageError
 from flowstate.flow.keys import Key
 from flowstate.flow.scope import Scope
@@ -45,7 +46,8 @@ class Selection:
     def __init__(
         self, catalog: Catalog, states: StateSpec | Scope, criteria: Criteria, settings: Settings
     ) -> None:
-        self._catalog = catalog.cancellable()
+        self._catalog = catalog
+        self._cancellation = Cancellation()
         self._states = states
         self._criteria = criteria
         self._settings = settings
@@ -59,20 +61,20 @@ class Selection:
 
     def pages(self, *, keys_only: bool = False) -> Iterator[list[Item]]:
         """The selected items, as many at a time as one request brings."""
-        return scan.items(self._scan(), keys_only)
+        return self._cancellation.watch(scan.items(self._scan(), keys_only))
 
     def dump(self, format: str = "json", *, keys_only: bool = False) -> Iterator[bytes]:
         """Lines of `json` or `yson`, a page at a time, as `flowstate scan` prints them and `plan_import` reads them."""
         if format not in ("json", "yson"):
             raise UsageError(f'The format is "json" or "yson", not {format!r}.')
-        return scan.dump(self._scan(), format, keys_only)
+        return self._cancellation.watch(scan.dump(self._scan(), format, keys_only))
 
     def cancel(self) -> None:
         """Make whatever reads this selection, now or later, raise CancelledError. Any thread may call it.
 
         The reader stops once its current request is answered. It does not stop a plan that is being applied.
         """
-        self._catalog.cancellation.is_asked = True
+        self._cancellation.is_asked = True
 
     def export(self, target: FilePath, *, overwrite: bool = False) -> ExportSummary:
         """Write one state as a typed table: to `NAME.parquet`, `NAME.csv`, or the static table `//path`.
@@ -83,7 +85,8 @@ class Selection:
 
         source, settings = self._catalog.store.location, self._settings
         job = Export(self._typed_rows, source, settings.proxy, settings.client_config, settings.read_only)
-        return job.to(os.fspath(target), overwrite)
+        with self._cancellation.watched():
+            return job.to(os.fspath(target), overwrite)
 
     def to_arrow(self) -> Any:
         """The table that `export` writes, as a `pyarrow.RecordBatchReader` for pandas, Polars or DuckDB.
@@ -92,7 +95,8 @@ class Selection:
         """
         from flowstate.reading.export import arrow
 
-        return arrow.reader(self._typed_rows())
+        with self._cancellation.watched():
+            return arrow.reader(self._typed_rows())
 
     def plan_set(
         self,
@@ -147,7 +151,7 @@ class Selection:
         refused before it is planned.
         """
         from flowstate.planning.migrate import Migrate
-        from flowstate.planning.script import Script
+        from flowstate.values.files.script import Script
 
         if callable(migration) and (jobs is not None or operation):
             raise UsageError(
@@ -221,13 +225,10 @@ class Selection:
         again: bool = False,
         fail_fast: bool = False,
     ) -> Plan:
-        from flowstate.plan import Plan
-        from flowstate.planning.once import Once
-        from flowstate.workers.choice import WorkerChoice
+        from flowstate.plan import make_plan
 
-        choice = WorkerChoice(self._catalog, self._settings.surroundings, jobs, operation)
-        once = Once(lambda: self._settings.home_of(self._catalog.store), again, fail_fast)
-        return Plan(choice.plan(planner, once), self._catalog, self._settings, choice)
+        with self._cancellation.watched():
+            return make_plan(planner, self._settings, jobs, operation, again, fail_fast)
 
 
 def _field_edit(path: str, given: Any) -> FieldEdit:

@@ -20,9 +20,8 @@ from flowstate.values.codecs import CodecChoice, Codecs
 from flowstate.values.files.config import read_config
 
 if TYPE_CHECKING:
-    from flowstate.workers.options import Surroundings
-    from flowstate.writing.home import Home
-    from flowstate.writing.local_home import LocalHome
+    from flowstate.runs.home import Home
+    from flowstate.runs.local_home import LocalHome
 
 FilePath = str | os.PathLike[str]
 
@@ -91,21 +90,15 @@ class Settings:
     def home(self) -> LocalHome:
         import platformdirs
 
-        from flowstate.writing.local_home import LocalHome
+        from flowstate.runs.local_home import LocalHome
 
         return LocalHome(self.named_home or platformdirs.user_state_path("flowstate"))
 
     def home_of(self, store: Store) -> Home:
         """The home of a store's runs, as it is now: its pipeline's own folder, or else the local one."""
-        from flowstate.writing.shared_home import home_of
+        from flowstate.runs.sharing import home_of
 
         return home_of(store, self.home)
-
-    @property
-    def surroundings(self) -> Surroundings:
-        from flowstate.workers.options import Surroundings
-
-        return Surroundings(self.home, self.client_config, self.read_only)
 
     def codecs(self, options: StateOptions) -> Codecs:
         for name in options.keys() - StateOptions.__annotations__:

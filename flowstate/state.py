@@ -111,17 +111,19 @@ class State:
         """
         from flowstate.plan import Plan
         from flowstate.planning.set import plan_edit
+        from flowstate.runs.record import RunRecord
 
         draft = plan_edit(self._catalog, self._state, self._stored_key(key), function, default, format)
-        return Plan([draft], self._catalog, self._settings)
+        return Plan(RunRecord.draft([draft]), self._catalog, self._settings)
 
     def plan_import(self, file: FilePath | IO[Any]) -> Plan:
         """The plan that sets the keys in a file: what `Selection.dump` gives, a JSON array of the same, or CSV."""
-        from flowstate.plan import Plan
-        from flowstate.planning.load import plan_import
+        from flowstate.plan import make_plan
+        from flowstate.planning.load import Import
+        from flowstate.selecting.criteria import Criteria
         from flowstate.values.files.user_file import UserFile
 
-        return Plan([plan_import(self._catalog, self._state, UserFile(file))], self._catalog, self._settings)
+        return make_plan(Import(self._catalog, self._state, Criteria(), UserFile(file)), self._settings)
 
     @property
     def _state(self) -> StateSpec:

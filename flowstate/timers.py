@@ -15,6 +15,7 @@ from flowstate.states.catalog import Catalog
 
 if TYPE_CHECKING:
     from flowstate.plan import Plan
+    from flowstate.planning.reschedule import Reschedule
 
 When = datetime | timedelta | str
 
@@ -49,16 +50,17 @@ class Timers:
 
     def plan_set(self, at: When | None = None, *, shift: timedelta | str | None = None) -> Plan:
         """The plan that makes each timer fire `at` a time, or `shift`s it from where it is."""
-        from flowstate.plan import Plan
-        from flowstate.planning.timers import plan_set
+        from flowstate.plan import make_plan
 
-        draft = plan_set(self._catalog, self._computation, self._criteria, self._wanted, at, shift)
-        return Plan([draft], self._catalog, self._settings)
+        return make_plan(self._clearing().setting(at, shift), self._settings)
 
     def plan_clear(self) -> Plan:
         """The plan that deletes them."""
-        from flowstate.plan import Plan
-        from flowstate.planning.timers import plan_clear
+        from flowstate.plan import make_plan
 
-        draft = plan_clear(self._catalog, self._computation, self._criteria, self._wanted)
-        return Plan([draft], self._catalog, self._settings)
+        return make_plan(self._clearing(), self._settings)
+
+    def _clearing(self) -> Reschedule:
+        from flowstate.planning.reschedule import Reschedule
+
+        return Reschedule.clearing(self._catalog, self._computation, self._criteria, self._wanted)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import settings
 
 import flowstate
+from flowstate.applying import comparison
 from flowstate.storage import paging, retry
-from flowstate.writing import apply
 from tests import shop as sample
 from tests.harness import Cli
 from tests.standin import Cluster, serve
@@ -59,7 +59,7 @@ def cli(shop, tmp_path):
 def small_pages(monkeypatch):
     """Twenty rows are a page, and ten a batch."""
     monkeypatch.setattr(paging, "PAGE_ROWS", 20)
-    monkeypatch.setattr(apply, "BATCH_ROWS", 10)
+    monkeypatch.setattr(comparison, "BATCH_ROWS", 10)
 
 
 @pytest.fixture

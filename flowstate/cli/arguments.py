@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -81,15 +81,16 @@ class Arguments:
 
     @classmethod
     @contextlib.contextmanager
-    def take(cls, options: dict[str, Any], context: click.Context) -> Iterator[Arguments]:
+    def take(
+        cls, options: dict[str, Any], before_command: Mapping[str, Any], command: click.Context | None = None
+    ) -> Iterator[Arguments]:
         """Remove the shared options from `options`. A few may also stand before the command's name."""
-        before_command = context.find_root().params
         shared = {field.name: options.pop(field.name) for field in fields(cls) if field.name in options}
         given = cls(
             **shared | {name: value for name, value in before_command.items() if value and not shared[name]}
         )
         given._reads_values = "proto" in shared
-        typed = typed_command(context, given._settings["config"])
+        typed = typed_command(command, given._settings["config"]) if command else None
         with given._resources, reporting.to_command_line(given.terminal.warn, given.terminal.note, typed):
             given._set_up_logging()
             yield given

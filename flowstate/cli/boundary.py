@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import click
 
-from flowstate import FlowStateError, StoreError
+from flowstate.errors import FlowStateError, as_ours
 
-_BUG, _INTERRUPTED = 70, 130
+_INTERRUPTED = 130
 
 
 def run(command: click.Command, arguments: Sequence[str]) -> int:
@@ -23,24 +23,16 @@ def run(command: click.Command, arguments: Sequence[str]) -> int:
     except click.UsageError as error:
         hint = f"\nSee: {error.ctx.command_path} --help" if error.ctx else ""
         return _fail(error.format_message() + hint, error.exit_code)
-    except FlowStateError as error:
-        return _fail(str(error), error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         return _fail("Interrupted.", _INTERRUPTED)
-    except MemoryError:
-        return _fail("Out of memory. Narrow the selection, or give the process more.", StoreError.exit_code)
-    except OSError as error:
-        return _fail(f"{error.filename or 'The system'}: {error.strerror or error}.", StoreError.exit_code)
     except Exception as error:
-        if "--verbose" in arguments or "-v" in arguments or os.environ.get("FLOWSTATE_TRACEBACK"):
+        ours = as_ours(error)
+        is_verbose = "--verbose" in arguments or "-v" in arguments or os.environ.get("FLOWSTATE_TRACEBACK")
+        if type(ours) is FlowStateError and is_verbose:
             import traceback
 
             traceback.print_exc()
-        return _fail(
-            f"This is a bug in flowstate ({type(error).__name__}: {str(error)[:300]}).\n"
-            "Please report it, with the output of --verbose. flowstate history shows whether anything was written.",
-            _BUG,
-        )
+        return _fail(str(ours), ours.exit_code)
 
 
 def _fail(message: str, status: int) -> int:

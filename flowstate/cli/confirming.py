@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from flowstate import Plan, RefusedError, Run, StoreError, Summary, UsageError
 from flowstate.allowances import Allowances
 from flowstate.cli.arguments import Arguments
+from flowstate.errors import FlowStateError, Interrupted
 from flowstate.reporting import counted
 from flowstate.values.printing import safe
 
@@ -47,8 +48,8 @@ def carry_out(given: Arguments, plan: Plan | Run, is_fresh: bool = True) -> Outc
         outcome = (
             _apply(given, plan, is_fresh) if writes_now(given) else Outcome(_rehearse(given, plan, is_fresh))
         )
-    except BaseException as error:
-        if stopped := getattr(error, "summary", None):
+    except (FlowStateError, Interrupted) as error:
+        if stopped := error.summary:
             with contextlib.suppress(StoreError):  # The error in hand matters more, and names the run too.
                 _summarize(given, Outcome(stopped))
         raise

@@ -81,7 +81,7 @@ class Buffer:
             yield
         except BaseException as error:
             if (kept := self._close(keep=True)) and isinstance(error, FlowStateError):
-                raise error.reworded(f"{error}\n{kept}") from None
+                raise error.wrapped(after=f"\n{kept}") from None
             if kept:
                 self._terminal.note(kept)
             raise

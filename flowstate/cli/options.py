@@ -55,7 +55,8 @@ def command(name: str, *decorators: Decorator) -> Callable[[Callable[..., int | 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
         def callback(**options: Any) -> int | None:
-            with Arguments.take(options, click.get_current_context()) as given:
+            context = click.get_current_context()
+            with Arguments.take(options, context.find_root().params, context) as given:
                 return function(given, **options)
 
         return click.command(name, cls=_Command)(_all(*decorators, _CONNECTION)(callback))

@@ -9,24 +9,25 @@ from flowstate.errors import DecodeError, UsageError
 from flowstate.flow import order
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.yson import Value
+from flowstate.planning.draft import Draft
 from flowstate.planning.prefetch import Prefetch
 from flowstate.planning.slot import Slot
+from flowstate.planning.timer_checks import check_timers
 from flowstate.reporting import BadRows, warn
+from flowstate.runs.change import Change, digest
+from flowstate.runs.header import Header
+from flowstate.runs.journal import Journal
+from flowstate.runs.part import Part, Read
+from flowstate.runs.specs import outline
 from flowstate.selecting.scan import Page, Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.storage import paging
+from flowstate.summary import Summary
 from flowstate.values import field_changes
 from flowstate.values.codec import Codec
 from flowstate.values.field_changes import FieldChange
-from flowstate.writing.change import Change, digest
-from flowstate.writing.draft import Draft
-from flowstate.writing.header import Header
-from flowstate.writing.run_file import Read, RunFile
-from flowstate.writing.specs import outline
-from flowstate.writing.summary import Summary
-from flowstate.writing.timers import check_timers
 
 # What a planner does for one entry, through the batch's slots.
 Step = Callable[[Entry], None]
@@ -178,12 +179,12 @@ class Batch:
                 slot = self.slot(state, key)
                 slot.stored = slot.stored or Entry(state, key, None, None)
 
-    def seal(self, header: Header, remarks: Sequence[str] = ()) -> RunFile:
+    def seal(self, header: Header, remarks: Sequence[str] = (), key_range: Value = None) -> Part:
         """The finished plan. `remarks` are for its preview."""
         self.draft.note_specs([outline(spec, self.draft.changed_states()) for spec in self.catalog.specs()])
-        run = self.draft.seal(header, remarks)
-        check_timers(run, self.catalog)
-        return run
+        part = self.draft.seal(header, remarks, key_range)
+        check_timers(Journal(part), self.catalog)
+        return part
 
     def close(self) -> None:
         """Refuse any further use of its accessors."""
@@ -212,7 +213,7 @@ class Batch:
     def _fetch_and_add_changes(self, state: StateSpec, codec: Codec, slots: list[Slot]) -> None:
         """A write that did not need the old value fetches it only now, with many others."""
         waiting = iter(slots)
-        for entries in self.catalog.look_up(state, [slot.key for slot in slots]):
+        for entries in self.catalog.rows.look_up(state, [slot.key for slot in slots]):
             page = list(itertools.islice(waiting, len(entries)))
             for slot, entry in zip(page, entries, strict=True):
                 slot.stored = entry
@@ -236,7 +237,7 @@ class Batch:
             slot.is_change, after = True, slot.write.payload or None
             packed = slot.packed if (packed := slot.stored.packed) is None else packed
             if type(after) is bytes:
-                self.catalog.check_fits(state, slot.key, after, packed)
+                self.catalog.rows.check_fits(state, slot.key, after, packed)
             if slot.stored.payload is None:
                 self._note_creation(state, slot.key)
             changes.append(Change(slot.seq, slot.group, number, slot.id, slot.stored.backup(), after, packed))

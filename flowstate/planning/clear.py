@@ -9,15 +9,14 @@ from dataclasses import dataclass, replace
 from flowstate.errors import UsageError
 from flowstate.flow.scope import Scope
 from flowstate.planning.batch import Batch
-from flowstate.planning.once import Once
 from flowstate.planning.planner import Planned, Planner
+from flowstate.runs.header import Header, new_header
 from flowstate.selecting.pages import by_key
 from flowstate.selecting.scan import Page, Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.values import codecs
-from flowstate.writing.header import Header, new_header
 
 
 @dataclass(frozen=True)
@@ -26,18 +25,18 @@ class Clear(Planner):
 
     with_timers: bool
 
-    def header(self, once: Once) -> Header:
+    def header(self) -> Header:
         if isinstance(self.states, StateSpec):
             self.states.check_not_joined()
         if (self.with_timers or isinstance(self.states, Scope)) and self.criteria.limit is not None:
             raise UsageError(
                 "A limit counts values, so over several states or timers it could clear half of a key."
             )
-        return new_header(self.catalog, "clear")
+        return new_header(self.catalog.store, "clear")
 
     def scan(self) -> Scan:
         if not self.with_timers:
-            return Scan(self.catalog, self.states, self.criteria, writes=True)
+            return super().scan()
         scope = self.states if isinstance(self.states, Scope) else Scope(frozenset([self.states.label]))
         context = _with_all_states_and_timers(self.catalog, scope)
         return Scan(self.catalog, scope, self.criteria, context=context, writes=True)
@@ -55,7 +54,7 @@ class Clear(Planner):
             batch.add_rejected(page.rejected)
             batch.plan_page(list(_whole_keys(scan, page, context)) if scan.scope else page.selected, clear)
         scan.finish("Nothing was written.")
-        return Planned(batch.seal(header, self.criteria.remarks()))
+        return Planned(self.seal(batch, header))
 
 
 def _with_all_states_and_timers(catalog: Catalog, scope: Scope) -> Scope:

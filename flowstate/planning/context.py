@@ -14,10 +14,10 @@ from flowstate.reporting import spelled
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
+from flowstate.summary import Summary
 from flowstate.values import codecs
 from flowstate.values.codec import Codec
 from flowstate.values.yson_codec import ColumnsCodec
-from flowstate.writing.summary import Summary
 
 Message = TypeVar("Message")
 

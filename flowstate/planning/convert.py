@@ -8,9 +8,10 @@ from typing import Any
 
 from flowstate.errors import DecodeError, UsageError
 from flowstate.planning.batch import Batch
-from flowstate.planning.once import Once
+from flowstate.planning.once import migration_header
 from flowstate.planning.planner import Planned, Planner
 from flowstate.reporting import spelled
+from flowstate.runs.header import Header
 from flowstate.selecting.scan import Scan
 from flowstate.states.state import Entry
 from flowstate.values import codecs
@@ -19,7 +20,6 @@ from flowstate.values.codecs import CodecChoice
 from flowstate.values.proto import source
 from flowstate.values.proto.conversion import NoPlaceError, convert
 from flowstate.values.proto.renaming import Rules
-from flowstate.writing.header import Header
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ class Convert(Planner):
             )
         return old, new
 
-    def header(self, once: Once) -> Header:
+    def header(self) -> Header:
         old_type, new_type = map(_message_type, self._codecs())
         Rules.parse(self.renames, self.drops, old_type, new_type)
         name = f"the old schema {source.fingerprint(old_type) if old_type else 'YSON'}"
-        return once.header(
+        return migration_header(
             self.catalog, "convert", self.state.label, self.criteria, name, source.fingerprint(new_type)
         )
 
@@ -76,7 +76,7 @@ class Convert(Planner):
         batch.draft.describe_state(state, new)
         batch.draft.note_old_codec(state, old)
         doubts = [f'No value has "{path}". Is it misspelt?' for path in rules.unused()]
-        return Planned(batch.seal(header, self.criteria.remarks()), doubts)
+        return Planned(self.seal(batch, header), doubts)
 
 
 def _message_type(codec: Codec) -> Any:

@@ -8,11 +8,11 @@ from flowstate.errors import RefusedError
 from flowstate.flow import order
 from flowstate.flow.keys import KeySchema
 from flowstate.reporting import spelled
+from flowstate.runs.part import Part
+from flowstate.runs.record import RunRecord
 from flowstate.selecting.key_range import KeyRange
 from flowstate.states.state import StateSpec
 from flowstate.values import key_text
-from flowstate.writing.parts import Parts
-from flowstate.writing.run_file import RunFile
 
 # How a list begins when it is encoded. A timer's key is a list that begins with its owner's.
 _LIST = order.encode_prefix([])
@@ -28,7 +28,7 @@ def dependent_parts(reason: str) -> RefusedError:
     )
 
 
-def check_writes_inside(part: RunFile, keys: KeyRange, schema: KeySchema) -> None:
+def check_writes_inside(part: Part, keys: KeyRange, schema: KeySchema) -> None:
     """Refuse a part that writes any but its own `keys` of the migrated `schema`."""
     for number in part.effects:
         if name := _key_outside(part, "changes", number, keys, schema):
@@ -36,7 +36,7 @@ def check_writes_inside(part: RunFile, keys: KeyRange, schema: KeySchema) -> Non
 
 
 def reads_outside(
-    part: RunFile, keys: KeyRange, schema: KeySchema, timer_owners: Mapping[StateSpec, Iterable[bytes]]
+    part: Part, keys: KeyRange, schema: KeySchema, timer_owners: Mapping[StateSpec, Iterable[bytes]]
 ) -> dict[str, str]:
     """A key that a part read outside its own, by the address of each such state.
 
@@ -55,7 +55,7 @@ def reads_outside(
     return found
 
 
-def check_independent(run: Parts, read_outside: Mapping[str, str]) -> None:
+def check_independent(run: RunRecord, read_outside: Mapping[str, str]) -> None:
     for state in run.written_states:
         if name := read_outside.get(state.address):
             raise dependent_parts(
@@ -67,7 +67,7 @@ def check_independent(run: Parts, read_outside: Mapping[str, str]) -> None:
         for number, counts in run.effects.items()
         if run.states[number].is_timers
     }
-    for target in (label for label, (created, _, _) in timers.items() if created and len(run.files) > 1):
+    for target in (label for label, (created, _, _) in timers.items() if created and len(run.parts) > 1):
         if (
             len(
                 sources := [label for label, (_, _, deleted) in timers.items() if deleted and label != target]
@@ -79,7 +79,7 @@ def check_independent(run: Parts, read_outside: Mapping[str, str]) -> None:
             )
 
 
-def _key_outside(part: RunFile, table: str, number: int, keys: KeyRange, schema: KeySchema) -> str | None:
+def _key_outside(part: Part, table: str, number: int, keys: KeyRange, schema: KeySchema) -> str | None:
     state = part.states[number]
     start, end = keys.encoded(schema) if state.key == schema else (b"", b"")
     bounds = (_LIST + start, _LIST + end) if state.is_timers else (start, end)

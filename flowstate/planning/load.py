@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 
 from flowstate.errors import RefusedError, UsageError
 from flowstate.flow import order
 from flowstate.flow.yson import Value
 from flowstate.planning.batch import Batch
+from flowstate.planning.planner import Planned, Planner
+from flowstate.runs.header import Header, new_header
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.storage import paging
@@ -19,24 +22,32 @@ from flowstate.values.codec import Codec, same_payload
 from flowstate.values.files import records
 from flowstate.values.files.encoding import LineError
 from flowstate.values.files.user_file import UserFile
-from flowstate.writing.header import new_header
-from flowstate.writing.run_file import RunFile
 
 # An encoded key, and the first line of each different text that the file gives it.
 _Given = tuple[bytes, dict[str, int]]
 
 
-def plan_import(catalog: Catalog, state: StateSpec, file: UserFile) -> RunFile:
-    """The file is sorted on disk first, which brings a key that is given twice together."""
-    state.check_not_joined()
-    codec, header, batch, done = catalog.codec(state), new_header(catalog, "import"), Batch(catalog), 0
-    with contextlib.closing(Spool(_read(catalog, file, state, codec))) as spool, file.named_in_errors():
-        total = len(spool)
-        for page in paging.in_pages(_by_key(spool), lambda given: sum(map(len, given[1]))):
-            _plan_page(batch, state, codec, page)
-            done += len(page)
-            catalog.report("Planning", done, done / total)
-    return batch.seal(header)
+@dataclass(frozen=True)
+class Import(Planner):
+    """The values in a `file`, for the keys that it names."""
+
+    file: UserFile
+
+    def header(self) -> Header:
+        self.state.check_not_joined()
+        return new_header(self.catalog.store, "import")
+
+    def plan(self, header: Header) -> Planned:
+        """The file is sorted on disk first, which brings a key that is given twice together."""
+        catalog, state, file = self.catalog, self.state, self.file
+        codec, batch, done = catalog.codec(state), Batch(catalog), 0
+        with contextlib.closing(Spool(_read(catalog, file, state, codec))) as spool, file.named_in_errors():
+            total = len(spool)
+            for page in paging.in_pages(_by_key(spool), lambda given: sum(map(len, given[1]))):
+                _plan_page(batch, state, codec, page)
+                done += len(page)
+                catalog.report("Planning", done, done / total)
+        return Planned(self.seal(batch, header))
 
 
 def _read(
@@ -66,7 +77,7 @@ def _plan_page(batch: Batch, state: StateSpec, codec: Codec, page: Sequence[_Giv
         )
         batch.slot(state, entry.key).set_payload(codec, payload)
 
-    for entries in batch.catalog.look_up(state, [order.decode(key) for key, _ in page]):
+    for entries in batch.catalog.rows.look_up(state, [order.decode(key) for key, _ in page]):
         olds = iter(state.decode_each(codec, entries))
         batch.plan_page(entries, put)
 
@@ -77,7 +88,7 @@ def _payload(catalog: Catalog, codec: Codec, entry: Entry, like: Value, sources:
         try:
             replacing = entry.payload if isinstance(entry.payload, bytes) else None
             payload = codec.encode(records.read_value(source, codec, like), replacing)
-            catalog.check_fits(entry.state, entry.key, payload, entry.packed)
+            catalog.rows.check_fits(entry.state, entry.key, payload, entry.packed)
         except UsageError as error:
             raise LineError(line, error) from None
         except RefusedError as error:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from flowstate.errors import DecodeError, FlowStateError, StoreError, UserCodeError
+from flowstate.errors import DecodeError, FlowStateError, StoreError, UserCodeError, public_class
 from flowstate.flow.keys import Key
-from flowstate.planning import independence, script_text
+from flowstate.planning import independence
 from flowstate.planning.batch import Batch
 from flowstate.planning.context import Context
-from flowstate.planning.once import Once, check_within_shard
+from flowstate.planning.once import check_within_shard, migration_header
 from flowstate.planning.planner import Planned, Planner
-from flowstate.planning.script import Function, Script, users_traceback
-from flowstate.planning.timers import merge_equal_triggers
+from flowstate.planning.triggers import merge_equal_triggers
 from flowstate.reporting import warn
+from flowstate.runs.header import Header
 from flowstate.selecting.scan import Scan
 from flowstate.states.state import Entry, StateSpec
 from flowstate.values.codecs import CodecChoice
-from flowstate.writing.header import Header
+from flowstate.values.files import script_text
+from flowstate.values.files.script import Script, users_traceback
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,13 @@ class Migrate(Planner):
     script: Script
     was: CodecChoice | None
 
-    def header(self, once: Once) -> Header:
-        name, (digest, *aliases) = self.script.name, script_text.digests(self.script.source)
-        path = os.path.relpath(name)
-        return once.header(
-            self.catalog, "migrate", self.state.label, self.criteria, name, digest, path, aliases
-        )
+    def header(self) -> Header:
+        name, digest = self.script.name, script_text.digests(self.script.source)[0]
+        label, path = self.state.label, os.path.relpath(name)
+        return migration_header(self.catalog, "migrate", label, self.criteria, name, digest, path)
+
+    def digest_aliases(self) -> Sequence[str]:
+        return script_text.digests(self.script.source)[1:]
 
     def scan(self) -> Scan:
         catalog = self.catalog.read_with(self.was) if self.was else self.catalog
@@ -46,19 +49,19 @@ class Migrate(Planner):
             batch.draft.note_old_codec(state, state.suited(self.was.codec))
         batch.draft.state_id(state)
         try:
-            _call_for_each(batch, scan, state, self.script.load())
+            _call_for_each(batch, scan, state, self.script)
         finally:
             os.chdir(folder)  # The caller's paths must mean what they did, wherever the script went.
         merge_equal_triggers(batch)
-        part, keys = batch.seal(header, self.criteria.remarks()), self.criteria.part
+        part, keys = self.seal(batch, header), self.criteria.part
         if keys is None:
             return Planned(part)
         independence.check_writes_inside(part, keys, state.key)
         return Planned(part, (), independence.reads_outside(part, keys, state.key, batch.draft.timer_owners))
 
 
-def _call_for_each(batch: Batch, scan: Scan, state: StateSpec, function: Function) -> None:
-    context, schema = Context(batch, state.computation), state.key
+def _call_for_each(batch: Batch, scan: Scan, state: StateSpec, script: Script) -> None:
+    context, schema, function = Context(batch, state.computation), state.key, script.load()
     has_returned = False
 
     def call(entry: Entry) -> None:
@@ -69,9 +72,10 @@ def _call_for_each(batch: Batch, scan: Scan, state: StateSpec, function: Functio
             raise
         except BaseException as error:
             place = state.name_key(entry.key)
-            message = f"The migration raised on {place}, so nothing was written.\n{users_traceback(error)}"
+            message = f"The migration raised on {place}, so nothing was written.\n"
+            message += users_traceback(error, script.root)
             if isinstance(error, FlowStateError):
-                raise error.reworded(message) from None
+                raise public_class(error)(message) from None
             raise UserCodeError(message) from error
 
     for page in scan.pages():

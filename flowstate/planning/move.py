@@ -10,23 +10,24 @@ from functools import cached_property
 
 from flowstate.errors import DecodeError, UsageError
 from flowstate.flow.keys import StoredKey
+from flowstate.planning import latecomers
 from flowstate.planning.batch import Batch
 from flowstate.planning.independence import dependent_parts
 from flowstate.planning.landings import Landings
-from flowstate.planning.once import Once, check_within_shard
+from flowstate.planning.once import check_within_shard, migration_header
+from flowstate.planning.paused import warn_of_replays
 from flowstate.planning.planner import Planned, Planner
 from flowstate.planning.rekeying import Columns
 from flowstate.planning.route import Route
-from flowstate.planning.timers import merge_equal_triggers, warn_of_past_due
 from flowstate.planning.transfer import payload_in
-from flowstate.reporting import counted, spelled, warn
+from flowstate.planning.triggers import merge_equal_triggers, warn_of_past_due
+from flowstate.reporting import Tally, warn
+from flowstate.runs.header import Header
 from flowstate.selecting.pages import by_key, by_state, decode_each
 from flowstate.selecting.scan import Page, Scan
 from flowstate.states.state import Entry, StateSpec
 from flowstate.values import codecs
 from flowstate.values.codec import Codec
-from flowstate.writing import latecomers
-from flowstate.writing.header import Header
 
 
 @dataclass(frozen=True)
@@ -41,19 +42,16 @@ class Move(Planner):
         assert self.catalog.next is not None
         return Route(self.catalog, self.states, self.catalog.next, self.to, self.columns)
 
-    def header(self, once: Once) -> Header:
+    def header(self) -> Header:
         route, criteria, where = self._route, self.criteria, self.criteria.where
         if route.is_whole and (criteria.limit is not None or (where and where.needs_row(route.source.key))):
             raise UsageError(
                 "A move of computation/* takes no limit and looks at no value, so that a key's states stay together."
             )
         name = f"the target {route.destination.label}"
-        header = once.header(self.catalog, "move", route.source.label, criteria, name, name)
-        if header.was_running and self.catalog.store.run_state().effective == "paused":
-            warn(
-                f"{header.location.path} is paused, so it will replay messages under the old name or key. A move "
-                f"with {spelled('force=True', '--force')} can count them twice. Stop the pipeline first."
-            )
+        header = migration_header(self.catalog, "move", route.source.label, criteria, name, name)
+        if header.was_running:
+            warn_of_replays(self.catalog.store)
         if route.is_whole and route.source.computation != route.destination.computation:
             warn(
                 f"Any rows of {route.source.computation} in Flow's tables failed_messages and key_visitor_states "
@@ -90,8 +88,8 @@ class Move(Planner):
             batch.draft.shares_rows |= landings.has_chains()
         move.warn_of_what_stays()
         merge_equal_triggers(batch)
-        warn_of_past_due(batch.draft, "moved")
-        return Planned(batch.seal(header, self.criteria.remarks()))
+        warn_of_past_due(part := self.seal(batch, header), "moved")
+        return Planned(part)
 
 
 class _Move:
@@ -177,7 +175,9 @@ class _Move:
         for entry, key in keys:
             wanted.setdefault(entry.state, []).append(key)
         found = {
-            state: itertools.chain.from_iterable(self._batch.catalog.look_up(self._route.target(state), own))
+            state: itertools.chain.from_iterable(
+                self._batch.catalog.rows.look_up(self._route.target(state), own)
+            )
             for state, own in wanted.items()
         }
         return [next(found[entry.state]) for entry, _ in keys]
@@ -186,7 +186,9 @@ class _Move:
         source = self._route.source
         if self._strays:
             warn(
-                f"Left in {source.label}: {counted(self._strays, 'key')} of another shape than {source.key}."
+                Tally(
+                    f"Left in {source.label}: ", self._strays, "key", f" of another shape than {source.key}."
+                )
             )
         if self._flows_own:
             warn(f"Flow's own states, such as source offsets, stay: {', '.join(sorted(self._flows_own))}.")

@@ -2,55 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from flowstate.errors import RefusedError
 from flowstate.flow.keys import StoredKey
 from flowstate.reporting import spelled
+from flowstate.runs.header import Header, Migration, new_header
+from flowstate.runs.history import History
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.shard import Shard
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
-from flowstate.writing.header import Header, Migration, new_header
-from flowstate.writing.history import History
-from flowstate.writing.home import Home
 
 
-@dataclass(frozen=True)
-class Once:
-    """Where past runs are, and what to do about one of the same migration: go on `again`, `fail_fast`, or warn."""
+def migration_header(
+    catalog: Catalog,
+    command: str,
+    label: str,
+    criteria: Criteria,
+    name: str,
+    digest: str,
+    path: str | None = None,
+) -> Header:
+    """The header of a migration of the state `label`. Another is the same if its `name` or its `digest` is.
 
-    find_home: Callable[[], Home]
-    again: bool
-    fail_fast: bool
+    In a shared home, so is one with the same `path` from the current folder.
+    """
+    shard, is_sample = criteria.shard, criteria.sample is not None or catalog.store.is_sample
+    migration = Migration(name, digest, label, shard.index, shard.count, is_sample=is_sample)
+    header = new_header(catalog.store, command, migration)
+    return replace(header, about=replace(header.about, script=path))
 
-    def header(
-        self,
-        catalog: Catalog,
-        command: str,
-        label: str,
-        criteria: Criteria,
-        name: str,
-        digest: str,
-        path: str | None = None,
-        aliases: Sequence[str] = (),
-    ) -> Header:
-        """The header of a migration of the state `label`. Another is the same if its `name` or its `digest` is.
 
-        In a shared home, so is one with the same `path` from the current folder. `aliases` are other digests
-        that a run of it may have recorded.
-        """
-        shard, is_sample = criteria.shard, criteria.sample is not None or catalog.store.is_sample
-        migration = Migration(name, digest, label, shard.index, shard.count, is_sample=is_sample)
-        header = new_header(catalog, command, migration)
-        header, history = (
-            replace(header, about=replace(header.about, script=path)),
-            self.find_home().history(),
-        )
-        if aliases and not self.again:
-            header = _as_recorded(header, migration, aliases, history)
-        return history.admit(header, self.again, self.fail_fast)
+def admitted(
+    header: Header, aliases: Sequence[str], history: History, again: bool, fail_fast: bool
+) -> Header:
+    """A migration's header, once it is held against past runs. Of a repeat, it warns or, to `fail_fast`, refuses.
+
+    `aliases` are other digests that a run of it may have recorded.
+    """
+    if header.migration and aliases and not again:
+        header = _as_recorded(header, header.migration, aliases, history)
+    return history.admit(header, again, fail_fast)
 
 
 def _as_recorded(header: Header, migration: Migration, aliases: Sequence[str], history: History) -> Header:

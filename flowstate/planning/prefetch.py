@@ -84,7 +84,7 @@ class Prefetch:
         return None
 
     def fetch(self, state: StateSpec, key: StoredKey) -> Entry:
-        entry = self._fetch_with_following(state, key) or self._catalog.get(state, key)
+        entry = self._fetch_with_following(state, key) or self._catalog.rows.get(state, key)
         self.fetched_bytes += len(entry.payload or b"")
         return entry
 
@@ -94,7 +94,7 @@ class Prefetch:
         windows, key_id = self._windows.setdefault(state.address, {}), order.encode(key)
         if pattern not in windows:
             keys = {key_id: key} | {order.encode(other): other for other in self._following(state, pattern)}
-            windows[pattern] = _Window(list(keys), self._catalog.look_up(state, list(keys.values())))
+            windows[pattern] = _Window(list(keys), self._catalog.rows.look_up(state, list(keys.values())))
         return windows[pattern].advance_to(key_id)
 
     def timers(self, state: StateSpec, key: StoredKey) -> list[Entry]:

@@ -2,61 +2,83 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from flowstate.allowances import Allowances
 from flowstate.errors import RefusedError
 from flowstate.flow import order
+from flowstate.planning import latecomers
+from flowstate.planning.draft import Draft
+from flowstate.planning.in_parts import FreshPart
+from flowstate.planning.planner import Planned
 from flowstate.planning.transfer import Transfer
+from flowstate.planning.triggers import warn_of_past_due
 from flowstate.reporting import spelled
+from flowstate.runs import chain, specs
+from flowstate.runs.change import WAITING, Change
+from flowstate.runs.header import Header, Reversal, new_header
+from flowstate.runs.history import sample_refusal
+from flowstate.runs.home import Home
+from flowstate.runs.journal import Journal
+from flowstate.runs.part import Part
+from flowstate.runs.record import RunRecord
+from flowstate.runs.standing import PLANNED
 from flowstate.states.catalog import Catalog
 from flowstate.states.counterparts import counterpart, in_the_same_place
 from flowstate.states.state import StateSpec
-from flowstate.writing import guards, latecomers, specs
-from flowstate.writing.change import WAITING, Change
-from flowstate.writing.draft import Draft
-from flowstate.writing.header import Header, Reversal, new_header
-from flowstate.writing.history import sample_refusal
-from flowstate.writing.home import Home
-from flowstate.writing.parts import Parts
-from flowstate.writing.run_file import PLANNED, RunFile
+from flowstate.storage.store import Store
+from flowstate.values.codecs import Codecs
+from flowstate.workers.task import Job, Runner, Task
 
 
-def undo_header(run: Parts, catalog: Catalog, home: Home) -> Header:
+def undo_header(run: RunRecord, store: Store, home: Home) -> Header:
     """The header of a run's undo. It raises if the run cannot be undone now."""
     run.check_has_data()
     if run.is_draft:  # It had no changes, so no run was kept.
-        return new_header(catalog, "undo")
+        return new_header(store, "undo")
     if run.status == PLANNED and not home.holds(run.id):
         raise RefusedError(
             f"Run {run.id} is a plan that was never applied from this home. With {spelled('plan_for', '--to')} it "
             f"made a new run, which {spelled('flowstate.runs()', 'flowstate history')} lists.\nIf it was applied "
             f"elsewhere, undo it there, or copy runs/{run.id}.* from that home and undo the .run file."
         )
-    guards.check_undoable(run.header, home, home.history())
-    return new_header(catalog, "undo", undoes=Reversal.of(run.header, run.sent_by_part()))
+    chain.check_undoable(run.header, home, home.history())
+    return new_header(store, "undo", undoes=Reversal.of(run.header, run.sent_by_part() or ()))
 
 
-def invert(part: RunFile, header: Header) -> RunFile:
-    """The part of an undo that reverses this one."""
-    draft = Draft()
-    numbers = _copy_outline(part, draft, {})
-    if part.other_schema:
-        draft.note_other_schema(part.other_schema.reversed())
-    draft.add(change.inverse(numbers[change.state]) for change in part.sent())
-    return _sealed_like(part, draft, header)
+@dataclass(frozen=True)
+class UndoPart(Task[FreshPart]):
+    """Plan the reverse of what one part's journal says may have been written."""
+
+    activity = "Planning"
+
+    journals: Sequence[Journal]
+    header: Header
+    codecs: Codecs
+
+    def run(self, job: Job) -> FreshPart:
+        journal, draft = self.journals[job.number], Draft()
+        part = journal.part
+        numbers = _copy_outline(part, draft, {})
+        if part.other_schema:
+            draft.note_other_schema(part.other_schema.reversed())
+        draft.add(change.inverse(numbers[change.state]) for change in journal.sent())
+        warn_of_past_due(inverse := draft.seal(self.header, key_range=part.key_range), "restored")
+        return FreshPart(Planned(inverse), self.codecs)
 
 
-def check_inverts_all(undo: Parts) -> None:
-    if (undoes := undo.header.undoes) and not undoes.is_of([part.size for part in undo.files]):
-        raise RefusedError(
-            f"Run {undoes.run} was being written while its undo was planned. Wait for it to end."
-        )
+def plan_undo(run: RunRecord, header: Header, codecs: Codecs, runner: Runner) -> RunRecord:
+    inverses = runner.map(UndoPart(run.journals, header, codecs), len(run.parts))
+    undo = RunRecord.draft([fresh.planned.part for fresh in inverses])
+    if header.undoes and not header.undoes.is_of([part.size for part in undo.parts]):
+        raise RefusedError(f"Run {run.id} was being written while its undo was planned. Wait for it to end.")
+    return undo
 
 
 def plan_for(
-    run: Parts, catalog: Catalog, home: Home, allow: Allowances, again: bool, fail_fast: bool
-) -> list[RunFile]:
+    run: RunRecord, catalog: Catalog, home: Home, allow: Allowances, again: bool, fail_fast: bool
+) -> RunRecord:
     run.check_has_data()
     if run.header.migration and run.header.migration.is_sample:
         raise sample_refusal()
@@ -69,20 +91,21 @@ def plan_for(
         for state in run.written_states
     }
     migration = run.header.migration and replace(run.header.migration, repeats=())
-    header = replace(new_header(catalog, "apply", migration), about=run.header.about.applied_here(None))
-    header = replace(header, typed=run.files[0].typed)
+    header = replace(new_header(catalog.store, "apply", migration), about=run.header.about.applied_here(None))
+    header = replace(header, typed=run.parts[0].typed)
     header = home.history().admit(header, again, fail_fast)
-    return [_transferred(part, catalog, targets, transfers, header) for part in run.files]
+    return RunRecord.draft([_transferred(one, catalog, targets, transfers, header) for one in run.journals])
 
 
 def _transferred(
-    part: RunFile,
+    journal: Journal,
     catalog: Catalog,
     targets: dict[str, StateSpec],
     transfers: dict[str, Transfer],
     header: Header,
-) -> RunFile:
+) -> Part:
     """One part for another pipeline. `targets` and `transfers` go by the address of the part's own states."""
+    part = journal.part
     draft, own_targets = Draft(), {number: targets[state.address] for number, state in part.states.items()}
     numbers = _copy_outline(part, draft, own_targets)
     if part.other_schema:
@@ -94,31 +117,25 @@ def _transferred(
         key = order.decode(change.key)
         after = transfers[part.states[change.state].address].convert(key, change.after)
         if isinstance(after, bytes):
-            catalog.check_fits(own_targets[change.state], key, after, change.packed)
+            catalog.rows.check_fits(own_targets[change.state], key, after, change.packed)
         return replace(change, state=numbers[change.state], after=after, inverts="", status=WAITING)
 
-    draft.add(map(moved, part.effective()))
+    draft.add(map(moved, journal.effective()))
     draft.add_reads(read._replace(state=numbers[read.state]) for read in part.reads())
     for group, key in part.sources():
         draft.add_source(group, key)
-    draft.unchanged = part.notes.unchanged
+    draft.unchanged = part.unchanged
     latecomers.copy_source(part, draft.database, numbers)
-    return _sealed_like(part, draft, header)
+    return draft.seal(header, key_range=part.key_range)
 
 
-def _sealed_like(part: RunFile, draft: Draft, header: Header) -> RunFile:
-    sealed = draft.seal(header)
-    sealed.describe_as(part.description)
-    return sealed
-
-
-def _copy_outline(part: RunFile, draft: Draft, targets: dict[int, StateSpec]) -> dict[int, int]:
+def _copy_outline(part: Part, draft: Draft, targets: dict[int, StateSpec]) -> dict[int, int]:
     """Carry a part's states and groups over to a draft. Returns each state's new id."""
     numbers = {}
     for number, state in (part.states | targets).items():
         draft.record_state(state, part.codec_description(number))
         numbers[number] = draft.state_id(state)
     draft.note_specs(part.specs)
-    draft.shares_rows = part.notes.shares_rows
+    draft.shares_rows = part.shares_rows
     draft.split(part.split_groups())
     return numbers

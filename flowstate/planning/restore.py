@@ -3,58 +3,76 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from flowstate.allowances import Allowances
 from flowstate.errors import UsageError
 from flowstate.flow.rows import Cells
 from flowstate.flow.scope import Scope
 from flowstate.planning.batch import Batch
-from flowstate.planning.timers import merge_equal_triggers, warn_of_past_due
+from flowstate.planning.planner import Planned, Planner
 from flowstate.planning.transfer import Transfer
+from flowstate.planning.triggers import merge_equal_triggers, warn_of_past_due
 from flowstate.reading.diff import Pair, pairs
 from flowstate.reporting import Warnings, spelled, warn
+from flowstate.runs.header import Header, new_header
 from flowstate.selecting.criteria import Criteria
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.counterparts import counterpart
 from flowstate.states.state import Entry, StateSpec
 from flowstate.values import codecs
-from flowstate.writing.header import new_header
-from flowstate.writing.run_file import RunFile
 
 
-def plan_restore(
-    target: Catalog,
-    snapshot: Catalog,
-    states: Sequence[str],
-    criteria: Criteria,
-    allow: Allowances,
-    with_timers: bool,
-) -> RunFile:
-    if snapshot.store.scope is None:
-        maker = spelled("snapshot()", "flowstate snapshot")
-        raise UsageError(f"{snapshot.store.location} is not a snapshot file. Take one with {maker}.")
-    if not (run_state := snapshot.store.run_state()).at_rest:
-        allow.require(
-            "inconsistent-snapshot",
-            f"The pipeline was {run_state.effective} during the snapshot, so its rows are from different moments.",
+@dataclass(frozen=True)
+class Restore(Planner):
+    """The changes that make the selected keys as they are in a `snapshot`."""
+
+    states: Scope
+    snapshot: Catalog
+    allow: Allowances
+
+    @classmethod
+    def of(
+        cls,
+        target: Catalog,
+        snapshot: Catalog,
+        states: Sequence[str],
+        criteria: Criteria,
+        allow: Allowances,
+        with_timers: bool,
+    ) -> Restore:
+        if snapshot.store.scope is None:
+            maker = spelled("snapshot()", "flowstate snapshot")
+            raise UsageError(f"{snapshot.store.location} is not a snapshot file. Take one with {maker}.")
+        if not (run_state := snapshot.store.run_state()).at_rest:
+            allow.require(
+                "inconsistent-snapshot",
+                f"The pipeline was {run_state.effective} during the snapshot, so its rows are from different moments.",
+            )
+        scope = names.scope(snapshot, states)
+        return cls(
+            target, names.with_timers(snapshot, scope) if with_timers else scope, criteria, snapshot, allow
         )
-    scope = names.scope(snapshot, states)
-    if with_timers:
-        scope = names.with_timers(snapshot, scope)
-    restoration, header = _Restoration(target, snapshot, scope, allow), new_header(target, "restore")
-    for page in pairs(target, snapshot, scope, criteria, writes=True):
-        restoration.plan_page(page)
-    restoration.warnings.count_the_rest()
-    staying = "Source offsets stay" if with_timers else "Source offsets and timers stay"
-    warn(f"{staying} as they are: messages since the snapshot will not be read again.")
-    if snapshot.store.is_partial:
-        but = ", but for a timer that is merged with one of the same trigger" if with_timers else ""
-        warn(f"The snapshot is partial, so nothing is deleted{but}.")
-    merge_equal_triggers(restoration.batch)
-    warn_of_past_due(restoration.batch.draft, "restored")
-    return restoration.batch.seal(header)
+
+    def header(self) -> Header:
+        return new_header(self.catalog.store, "restore")
+
+    def plan(self, header: Header) -> Planned:
+        restoration = _Restoration(self.catalog, self.snapshot, self.states, self.allow)
+        for page in pairs(self.catalog, self.snapshot, self.states, self.criteria, writes=True):
+            restoration.plan_page(page)
+        restoration.warnings.count_the_rest()
+        staying = "Source offsets stay" if self.states.timers else "Source offsets and timers stay"
+        warn(f"{staying} as they are: messages since the snapshot will not be read again.")
+        if self.snapshot.store.is_partial:
+            but = (
+                ", but for a timer that is merged with one of the same trigger" if self.states.timers else ""
+            )
+            warn(f"The snapshot is partial, so nothing is deleted{but}.")
+        merge_equal_triggers(restoration.batch)
+        warn_of_past_due(part := self.seal(restoration.batch, header), "restored")
+        return Planned(part)
 
 
 class _Restoration:

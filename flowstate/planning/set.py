@@ -9,9 +9,10 @@ from flowstate.errors import NoValueError, RefusedError, UsageError
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.yson import Value
 from flowstate.planning.batch import Batch
-from flowstate.planning.once import Once
 from flowstate.planning.planner import Planned, Planner
 from flowstate.reporting import shortened, spelled
+from flowstate.runs.header import Header, new_header
+from flowstate.runs.part import Part
 from flowstate.selecting.scan import Scan
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
@@ -19,8 +20,6 @@ from flowstate.values import inputs
 from flowstate.values.codec import Codec
 from flowstate.values.fields import FieldEdit
 from flowstate.values.inputs import MISSING
-from flowstate.writing.header import Header, new_header
-from flowstate.writing.run_file import RunFile
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Assign(Planner):
     edits: Sequence[FieldEdit]
     default: Value
 
-    def header(self, once: Once) -> Header:
+    def header(self) -> Header:
         self.state.check_not_joined()
         codec, keys = self.catalog.codec(self.state), self.criteria.keys
         if inputs.is_blank(self.value, codec) and not (keys is not None and keys.is_one_key):
@@ -40,7 +39,7 @@ class Assign(Planner):
         for given in (self.default, self.value):  # Bad input is refused even if no key is selected.
             if given is not MISSING:
                 inputs.payload_of(given, codec)
-        return new_header(self.catalog, "set")
+        return new_header(self.catalog.store, "set")
 
     def scan(self) -> Scan:
         return Scan(self.catalog, self.state, self.criteria, writes=True, creates=True)
@@ -65,11 +64,11 @@ class Assign(Planner):
                     slot.attach_payload(_starting_payload(entry, codec, default))
                 codec.edit_each(slot.get(codec, track=True), self.edits)
             except (UsageError, RefusedError) as error:
-                raise error.reworded(f"{state.name_key(entry.key)}: {error}") from None
+                raise error.wrapped(before=f"{state.name_key(entry.key)}: ") from None
 
         batch.plan_scan(scan, assign)
         scan.finish("Nothing was written.", expects_values=False)
-        return Planned(batch.seal(header, self.criteria.remarks()))
+        return Planned(self.seal(batch, header))
 
 
 def plan_edit(
@@ -79,10 +78,14 @@ def plan_edit(
     function: Callable[[Value], Value],
     default: Value,
     form: str | None,
-) -> RunFile:
+) -> Part:
     """The key is read once, so a change while `function` works is a conflict. With a `form`, it is given Text."""
     state.check_not_joined()
-    codec, header, entry = catalog.codec(state), new_header(catalog, "edit"), catalog.get(state, key)
+    codec, header, entry = (
+        catalog.codec(state),
+        new_header(catalog.store, "edit"),
+        catalog.rows.get(state, key),
+    )
     fallback = None if default is MISSING else inputs.payload_of(default, codec)
     start = entry.payload if entry.payload is not None else _starting_payload(entry, codec, fallback)
     value = state.decode(codec, entry._replace(payload=start))

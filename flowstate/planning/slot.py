@@ -9,9 +9,9 @@ from flowstate.flow.keys import StoredKey
 from flowstate.flow.rows import Cells
 from flowstate.flow.yson import Value
 from flowstate.planning.prefetch import Prefetch
+from flowstate.runs.change import Change
 from flowstate.states.state import Entry, StateSpec, StoredPayload
 from flowstate.values.codec import Codec
-from flowstate.writing.change import Change
 
 # What `get` returns for no value, since None is YSON's `#`.
 ABSENT: Final = object()

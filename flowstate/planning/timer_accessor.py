@@ -11,10 +11,10 @@ from flowstate.flow.keys import StoredKey, stored_key
 from flowstate.flow.yson import Value
 from flowstate.planning.batch import Batch
 from flowstate.planning.slot import ABSENT, Slot
+from flowstate.planning.timer_checks import check_not_in_the_future
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
 from flowstate.states.timers import EVENT, LATEST, STREAM, TRIGGER, is_valid_time
-from flowstate.writing.timers import check_not_in_the_future
 
 if TYPE_CHECKING:
     from flowstate.planning.context import Context

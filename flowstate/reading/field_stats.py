@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from flowstate.errors import DecodeError
 from flowstate.flow.keys import Key
 from flowstate.flow.yson import Value
+from flowstate.runs import briefs
+from flowstate.runs.change import Change
+from flowstate.runs.part import Part
+from flowstate.runs.record import RunRecord
+from flowstate.runs.tallies import Tallies, Tally
 from flowstate.storage import paging
 from flowstate.values import codecs, field_changes
 from flowstate.values.codec import Codec
 from flowstate.values.field_changes import RETYPED, FieldChange
-from flowstate.writing import briefs
-from flowstate.writing.change import Change
-from flowstate.writing.parts import Parts
-from flowstate.writing.run_file import RunFile
-from flowstate.writing.tallies import Tallies, Tally
 
 # The codecs of a state's values before and after, by its number in the run. None is a codec that nobody named.
-Sides = Callable[[int], tuple[Codec | None, Codec | None]]
+Sides = Mapping[int, tuple[Codec | None, Codec | None]]
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,19 @@ class FieldStat:
     example: Key
 
 
-def tallies(run: Parts, sides: Sides, is_exact: bool) -> Iterator[Tally]:
+def tallies(run: RunRecord, sides: Sides, is_exact: bool) -> Iterator[Tally]:
     """By state, and then with the commonest first. It reads every change that planning has not counted.
 
     Unless it `is_exact`, it adds up what the parts have counted, where a key may count twice among rare fields.
     """
     for number in run.effects:
-        (old, new), total = sides(number), Tallies()
-        for part, own in run.places(number):
+        (old, new), total = sides[number], Tallies()
+        for journal, own in run.places(number):
+            part = journal.part
             known = _known(part, own, old, new, is_exact) if own in part.effects else []
             for tally in known or ():
-                total.merge(replace(tally, first=next(run.numbered(part, [tally.first]))))
-            changes = run.numbered(part, part.effective(own) if known is None else ())
+                total.merge(replace(tally, first=next(run.numbered(journal, [tally.first]))))
+            changes = run.numbered(journal, journal.effective(own) if known is None else ())
             for page in paging.in_pages(changes, attrgetter("size")):
                 for change, fields in zip(page, _differences(page, old, new), strict=True):
                     total.add(change, fields)
@@ -58,7 +59,7 @@ def codec_names(*sides: Codec | None) -> briefs.CodecNames:
 
 
 def _known(
-    part: RunFile, state: int, old: Codec | None, new: Codec | None, is_exact: bool
+    part: Part, state: int, old: Codec | None, new: Codec | None, is_exact: bool
 ) -> Iterable[Tally] | None:
     codec, counted = part.counted.get(state, (None, None))
     if counted is not None and old is new is codec:

@@ -46,7 +46,7 @@ def get_text(catalog: Catalog, state: StateSpec, key: StoredKey, default: Value,
 
 
 def _entry(catalog: Catalog, state: StateSpec, key: StoredKey) -> Entry:
-    entry = catalog.get(state, key)
+    entry = catalog.rows.get(state, key)
     if entry.payload is None:
         names.warn_if_unused(catalog, state)
     return entry

@@ -77,7 +77,7 @@ def _external_entry(catalog: Catalog, declared: StateSpec, key: StoredKey) -> li
     if not declared.key.fits(key) or state.key.names != declared.key.names:
         return []
     own_key = stored_key(state.key, declared.public_key(key))
-    return [state.entry(own_key, next(catalog.look_up_rows(state, [own_key], stamped=True))[0])]
+    return [state.entry(own_key, next(catalog.rows.look_up_rows(state, [own_key], stamped=True))[0])]
 
 
 def _state_value(catalog: Catalog, entry: Entry) -> StateValue:

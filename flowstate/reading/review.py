@@ -11,23 +11,25 @@ from flowstate.flow import order
 from flowstate.reading.difference import Difference, difference
 from flowstate.reading.field_stats import FieldStat, codec_names, tallies
 from flowstate.reporting import counted, shortened
+from flowstate.runs import briefs, specs
+from flowstate.runs.change import DONE, SENT, WAITING, Change
+from flowstate.runs.part import Part
+from flowstate.runs.record import RunRecord
+from flowstate.runs.standing import UNFINISHED
+from flowstate.runs.tallies import Tally
+from flowstate.summary import Summary
 from flowstate.values import codecs, key_text, printing
 from flowstate.values.codec import Codec
 from flowstate.values.codecs import Codecs
 from flowstate.values.field_changes import ADDED, REMOVED, as_path
-from flowstate.writing import briefs, specs
-from flowstate.writing.change import DONE, SENT, WAITING, Change
-from flowstate.writing.parts import Parts
-from flowstate.writing.run_file import UNFINISHED, RunFile
-from flowstate.writing.summary import Summary
-from flowstate.writing.tallies import Tally
+from flowstate.values.fields import printable
 
 _MOST_ROWS = 20
 _MOST_RARE = 10
 _WRITTEN = {WAITING: "no", SENT: "maybe", DONE: "yes"}
 
 
-def changes(run: Parts, choices: Codecs) -> Iterator[Difference]:
+def changes(run: RunRecord, choices: Codecs) -> Iterator[Difference]:
     _check_has_values(run)
     if run.status != UNFINISHED:
         return _differences(run, run.effective(), choices)
@@ -38,7 +40,7 @@ def changes(run: Parts, choices: Codecs) -> Iterator[Difference]:
     )
 
 
-def preview(run: Parts, choices: Codecs, sample: int, width: int) -> str:
+def preview(run: RunRecord, choices: Codecs, sample: int, width: int) -> str:
     _check_has_values(run)
     lines = list(map(printing.safe, _outline(run)))
     shown = run.sample(sample) if sample and run.size else []
@@ -49,7 +51,7 @@ def preview(run: Parts, choices: Codecs, sample: int, width: int) -> str:
             lines += map(printing.safe, _table(run, found))
             shown = _with_rare_kinds(run, shown, found)
     if shown:
-        if sent := run.counts().sent:
+        if sent := run.standing.sent:
             lines.append(f"{sent:,} of these have been sent already.")
         lines += [found.text(width) for found in _differences(run, shown, choices)]
         if run.size > len(shown):
@@ -57,14 +59,14 @@ def preview(run: Parts, choices: Codecs, sample: int, width: int) -> str:
     return "\n".join(lines)
 
 
-def field_stats(run: Parts, choices: Codecs) -> list[FieldStat]:
+def field_stats(run: RunRecord, choices: Codecs) -> list[FieldStat]:
     _check_has_values(run)
     return [_stat(run, tally) for tally in _tallies(run, choices, is_exact=True)]
 
 
-def count_for_preview(part: RunFile, choices: Codecs) -> None:
+def count_for_preview(part: Part, choices: Codecs) -> None:
     """Record in a fresh part what its run's preview will need, so that the counting is spread over the parts too."""
-    run = Parts([part])
+    run = RunRecord.draft([part])
     found = _tallies(run, choices, is_exact=True)
     briefs.record_tallies(
         part,
@@ -78,20 +80,20 @@ def count_for_preview(part: RunFile, choices: Codecs) -> None:
     )
 
 
-def _tallies(run: Parts, choices: Codecs, is_exact: bool) -> list[Tally]:
-    return list(tallies(run, lambda number: _codecs(run, number, choices), is_exact))
+def _tallies(run: RunRecord, choices: Codecs, is_exact: bool) -> list[Tally]:
+    return list(tallies(run, {number: _codecs(run, number, choices) for number in run.effects}, is_exact))
 
 
-def _stat(run: Parts, tally: Tally) -> FieldStat:
+def _stat(run: RunRecord, tally: Tally) -> FieldStat:
     key = order.decode(tally.first.key)
     state = specs.fitting(specs.variants(run.specs, run.states[tally.first.state]), key)
     return FieldStat(state.label, as_path(tally.path), tally.change, tally.keys, state.public_key(key))
 
 
-def _retyped(run: Parts, found: list[Tally]) -> Iterator[str]:
+def _retyped(run: RunRecord, found: list[Tally]) -> Iterator[str]:
     for tally in itertools.islice((tally for tally in found if tally.types), _MOST_ROWS):
         stat, (old, new) = _stat(run, tally), tally.types or ("", "")
-        change = f"{stat.field or 'the value'} changes type from {old} to {new}"
+        change = f"{printable(stat.field) or 'the value'} changes type from {old} to {new}"
         yield f"! {stat.state}: {change}, in {counted(stat.keys, 'key')}"
 
 
@@ -100,7 +102,7 @@ def _rarity(tally: Tally) -> tuple[int, int]:
     return tally.keys, len(tally.path)
 
 
-def _table(run: Parts, found: list[Tally]) -> Iterator[str]:
+def _table(run: RunRecord, found: list[Tally]) -> Iterator[str]:
     """The counts by field, unless those by state have said it all. If there are many, the rarest are kept."""
     if all(not tally.path and tally.change in (ADDED, REMOVED) for tally in found):
         return
@@ -110,7 +112,7 @@ def _table(run: Parts, found: list[Tally]) -> Iterator[str]:
     rows = [
         (
             stat.state,
-            shortened(stat.field, 40) or "(the value)",
+            shortened(printable(stat.field), 40) or "(the value)",
             stat.change,
             counted(stat.keys, "key"),
             shortened(key_text.values(stat.example), 40),
@@ -124,7 +126,7 @@ def _table(run: Parts, found: list[Tally]) -> Iterator[str]:
         yield f"  … and {counted(len(found) - len(kept), 'more kind')} of change"
 
 
-def _with_rare_kinds(run: Parts, sample: list[Change], found: list[Tally]) -> list[Change]:
+def _with_rare_kinds(run: RunRecord, sample: list[Change], found: list[Tally]) -> list[Change]:
     """The sample, and one change of each kind that few keys have."""
     rare = sorted(
         (tally for tally in found if tally.keys * 2 < sum(run.effects[tally.first.state])),
@@ -134,12 +136,12 @@ def _with_rare_kinds(run: Parts, sample: list[Change], found: list[Tally]) -> li
     return [changes[seq] for seq in sorted(changes)]
 
 
-def _check_has_values(run: Parts) -> None:
+def _check_has_values(run: RunRecord) -> None:
     if run.is_forgotten:
         raise UsageError(f"Run {run.id} was forgotten, so its values are gone.")
 
 
-def _outline(run: Parts) -> Iterator[str]:
+def _outline(run: RunRecord) -> Iterator[str]:
     """Where a run writes, and how much."""
     header = run.header
     undoes = f" of {header.undoes.run}" if header.undoes else ""
@@ -147,13 +149,13 @@ def _outline(run: Parts) -> Iterator[str]:
     yield f"{header.command}{undoes}{script} on {header.location}"
     yield from [f"Message: {header.about.message}"] if header.about.message else []
     yield from run.remarks
-    if len(run.files) > 1:
+    if len(run.parts) > 1:
         afresh = (
             " Each loads the script afresh, so its globals are not shared."
             if header.command == "migrate"
             else ""
         )
-        yield f"In {len(run.files)} parts.{afresh}"
+        yield f"In {len(run.parts)} parts.{afresh}"
     if header.command == "convert" and (emptied := sum(deleted for *_, deleted in run.effects.values())):
         yield f"An empty message deletes its row, and the result is empty for {counted(emptied, 'key')}"
     for number, counts in run.effects.items():
@@ -162,7 +164,7 @@ def _outline(run: Parts) -> Iterator[str]:
         yield f"{state.label}{table}: {Summary(None, None, *counts).text(are_written=False)}"
 
 
-def _differences(run: Parts, found: Iterable[Change], choices: Codecs) -> Iterator[Difference]:
+def _differences(run: RunRecord, found: Iterable[Change], choices: Codecs) -> Iterator[Difference]:
     """Changes as read by the codec that the user names now, or else by the one that the run was made with."""
     sides = {number: _codecs(run, number, choices) for number in run.effects}
     states = {number: specs.variants(run.specs, run.states[number]) for number in run.effects}
@@ -172,7 +174,7 @@ def _differences(run: Parts, found: Iterable[Change], choices: Codecs) -> Iterat
         yield difference(state, key, change.before, change.after, *sides[change.state])
 
 
-def _codecs(run: Parts, number: int, choices: Codecs) -> tuple[Codec | None, Codec | None]:
+def _codecs(run: RunRecord, number: int, choices: Codecs) -> tuple[Codec | None, Codec | None]:
     """The codecs of a state's values before and after. No one schema reads both sides of a conversion."""
     state, other = run.states[number], run.other_schema
     named, description = state.named_codec(choices), run.codec_description(number)

@@ -72,7 +72,7 @@ def take_snapshot(
         if (original and original.is_by_state) or (scan.named_keys and scan.named_keys.names_states):
             writer.note_by_state()
         writer.note_paged_timers(catalog.paged_timers)
-        writer.finish(manifest, catalog.spec.node, catalog.dynamic_spec)
+        writer.finish(manifest, catalog.spec.node, catalog.rows.dynamic_spec)
     if not run_state.at_rest:
         option = spelled('allow="inconsistent-snapshot"', "--allow inconsistent-snapshot")
         warn(

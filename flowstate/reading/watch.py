@@ -33,7 +33,7 @@ def watch(
 ) -> Iterator[Observation]:
     """A value that turns bad is reported, and DecodeError comes at the end."""
     bad_rows, codec = BadRows(), catalog.codec(state)
-    entry = catalog.get(state, key)
+    entry = catalog.rows.get(state, key)
     state.decode(codec, entry)  # A wrong codec is better said now than on every change.
     if entry.payload is None:
         names.warn_if_unused(catalog, state)
@@ -56,7 +56,7 @@ def _next_different(catalog: Catalog, last: Entry, codec: Codec, interval: float
     while True:
         time.sleep(interval)
         try:
-            entry = catalog.get(last.state, last.key)
+            entry = catalog.rows.get(last.state, last.key)
         except TransientError as error:
             if not is_down:
                 warn(f"{error}\nStill watching.")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from flowstate.flow import order, yson
 from flowstate.flow.keys import KeySchema, StoredKey
 from flowstate.flow.yson import Value
+from flowstate.reporting import counted, warn
 from flowstate.states.state import StateSpec
 from flowstate.storage.store import Store
 
@@ -63,7 +64,12 @@ def cut(store: Store, sources: Sequence[StateSpec], most: int) -> KeyRange:
         else:
             alike = (source for source in sources if source.key == schema)
             cuts[schema] = _evenly(max((_pivots(store, source) for source in alike), key=len), most)
-    return KeyRange(0, 1 + max(map(len, cuts.values()), default=0), tuple(cuts.items()))
+    if (count := 1 + max(map(len, cuts.values()), default=0)) < most:
+        warn(
+            f"The key has no leading hash, and the table's pivot keys cut it into only {counted(count, 'part')}. "
+            "Reshard the table for more."
+        )
+    return KeyRange(0, count, tuple(cuts.items()))
 
 
 def _pivots(store: Store, source: StateSpec) -> list[Value]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from flowstate import cancelling
 from flowstate.errors import UsageError
 from flowstate.flow.scope import Scope
 from flowstate.flow.yson import Value
@@ -128,7 +129,8 @@ class RowScan:
         keys = KeyFilter(self.criteria, source, self.named_keys)
         tests, count = keys.tests(), 0
         pages = sources.read(self.catalog, source, self.context, keys, bounds, self._stamped)
-        for rows in self.catalog.cancellation.watch(pages):
+        for rows in pages:
+            cancelling.check_current()
             count += len(rows)
             self.catalog.report(f"Reading {source.label}", count, self._fraction(source, bounds, rows))
             for test in tests:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
+from flowstate import cancelling
 from flowstate.errors import DecodeError, UserCodeError
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.scope import Scope
@@ -178,7 +179,7 @@ class Scan(RowScan):
 
     def _evaluate(self, where: Where, entry: Entry, value: Value) -> bool | None:
         """Whether an entry passes. None for a bad row."""
-        self.catalog.cancellation.check()
+        cancelling.check_current()
         if isinstance(value, DecodeError):
             self.bad_rows.add(value)
             return None
@@ -187,7 +188,7 @@ class Scan(RowScan):
         except UserCodeError as error:
             self._failures += 1
             if self._failures >= _HOPELESS and not self._successes:
-                raise error.reworded(f"{error}\nIt raised on every key so far. Fix it.") from error.__cause__
+                raise error.wrapped(after="\nIt raised on every key so far. Fix it.") from error.__cause__
             self.bad_rows.add(error)
             return None
         self._successes += 1

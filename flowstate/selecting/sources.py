@@ -87,7 +87,7 @@ def _look_up(
 ) -> Iterator[list[KeyedRow]]:
     for page in paging.in_pages(keys, lambda _: 0):
         waiting = iter(page)
-        for rows in catalog.look_up_rows(state, page, stamped=stamped):
+        for rows in catalog.rows.look_up_rows(state, page, stamped=stamped):
             yield [(state, next(waiting), row) for row in rows]
 
 

@@ -91,7 +91,7 @@ class Where:
                 self._compiled[codec] = codec.compile_expression(self._tree)
             return finish(self._compiled[codec](scope))
         except FlowStateError as error:
-            raise error.reworded(f"{self._title}: {error}") from None
+            raise error.wrapped(before=f"{self._title}: ") from None
         except KeyboardInterrupt:
             raise
         except BaseException as error:

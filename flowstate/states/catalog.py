@@ -1,29 +1,26 @@
-"""One pipeline as one job sees it: its states, the codec of each, and their entries by key."""
+"""One pipeline as one job sees it: which states its spec has, and the codec of each."""
 
 from __future__ import annotations
 
 import copy
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
-from flowstate import limits
-from flowstate.cancelling import Cancellation
 from flowstate.errors import RefusedError, UsageError
 from flowstate.flow import tables
-from flowstate.flow.keys import KeySchema, StoredKey
+from flowstate.flow.keys import KeySchema
 from flowstate.flow.scope import Scope
-from flowstate.flow.spec import Computation, PipelineSpec, TimerStream, packs_new_rows
+from flowstate.flow.spec import Computation, PipelineSpec, TimerStream
 from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
 from flowstate.reporting import Progress, warn
 from flowstate.states import kinds
 from flowstate.states.external import ExternalState
 from flowstate.states.given_spec import GivenSpec
-from flowstate.states.state import Entry, StateSpec
+from flowstate.states.rows import StateRows
+from flowstate.states.state import StateSpec
 from flowstate.storage import paging
-from flowstate.storage.store import MissingError, Row, Store, Transaction
+from flowstate.storage.store import MissingError, Store
 from flowstate.values.codec import Codec
 from flowstate.values.codecs import CodecChoice, Codecs
 
@@ -42,13 +39,12 @@ class Catalog:
     starts_empty: bool = False  # In a test's pipeline, a name that holds no rows is no sign of a typo.
     given_spec: GivenSpec | None = None
     next: Catalog | None = None
-    cancellation: Cancellation = field(default_factory=Cancellation)
 
     def __post_init__(self) -> None:
         self._stored: dict[tuple[Value, Value], StateSpec] = {}
         self._with_columns: dict[StateSpec, StateSpec] = {}
         self._timers: dict[str, StateSpec] = {}
-        self._page_sizes: dict[StateSpec, paging.PageSize] = defaultdict(paging.PageSize)
+        self.rows = StateRows(self.store)
 
     def afresh(self) -> Catalog:
         """The same, with the store's own spec as it is now."""
@@ -86,12 +82,6 @@ class Catalog:
         quiet.progress = None
         return quiet
 
-    def cancellable(self) -> Catalog:
-        """The same, whose scans can be cancelled without cancelling any other's."""
-        own = copy.copy(self)
-        own.cancellation = Cancellation()
-        return own
-
     def report(self, activity: str, rows: int, fraction: float | None = None) -> None:
         if self.progress:
             self.progress(activity, rows, fraction)
@@ -111,10 +101,6 @@ class Catalog:
         labels = {state.label for state in self.declared} - {state.label for state in self.live.declared}
         computations = self.spec.computations.keys() - self.live.spec.computations.keys()
         return replace(held, labels=held.labels | labels, computations=held.computations | computations)
-
-    @cached_property
-    def dynamic_spec(self) -> Value:
-        return self.store.dynamic_spec()
 
     @cached_property
     def declared(self) -> list[StateSpec]:
@@ -236,44 +222,3 @@ class Catalog:
         if self.choices.option:
             return state.suited(self.choices.option.codec)
         return state.named_codec(self.choices) or state.own_codec
-
-    def look_up(
-        self, state: StateSpec, keys: Sequence[StoredKey], transaction: Transaction | None = None
-    ) -> Iterator[list[Entry]]:
-        """An entry for each key, in order, whether it has a value or not."""
-        at = 0
-        for rows in self.look_up_rows(state, keys, transaction):
-            yield from state.entries(keys[at : at + len(rows)], rows)
-            at += len(rows)
-
-    def look_up_rows(
-        self,
-        state: StateSpec,
-        keys: Sequence[StoredKey],
-        transaction: Transaction | None = None,
-        stamped: bool = False,
-    ) -> Iterator[list[Row | None]]:
-        row_keys = list(map(state.row_key, keys))
-        if transaction:
-            return paging.look_up(
-                partial(transaction.lookup, state.table), row_keys, paging.PageSize(len(keys))
-            )
-        return paging.look_up(
-            partial(self.store.lookup, state.table, stamped=stamped), row_keys, self._page_sizes[state]
-        )
-
-    def get(self, state: StateSpec, key: StoredKey) -> Entry:
-        return next(self.look_up(state, [key]))[0]
-
-    def packs(self, state: StateSpec, was_packed: bool | None) -> bool:
-        """Whether to compress a row. One that exists keeps its layout, and a new one follows the dynamic spec."""
-        if was_packed is None and not state.owns_table:
-            return packs_new_rows(self.dynamic_spec, state.computation, state.name)
-        return bool(was_packed)
-
-    def check_fits(self, state: StateSpec, key: StoredKey, payload: bytes, was_packed: bool | None) -> None:
-        if not state.fits(payload, False) and not state.fits(payload, self.packs(state, was_packed)):
-            raise UsageError(
-                f"The value for {state.name_key(key)} is too large: it has {len(payload):,} bytes, and a cell "
-                f"holds at most {limits.CELL_BYTES // limits.MIB} MiB. Split it over several keys."
-            )

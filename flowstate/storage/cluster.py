@@ -118,8 +118,8 @@ class ClusterStore:
         except DeadAddressError as error:
             if not table.cluster:
                 raise
-            raise error.reworded(
-                f"{error}\nThe spec puts {table.path} on the cluster {table.cluster}. To give that name an address, "
+            raise error.wrapped(
+                after=f"\nThe spec puts {table.path} on the cluster {table.cluster}. To give that name an address, "
                 f'set YT_PROXY_URL_ALIASING_CONFIG=\'{{"{table.cluster}"="HOST"}}\'.'
             ) from None
         schema = found.get("schema") or []

@@ -61,6 +61,22 @@ class Database:
         database.start_filling(schema)
         return database
 
+    @classmethod
+    def take_over(cls, file: NewFile, file_format: FileFormat) -> Database:
+        """Keep a temporary file open as a scratch database, which it stays once the file's name is gone."""
+        database = cls.open(file.path, file_format)
+        database.execute("pragma journal_mode = off")
+        database.execute("pragma synchronous = off")
+        return database
+
+    @property
+    def version(self) -> int:
+        """The version of its format."""
+        return int(self.execute("pragma user_version")[0][0])
+
+    def set_version(self, version: int) -> None:
+        self.execute(f"pragma user_version = {version}")
+
     def start_filling(self, schema: str) -> None:
         """Create the tables. Nobody sees the file until it is complete, so it needs no journal."""
         with self._translating():
@@ -193,7 +209,7 @@ class NewFile:
     def finish(self, version: int) -> None:
         """Make it whole. `version` is the oldest format that can hold it, so that older releases can read it."""
         self.database.execute(f"pragma application_id = {self._format.application_id}")
-        self.database.execute(f"pragma user_version = {version}")
+        self.database.set_version(version)
         self.database.commit()
         self.database.close()
 
@@ -205,6 +221,11 @@ class NewFile:
     def close(self) -> None:
         self.database.close()
         self._file.close()
+
+
+def temporary_file(file_format: FileFormat) -> contextlib.closing[NewFile]:
+    """A new file on its way to somewhere else. If this process is killed, the next one removes it."""
+    return contextlib.closing(NewFile(Path(tempfile.gettempdir()), file_format))
 
 
 def check_absent(path: Path) -> None:

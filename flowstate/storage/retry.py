@@ -80,19 +80,17 @@ class _Wait:
         return self.started + min(self.seconds, most) - clock.monotonic()
 
     def goes_on_after(self, error: BaseException) -> bool:
-        """Whether to try again. An error that outlasts the wait is marked, and says so."""
+        """Whether to try again. Once the wait is over, it raises an error that says so."""
         if not isinstance(error, TransientError) or error.is_given_up:
             return False
         cancelling.check_current()
         self.error = error
         if self.seconds_left > 0:
             return True
-        error.is_given_up = True
-        if not isinstance(error, DeadAddressError):
-            error.reworded(
-                f"{error}\nGave up after {self.seconds:g} s. To wait longer, set FLOWSTATE_RETRY_SECONDS."
-            )
-        return False
+        waited = f"\nGave up after {self.seconds:g} s. To wait longer, set FLOWSTATE_RETRY_SECONDS."
+        last = error.wrapped(after="" if isinstance(error, DeadAddressError) else waited)
+        last.is_given_up = True
+        raise last from None
 
     def report(self, _: RetryCallState) -> None:
         global _quiet_until

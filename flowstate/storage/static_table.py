@@ -91,8 +91,8 @@ class StaticTable:
                 transaction.commit()
             except TransientError as error:
                 if not self._is_written():
-                    raise error.reworded(
-                        f"{error}\nIf {self._path} is written after all, it is complete."
+                    raise error.wrapped(
+                        after=f"\nIf {self._path} is written after all, it is complete."
                     ) from None
 
     def _append(self, transaction_id: str, piece: Rows, total: int) -> None:

@@ -103,7 +103,7 @@ class _Reader:
             if syntax.looks_like_json(self._text):
                 syntax.parse_json(self._text)  # It was meant as JSON, so JSON's error is the one to show.
             option = spelled("Text(data, format=…)", "--input-format")
-            raise error.reworded(f"{error} If it is in another format, name that with {option}.") from None
+            raise error.wrapped(after=f" If it is in another format, name that with {option}.") from None
 
     def _is_exact(self, codec: Codec) -> bool:
         return self.form == "raw" or (self.form is None and codec is codecs.RAW)

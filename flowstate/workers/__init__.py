@@ -1,1 +1,1 @@
-"""Where the parts of a run are planned, checked and written: this process, local ones, or an operation."""
+"""A map over parts: one task is run for each, in this process, in local processes, or as an operation's jobs."""

@@ -1,38 +1,47 @@
-"""The one loop in which a launcher waits for its workers, wherever they are."""
+"""The one loop in which a launcher waits for workers in other processes, wherever those are."""
 
 from __future__ import annotations
 
 import contextlib
-import io
 import math
-import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
-from flowstate.reporting import added_up, warn
-from flowstate.states.catalog import Catalog
-from flowstate.storage.store import MissingError
+from flowstate import cancelling, clock
+from flowstate.reporting import Progress, added_up, counted, warn
+from flowstate.storage.store import MissingError, Store
 from flowstate.workers import portable
-from flowstate.workers.messages import KEYS_TO_REDO, OUTCOME, Outcome, raise_first_error
+from flowstate.workers.briefing import ANSWER, Answer, first_error
 from flowstate.workers.shelves import Shelf
-from flowstate.writing.conflict_report import ConflictReport
+from flowstate.workers.task import Handle, Result
 
 # How long workers get to end by themselves, once they have all answered or one writer has told the others to stop.
 _GRACE_SECONDS = 10
 
 
-class Launch(ABC):
-    """One task under way, on each of `count` parts."""
+class Launch(Handle[Result]):
+    """A task under way on each of `count` parts, whose workers answer on a `shelf`."""
 
     # The pause between two looks grows with the time gone by, from the first figure to the second.
     pauses: tuple[float, float]
 
-    def __init__(self, shelf: Shelf, count: int, activity: str, is_writing: bool) -> None:
-        self.shelf = shelf
+    def __init__(
+        self,
+        store: Store,
+        progress: Progress | None,
+        shelf: Shelf,
+        count: int,
+        activity: str,
+        is_writing: bool,
+    ) -> None:
+        self.results = {}
         self.count = count
-        self.activity = activity
+        self.activity = f"{activity} {counted(count, 'part')}"
         self.is_writing = is_writing
-        self._outcomes: dict[int, Outcome] = {}
-        self._progress: dict[int, tuple[int, float]] = {}
+        self._store = store
+        self._progress = progress
+        self._shelf = shelf
+        self._answers: dict[int, Answer] = {}
+        self._rows_and_fractions: dict[int, tuple[int, float]] = {}
 
     @abstractmethod
     def is_running(self, is_stopping: bool) -> bool:
@@ -42,61 +51,55 @@ class Launch(ABC):
     def failure(self, silent: list[int]) -> Exception | None:
         """Why these parts will never answer, if it is known that they will not."""
 
-    @abstractmethod
-    def end(self, error: BaseException | None) -> None:
-        """Stop the workers that are left. `error` is what has interrupted the wait."""
-
-    def wait(self, catalog: Catalog, report: ConflictReport) -> list[Outcome]:
-        """The outcomes, in the order of the parts. Their warnings are given once, and the first error is raised."""
+    def wait(self) -> None:
         try:
-            failure = self._watch(catalog)
+            failure = self._watch()
         except BaseException as error:
-            self.end(error)
+            self.abort(error)
             raise
-        self.end(None)
-        outcomes = dict(sorted(self._outcomes.items()))
-        for warning in added_up(warning for outcome in outcomes.values() for warning in outcome.warnings):
+        self.abort()
+        answers = [answer for _, answer in sorted(self._answers.items())]
+        for warning in added_up(warning for answer in answers for warning in answer.warnings):
             warn(warning)
-        for number, outcome in outcomes.items():
-            report.found += outcome.conflicts
-            if outcome.conflicts.are_skipped:
-                self.shelf.read(number, KEYS_TO_REDO, report.keys_to_redo)
-        raise_first_error(list(outcomes.values()))
+        if first := first_error(answers):
+            raise first
         if failure and not self._is_stopping:
             raise failure
-        return list(outcomes.values())
 
     @property
     def _is_stopping(self) -> bool:
-        return any(outcome.stops_the_rest for outcome in self._outcomes.values())
+        return any(answer.stops_the_rest for answer in self._answers.values())
 
-    def _watch(self, catalog: Catalog) -> Exception | None:
-        started, deadline = time.monotonic(), math.inf
+    def _watch(self) -> Exception | None:
+        started, deadline = clock.monotonic(), math.inf
         while True:
             is_running = self.is_running(self._is_stopping)
             self._collect()
-            silent = [number for number in range(self.count) if number not in self._outcomes]
-            failure, now = self.failure(silent) if silent else None, time.monotonic()
+            silent = [number for number in range(self.count) if number not in self._answers]
+            failure, now = self.failure(silent) if silent else None, clock.monotonic()
             if not silent or self._is_stopping:
                 # A writer stops at the end of its batch, so that none is left in doubt.
                 deadline = min(deadline, now + (_GRACE_SECONDS if self.is_writing or not silent else 0))
             if failure or not is_running or now >= deadline:
                 return failure
             if not self.is_writing:
-                catalog.cancellation.check()
-            self._report(catalog)
-            time.sleep(min(self.pauses[0] + (now - started) / 50, self.pauses[1]))
+                cancelling.check_current()
+            self._report()
+            clock.sleep(min(self.pauses[0] + (now - started) / 50, self.pauses[1]))
 
     def _collect(self) -> None:
-        for number in self.shelf.published() - self._outcomes.keys():
+        for number in sorted(self._shelf.published() - self._answers.keys()):
             with contextlib.suppress(MissingError):  # Whoever else follows these workers has cleaned up.
-                self.shelf.read(number, OUTCOME, data := io.BytesIO())
-                self._outcomes[number] = portable.from_bytes(data.getvalue())
+                answer = self._answers[number] = portable.from_bytes(
+                    self._shelf.read(number, ANSWER), self._store
+                )
+                if answer.error is None:
+                    self.results[number] = answer.result
 
-    def _report(self, catalog: Catalog) -> None:
-        if catalog.progress:
-            notes = self.shelf.notes()
-            self._progress |= {int(name): tuple(note) for name, note in notes.items() if name.isdigit()}
-            self._progress |= {number: (outcome.rows, 1.0) for number, outcome in self._outcomes.items()}
-            rows, fractions = zip((0, 0.0), *self._progress.values(), strict=True)
-            catalog.report(self.activity, sum(rows), sum(fractions) / self.count)
+    def _report(self) -> None:
+        if self._progress:
+            known, notes = self._rows_and_fractions, self._shelf.notes()
+            known |= {int(name): tuple(note) for name, note in notes.items() if name.isdigit()}
+            known |= {number: (answer.rows, 1.0) for number, answer in self._answers.items()}
+            rows, fractions = zip((0, 0.0), *known.values(), strict=True)
+            self._progress(self.activity, sum(rows), sum(fractions) / self.count)

@@ -1,157 +1,117 @@
-"""Workers that are the jobs of vanilla operations: one operation for each task."""
+"""The runner whose workers are the jobs of vanilla operations: one operation for each task."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shlex
 import sys
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
-from flowstate.errors import RefusedError, StoreError
-from flowstate.planning.migrate import Migrate
-from flowstate.reporting import spelled
-from flowstate.states.catalog import Catalog
+from flowstate.reporting import Progress
 from flowstate.storage.scheduler import Scheduler
-from flowstate.workers import bundle, client_settings, portable, start_job, workspace
-from flowstate.workers.elsewhere import Elsewhere, activity
-from flowstate.workers.launch import Launch
-from flowstate.workers.messages import BRIEFING, Briefing, PlanPart, Task
-from flowstate.workers.operation_launch import Ending, OperationLaunch
-from flowstate.workers.operation_spec import START, operation_spec, users_spec
-from flowstate.workers.options import Operation, Surroundings
-from flowstate.workers.shelves import ClusterShelf, Shelf
+from flowstate.storage.store import Store
+from flowstate.workers import bundle, client_settings, portable, start_job
+from flowstate.workers.briefing import BRIEFING, CLAIM, TASK, Briefing
+from flowstate.workers.operation_launch import OperationLaunch
+from flowstate.workers.operation_spec import START, operation_spec
+from flowstate.workers.options import Operation
+from flowstate.workers.private_folder import PrivateFolder
+from flowstate.workers.shelves import ClusterShelf
+from flowstate.workers.task import Claim, Handle, Holding, Result, Runner, Task
 from flowstate.workers.workspace import Workspace
-from flowstate.writing import gate
-from flowstate.writing.conflict_report import ConflictReport
-from flowstate.writing.header import Header
-from flowstate.writing.holds import Hold
-from flowstate.writing.home import Home
-from flowstate.writing.parts import Parts
-from flowstate.writing.run_file import APPLIED
-from flowstate.writing.shared_home import SharedHome, home_of, share_command
-from flowstate.writing.steps import Wait, WritePart
 
 
-class Operations(Elsewhere):
-    """One that writes holds its run, and goes on if this process dies. Any other ends with this process."""
+@dataclass
+class Operations(Runner):
+    """A job for each part, so many `at_once`. The `subject` of its work is for the operations' titles.
 
-    hold_the_run, see_local_files = True, False
+    An operation that is given a claim takes it over, and goes on if this process dies. Any other ends with it.
+    """
 
-    def __init__(self, catalog: Catalog, surroundings: Surroundings, options: Operation) -> None:
-        super().__init__(catalog, surroundings)
-        users_spec(options)
-        store, home = catalog.store, home_of(catalog.store, surroundings.home)
-        if store.cypress is None or not isinstance(home, SharedHome):
-            local = spelled("use jobs= alone", "use --jobs alone")
-            advice = (
-                f"Run {share_command(store.location)}, or {local}"
-                if store.cypress
-                else f"On a snapshot, {local}"
-            )
-            raise RefusedError(
-                f"An operation needs a shared pipeline, since its jobs keep the run there.\n{advice}."
-            )
-        if surroundings.is_read_only:
-            raise gate.read_only_error("Even to plan, an operation writes its files to the cluster.")
-        self._options, self._home, self._cypress = options, home, store.cypress
-        self._scheduler = Scheduler(store.cypress.connection)
-        self._workspace = Workspace(store.cypress, home)
+    store: Store
+    progress: Progress | None
+    options: Operation
+    folder: PrivateFolder
+    workspace: Workspace
+    subject: str
+    at_once: int
 
-    @property
-    def flags(self) -> list[str]:
-        values = {name: getattr(self._options, name) for name in ("pool", "image", "job_proxy", "job_python")}
-        return [
-            "--operation",
-            *(f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in values.items() if value),
-        ]
-
-    def close(self) -> None:
-        self._workspace.close()
-
-    def _new_shelf(self, header: Header) -> Shelf:
-        return self._workspace.new_shelf(header.root)
-
-    def _start(self, task: Task, briefing: Briefing, inputs: Path, shelf: Shelf, home: Home | None) -> Launch:
-        python = bundle.python_of_jobs(self._options.job_python)
-        packages, briefing = self._add_code(task, briefing, inputs)
-        settings = client_settings.for_jobs(
-            self._cypress.connection.config, inputs, bool(self._options.job_proxy)
+    def __post_init__(self) -> None:
+        values = {name: getattr(self.options, name) for name in ("pool", "image", "job_proxy", "job_python")}
+        given = (
+            f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in values.items() if value
         )
-        hold = Hold(briefing.run, f"*flowstate-{os.urandom(8).hex()}", self._workspace.path, shelf.address)
-        launch = self._launch_of(type(task), briefing.parts, briefing.first_run, hold)
+        self.flags = ["--operation", *given]
+        self._cypress = self.workspace.cypress
+
+    def start(self, task: Task[Result], count: int, claim: Claim | None = None) -> Handle[Result]:
+        python, connection = bundle.python_of_jobs(self.options.job_python), self._cypress.connection
+        inputs, shelf = self.folder.new_folder(), self.workspace.new_shelf()
+        packer = portable.Packer(shelf, "inputs", inputs)
+        (inputs / TASK).write_bytes(packer.dumps(task))
+        packages = self._add_code(packer, [] if claim else self._shipped)  # A writer runs no user's code.
+        variables = client_settings.for_jobs(connection.config, inputs, bool(self.options.job_proxy))
+        alias = f"*flowstate-{os.urandom(8).hex()}"
+        launch: OperationLaunch[Result] = self._launch(task.activity, count, shelf, alias)
         try:
-            if isinstance(home, SharedHome):
-                briefing, transaction = replace(briefing, hold=hold), None
-                home.operations.record(briefing.first_run, hold, home.leases)
-            else:
-                transaction = launch.while_it_runs.enter_context(self._cypress.transaction()).id
-                briefing = replace(briefing, leases=[transaction])
-            portable.save(briefing, inputs / BRIEFING)
-            files = [packages, *(shelf.put(file.name, file).node for file in inputs.iterdir())]
-            title = f"flowstate: {launch.activity} of run {briefing.run} on {briefing.location.path}"
-            token = self._cypress.connection.token()
+            transaction = launch.secure(claim)
+            (inputs / CLAIM).write_bytes(packer.dumps(launch.holding))
+            (inputs / BRIEFING).write_bytes(packer.dumps(self._briefing(count, shelf, transaction)))
+            files = {file.name: file for file in sorted(inputs.iterdir())}
+            shelf.publish(packer.box, packer.parcels | files)
+            nodes = [packages, *(f"{shelf.address}/{packer.box}/{name}" for name in files)]
+            title = f"flowstate: {launch.activity} of {self.subject}"
             spec = operation_spec(
-                self._options, title, hold.alias, briefing.parts, self.at_once, python, files, token, settings
+                self.options, title, alias, count, self.at_once, python, nodes, connection.token(), variables
             )
-            launch.has_started(self._scheduler.start(spec, transaction))
+            launch.operation_id = Scheduler(connection).start(spec, transaction)
         except BaseException as error:
-            launch.end(error)
+            launch.abort(error)
             raise
+        finally:
+            if claim:
+                claim.release()
         return launch
 
-    def _launch_of(self, kind: type, count: int, first_run: str, hold: Hold) -> OperationLaunch:
-        ending = Ending(partial(self._end_hold, first_run, hold), self._workspace.leave_to_expire)
-        shelf = ClusterShelf(self._cypress, hold.shelf)
-        return OperationLaunch(
-            shelf,
+    def follow(
+        self, kind: type[Task[Result]], count: int, holding: Holding, operation_id: str
+    ) -> Handle[Result]:
+        shelf = ClusterShelf(self._cypress, holding.shelf)
+        launch: OperationLaunch[Result] = self._launch(kind.activity, count, shelf, holding.alias)
+        launch.take_up(holding, operation_id)
+        return launch
+
+    def close(self) -> None:
+        self.workspace.close()
+
+    def _launch(self, activity: str, count: int, shelf: ClusterShelf, alias: str) -> OperationLaunch[Result]:
+        return OperationLaunch(self.store, self.progress, shelf, count, activity, alias, self.workspace)
+
+    def _briefing(self, count: int, shelf: ClusterShelf, transaction: str | None) -> Briefing:
+        shipped = (folder for path in self._shipped for folder in (path, path.parent))
+        return Briefing(
+            self.store.location,
             count,
-            activity(kind, count),
-            self._scheduler,
-            hold.alias,
-            ending if kind is WritePart else None,
+            shelf.address,
+            proxy=self.options.job_proxy or self._cypress.connection.url,
+            import_path=[*map(str, shipped), *map(os.path.abspath, sys.path)],
+            transaction=transaction,
         )
 
-    def _end_hold(self, first_run: str, hold: Hold) -> None:
-        """Whoever takes the run's lock removes the record. So if we cannot, the next writer will."""
-        self._home.operations.end_leases(first_run, hold)
-        with contextlib.suppress(RefusedError, StoreError), self._home.lock(first_run):
-            pass
+    @property
+    def _shipped(self) -> list[Path]:
+        return [Path(os.path.abspath(path)) for path in self.options.ship]  # noqa: PTH100 - links stay as named.
 
-    def _add_code(self, task: Task, briefing: Briefing, inputs: Path) -> tuple[str, Briefing]:
-        """Put the script's files among the inputs, and the packages on the cluster. Returns where those are."""
-        planner = task.planner if isinstance(task, PlanPart) else None
-        script = Path(planner.script.name) if isinstance(planner, Migrate) else None
-        shipped = [Path(os.path.abspath(path)) for path in self._options.ship] if planner else []  # noqa: PTH100
-        files = bundle.files_to_ship(script, shipped)
-        bundle.write(inputs / f"{start_job.SHIPPED}.tar.gz", files)
-        (inputs / START).write_bytes(Path(start_job.__file__).read_bytes())
-        node = f"{self._workspace.path}/{start_job.PACKAGES}.tar.gz"
+    def _add_code(self, packer: portable.Packer, shipped: list[Path]) -> str:
+        """Put what the task's code needs among the inputs, and the packages on the cluster. Returns where those are."""
+        files = bundle.files_to_ship(packer.script, shipped)
+        bundle.write(packer.inputs / f"{start_job.SHIPPED}.tar.gz", files)
+        (packer.inputs / START).write_bytes(Path(start_job.__file__).read_bytes())
+        node = f"{self.workspace.path}/{start_job.PACKAGES}.tar.gz"
         if not self._cypress.exists(node):
-            archive = self._folder.new_folder() / "packages"
+            archive = self.folder.new_folder() / "packages"
             with_compiler = any(path.suffix == ".proto" for path, _ in files)
-            bundle.write(archive, bundle.packages(self._options.job_python, with_compiler, archive.parent))
+            bundle.write(archive, bundle.packages(self.options.job_python, with_compiler, archive.parent))
             self._cypress.upload(node, archive)
-        folders = [
-            *(folder for path in shipped for folder in (path, path.parent)),
-            *map(os.path.abspath, sys.path),
-        ]
-        proxy = self._options.job_proxy or self._cypress.connection.url
-        return node, replace(briefing, proxy=proxy, import_path=list(map(str, folders)))
-
-    def attach(self, run: Parts, home: Home) -> Wait | None:
-        live = self._home.operations.live(run.header.root)
-        if live is None or live[0].run != run.id:
-            return None
-        hold, operation = live
-        launch = self._launch_of(WritePart, len(run.files), run.header.root, hold)
-        return partial(self._follow, launch, hold, operation.id)
-
-    def _follow(self, launch: OperationLaunch, hold: Hold, operation_id: str, report: ConflictReport) -> None:
-        """Whoever started the operation may be there to read its errors, so we clean up only after a success."""
-        launch.has_started(operation_id)
-        self._wait(launch, report)
-        if self._home.open(hold.run).status == APPLIED:
-            workspace.remove(self._cypress, hold.workspace)
+        return node

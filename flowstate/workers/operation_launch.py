@@ -4,47 +4,63 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable
-from typing import NamedTuple
 
 from flowstate.errors import StoreError
-from flowstate.reporting import Terminated, counted, note, spelled, warn
+from flowstate.reporting import Progress, Terminated, counted, note, spelled, warn
 from flowstate.storage.scheduler import OperationInfo, Scheduler
+from flowstate.storage.store import Store
 from flowstate.workers import bundle
 from flowstate.workers.launch import Launch
 from flowstate.workers.shelves import Shelf
 from flowstate.workers.start_job import WRONG_PYTHON
+from flowstate.workers.task import Claim, Holding, Result
+from flowstate.workers.workspace import Workspace
 
 _STDERR_LINES = 12
 
 
-class Ending(NamedTuple):
-    """What the launcher of a writing operation does if that has `ended`, and if it is `left` running."""
-
-    ended: Callable[[], None]
-    left: Callable[[], None]
-
-
-class OperationLaunch(Launch):
-    """It is known by its alias even before it has started. Only one that writes has an `ending`."""
+class OperationLaunch(Launch[Result]):
+    """An operation, which is known by its alias even before it has started. One that writes has a `holding`."""
 
     pauses = 0.2, 5.0
 
     def __init__(
-        self, shelf: Shelf, count: int, activity: str, scheduler: Scheduler, alias: str, ending: Ending | None
+        self,
+        store: Store,
+        progress: Progress | None,
+        shelf: Shelf,
+        count: int,
+        activity: str,
+        alias: str,
+        workspace: Workspace,
     ) -> None:
-        super().__init__(shelf, count, activity, is_writing=ending is not None)
-        self.while_it_runs = contextlib.ExitStack()
-        self._scheduler = scheduler
+        super().__init__(store, progress, shelf, count, activity, is_writing=False)
+        self.holding: Holding | None = None
+        self.operation_id = self._stderr = ""
         self._alias = alias
-        self._ending = ending
-        self._id = self._stderr = ""
+        self._workspace = workspace
+        self._scheduler = Scheduler(workspace.cypress.connection)
+        self._while_it_runs = contextlib.ExitStack()
         self._seen: OperationInfo | None = None
 
-    def has_started(self, operation_id: str) -> None:
-        self._id = operation_id
-        note(f"{self.activity} in operation {operation_id}")
-        self.activity += f" in {operation_id}"
+    def secure(self, claim: Claim | None) -> str | None:
+        """Before it starts: hand it the claim, or else give the transaction that will end it if this process dies."""
+        if claim is None:
+            return self._while_it_runs.enter_context(self._workspace.cypress.transaction()).id
+        self.holding = claim.hand_over(self._alias, self._workspace.path, self._shelf.address)
+        self.is_writing = True
+        return None
+
+    def take_up(self, holding: Holding, operation_id: str) -> None:
+        """Make it that of an operation which another process has started."""
+        self.holding, self.operation_id, self.is_writing = holding, operation_id, True
+
+    def wait(self) -> None:
+        note(f"{self.activity} in operation {self.operation_id}")
+        self.activity += f" in {self.operation_id}"
+        if self.holding:
+            self._workspace.adopt(self.holding.workspace)
+        super().wait()
 
     def is_running(self, is_stopping: bool) -> bool:
         self._seen = self._scheduler.find(self._alias)
@@ -62,7 +78,7 @@ class OperationLaunch(Launch):
         ended = {"aborted": "was aborted", "failed": "has failed"}.get(
             seen.state if seen else "", "has ended"
         )
-        lines = [f"Operation {self._id} {ended}, with {counted(len(silent), 'part')} not done."]
+        lines = [f"Operation {self.operation_id} {ended}, with {counted(len(silent), 'part')} not done."]
         lines += [f"{seen.error}."] if seen and seen.error else []
         if self._stderr:
             lines += [
@@ -78,24 +94,26 @@ class OperationLaunch(Launch):
             lines.append(f"If jobs know the cluster by another address, give it with {option}.")
         return StoreError("\n".join(lines))
 
-    def end(self, error: BaseException | None) -> None:
+    def abort(self, cause: BaseException | None = None) -> None:
         """A writing operation is not stopped just because its launcher is dying, or has lost the cluster."""
-        with self.while_it_runs:
-            if self._ending and self._id and isinstance(error, (Terminated, StoreError)):
-                self._leave(self._ending)
+        with self._while_it_runs:
+            if self.holding and self.operation_id and isinstance(cause, (Terminated, StoreError)):
+                self._leave()
                 return
             try:
                 if (seen := self._scheduler.find(self._alias)) and seen.is_live:
                     self._scheduler.abort(seen.id)
-                    if isinstance(error, KeyboardInterrupt):
+                    if isinstance(cause, KeyboardInterrupt):
                         note(f"Operation {seen.id} is aborted.")
-                if self._ending:
-                    self._ending.ended()
+                if self.holding:
+                    self.holding.end_leases()
             except StoreError as failure:
-                if self._ending:
+                if self.holding:
                     warn(f"The operation could not be aborted: {failure}")
-                    self._leave(self._ending)
+                    self._leave()
 
-    def _leave(self, ending: Ending) -> None:
-        ending.left()
-        warn(f"Operation {self._id or self._alias} may still be writing. Finishing the run follows it again.")
+    def _leave(self) -> None:
+        self._workspace.leave_to_expire()
+        warn(
+            f"Operation {self.operation_id or self._alias} may still be writing. Finishing the run follows it again."
+        )

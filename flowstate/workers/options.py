@@ -6,13 +6,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from flowstate.errors import UsageError
 from flowstate.reporting import spelled
-
-if TYPE_CHECKING:
-    from flowstate.writing.local_home import LocalHome
 
 
 @dataclass(frozen=True)
@@ -38,11 +35,3 @@ class Operation:
         if version is not None and not (isinstance(version, str) and re.fullmatch(r"3\.[1-9][0-9]", version)):
             option = spelled("job_python=", "--job-python")
             raise UsageError(f'{option} is a version from "3.10" up, such as "3.12". Got {version!r}.')
-
-
-class Surroundings(NamedTuple):
-    """What workers need of the arguments of `open`."""
-
-    home: LocalHome
-    client_config: Any
-    is_read_only: bool

@@ -1,6 +1,7 @@
 """Values as JSON for another process, which may be another Python on another machine.
 
-Nothing in it is code: the only classes that it builds are flowstate's own dataclasses.
+Nothing in it is code: the only classes that it builds are flowstate's own dataclasses and errors. A value that has
+an `as_sent` method goes as what that returns.
 """
 
 from __future__ import annotations
@@ -11,68 +12,81 @@ import enum
 import importlib
 import json
 import shutil
+import traceback
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from flowstate import errors
 from flowstate.allowances import Allowances
-from flowstate.errors import UsageError
+from flowstate.errors import FlowStateError, UsageError, as_ours
 from flowstate.flow import keys, yson
 from flowstate.flow.keys import Key, KeySchema
-from flowstate.planning.script import Script
 from flowstate.reporting import Progress
 from flowstate.selecting.named_keys import NamedKeys
 from flowstate.selecting.where import Where
 from flowstate.states import kinds
 from flowstate.states.catalog import Catalog
+from flowstate.states.rows import StateRows
 from flowstate.states.state import StateSpec
+from flowstate.storage.parcel import Parcel
 from flowstate.storage.store import Store
 from flowstate.values import codecs
 from flowstate.values.codec import Codec
 from flowstate.values.codecs import CodecChoice
+from flowstate.values.files.script import Script
 from flowstate.values.files.user_file import UserFile
 from flowstate.values.inputs import MISSING, Text
+from flowstate.workers.shelves import Shelf
 
 _PLAIN = (type(None), bool, int, float, str)
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _CATALOG_FIELDS = ("choices", "undeclared", "starts_empty", "given_spec", "next")
 
 
-def save(value: Any, path: Path) -> None:
-    """Write a value. Each file that it reads is copied beside it."""
-    path.write_text(json.dumps(_Packer(path).pack(value)))
-
-
-def load(path: Path, store: Store | None = None, progress: Progress | None = None, root: str = "") -> Any:
-    """Read a value back. Its catalogs get the `store` and `progress`, and its scripts are found under `root`."""
-    return _Unpacker(path, store, progress, root).unpack(json.loads(path.read_text()))
-
-
 def to_bytes(value: Any) -> bytes:
-    """For a value with no file, catalog or script in it."""
-    return json.dumps(_Packer(Path()).pack(value)).encode()
+    """For a value that refers to no file."""
+    return Packer().dumps(value)
 
 
-def from_bytes(data: bytes) -> Any:
-    return _Unpacker(Path(), None, None, "").unpack(json.loads(data))
+def from_bytes(
+    data: bytes,
+    store: Store | None = None,
+    progress: Progress | None = None,
+    inputs: Path = Path(),
+    root: str = "",
+) -> Any:
+    """Read a value back. It gets this process's `store` and `progress`, and finds its scripts under `root`."""
+    return _Unpacker(inputs, store, progress, root).unpack(json.loads(data))
 
 
 @dataclasses.dataclass
-class _Packer:
-    """Makes a plain value of itself, and any other a list of its kind and its parts."""
+class Packer:
+    """Makes JSON of values, and gathers the files that they refer to.
 
-    path: Path
-    files: int = 0
+    Users' files are copied into the folder `inputs`. The `parcels` that are out of a `shelf`'s reach are to be
+    published in its `box`. `script` is the path of the one that it has met, if any.
+    """
 
-    def pack(self, value: Any) -> Any:
+    shelf: Shelf | None = None
+    box: str = ""
+    inputs: Path = Path()
+    parcels: dict[str, Parcel] = dataclasses.field(default_factory=dict)
+    script: Path | None = None
+
+    def dumps(self, value: Any) -> bytes:
+        return json.dumps(self._pack(value)).encode()
+
+    def _pack(self, value: Any) -> Any:
+        """A plain value is itself, and any other a list of its kind and its parts."""
         if type(value) in _PLAIN:
             return value
         if type(value) is bytes:
             return ["bytes", base64.b64encode(value).decode()]
         kind, *parts = self._take_apart(value)
-        return [kind, *map(self.pack, parts)]
+        return [kind, *map(self._pack, parts)]
 
     def _take_apart(self, value: Any) -> tuple[Any, ...]:
         if type(value) in _COLLECTIONS.values():
@@ -81,46 +95,85 @@ class _Packer:
             return (
                 ("yson", yson.dumps(value, binary=True)) if not hasattr(value, "key") else ("same", value.key)
             )
-        return self._of_ours(value) or _of_a_user(value)
+        return self._with_files(value) or _of_ours(value) or _of_a_user(value)
 
-    def _of_ours(self, value: Any) -> tuple[Any, ...] | None:
+    def _with_files(self, value: Any) -> tuple[Any, ...] | None:
         match value:
-            case _ if value is MISSING:
-                return ("missing",)
-            case Text():
-                return "text", value.data, value.format
-            case Key():
-                return "key", *keys.unwrap(value)
-            case KeySchema():
-                return "schema", value.columns
-            case StateSpec():
-                return "state", yson.dumps(value.describe(), binary=True)
-            case Catalog():
-                return "catalog", {name: getattr(value, name) for name in _CATALOG_FIELDS}
-            case CodecChoice():
-                return _resolved(value)
-            case Where():
-                return "where", value.test, value.now
-            case NamedKeys():
-                return "named keys", value.source
+            case Parcel():
+                there = self._within_reach(value)
+                return "parcel", there.file_format, there.path, there.node
             case UserFile():
                 return "file", value.name, self._copied(value)
             case Script():
+                self.script = Path(value.name)
                 return "script", value.name, value.source
-            case Allowances():
-                return "allowances", value.names
-        kind = type(value)
-        if dataclasses.is_dataclass(value) and kind.__module__.startswith("flowstate."):
-            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-            return "dataclass", kind.__module__, kind.__name__, fields
         return None
 
+    def _within_reach(self, parcel: Parcel) -> Parcel:
+        assert self.shelf is not None
+        if self.shelf.reaches(parcel):
+            return parcel
+        self.parcels[name := f"parcel-{len(self.parcels)}"] = parcel
+        return self.shelf.parcel_at(self.box, name, parcel)
+
     def _copied(self, file: UserFile) -> str:
-        self.files += 1
-        copy = self.path.with_suffix(f".{self.files}")
+        copy = self.inputs / f"file-{len(list(self.inputs.glob('file-*')))}"
         with file.open() as source, copy.open("wb") as target:
             shutil.copyfileobj(source, target)
         return copy.name
+
+
+def _of_ours(value: Any) -> tuple[Any, ...] | None:
+    match value:
+        case _ if value is MISSING:
+            return ("missing",)
+        case Text():
+            return "text", value.data, value.format
+        case Key():
+            return "key", *keys.unwrap(value)
+        case KeySchema():
+            return "schema", value.columns
+        case StateSpec():
+            return "state", yson.dumps(value.describe(), binary=True)
+        case Catalog():
+            return "catalog", {name: getattr(value, name) for name in _CATALOG_FIELDS}
+        case StateRows():
+            return ("rows",)
+        case CodecChoice():
+            return _resolved(value)
+        case Where():
+            return "where", value.test, value.now
+        case NamedKeys():
+            return "named keys", value.source
+        case Allowances():
+            return "allowances", value.names
+        case Exception():
+            return _described(value)
+    if not (module := f"{type(value).__module__}").startswith("flowstate."):
+        return None
+    if (
+        module == "flowstate.storage.cypress"
+    ):  # Importing it would import the client, which a snapshot never needs.
+        return ("cypress",)
+    if not dataclasses.is_dataclass(value):
+        return None
+    value = value.as_sent() if hasattr(value, "as_sent") else value
+    sent = (field.name for field in dataclasses.fields(value) if field.metadata.get("is_sent", True))
+    return "dataclass", module, type(value).__name__, {name: getattr(value, name) for name in sent}
+
+
+def _described(error: Exception) -> tuple[Any, ...]:
+    """An error goes as the public class that has its exit code. One that is a bug takes its traceback along."""
+    ours = as_ours(error)
+    if type(ours) is FlowStateError and ours is not error:
+        ours = ours.wrapped(after="\n" + "".join(traceback.format_exception(error)))
+    return "error", errors.public_class(ours).__name__, str(ours), ours.bad_rows, ours.consequence
+
+
+def _error(kind: str, message: str, bad_rows: int, consequence: str) -> FlowStateError:
+    error: FlowStateError = getattr(errors, kind)(message)
+    error.bad_rows, error.consequence = bad_rows, consequence
+    return error
 
 
 def _of_a_user(value: Any) -> tuple[Any, ...]:
@@ -175,9 +228,9 @@ class _SentChoice(CodecChoice):
 
 @dataclasses.dataclass
 class _Unpacker:
-    """Reads what a _Packer made."""
+    """Reads what a Packer made."""
 
-    path: Path
+    inputs: Path
     store: Store | None
     progress: Progress | None
     root: str
@@ -207,20 +260,25 @@ class _Unpacker:
             "key": Key,
             "schema": KeySchema,
             "state": lambda description: kinds.parse(yson.loads(description)),
-            "catalog": self._catalog,
+            "catalog": lambda fields: Catalog(self._store, progress=self.progress, **fields),
             "codec": lambda description, error: _SentChoice("sent", description=description, error=error),
             "where": Where,
             "named keys": NamedKeys,
-            "file": lambda name, copy: UserFile(self.path.with_name(copy), name=name),
-            "script": lambda name, source: Script(self.root + name, source),
+            "file": lambda name, copy: UserFile(self.inputs / copy, name=name),
+            "script": lambda name, source: Script(name, source, root=self.root),
+            "parcel": lambda file_format, path, node: Parcel(file_format, path, node, self._store.cypress),
+            "cypress": lambda: self._store.cypress,
+            "rows": lambda: StateRows(self._store),
+            "error": _error,
             "allowances": Allowances,
             "dataclass": _own_dataclass,
         }
         return builders[kind](*parts)
 
-    def _catalog(self, fields: dict[str, Any]) -> Catalog:
+    @property
+    def _store(self) -> Store:
         assert self.store is not None
-        return Catalog(self.store, progress=self.progress, **fields)
+        return self.store
 
 
 def _own_dataclass(module: str, name: str, fields: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Workers that are processes on this machine."""
+"""The runner whose workers are processes on this machine."""
 
 from __future__ import annotations
 
@@ -9,85 +9,90 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from flowstate.errors import StoreError
+from flowstate.reporting import Progress
+from flowstate.storage.store import Store
 from flowstate.workers import portable
-from flowstate.workers.elsewhere import Elsewhere, activity
+from flowstate.workers.briefing import BRIEFING, CLAIM, TASK, Briefing
 from flowstate.workers.launch import Launch
-from flowstate.workers.messages import BRIEFING, Briefing, Task
-from flowstate.workers.shelves import LocalShelf, Shelf
-from flowstate.writing.header import Header
-from flowstate.writing.home import Home
-from flowstate.writing.shared_home import SharedHome
+from flowstate.workers.private_folder import PrivateFolder
+from flowstate.workers.shelves import LocalShelf
+from flowstate.workers.task import Claim, Handle, Result, Runner, Task
 
 Process = subprocess.Popen[bytes]
 
 _EXIT_SECONDS = 3
 
 
-class Processes(Elsewhere):
-    """They write under this process's own lock or lease, and end when it does."""
+@dataclass
+class Processes(Runner):
+    """A process for each part, so many `at_once`. They write under this process's own claim, and end when it does."""
 
-    hold_the_run, see_local_files = False, True
-    flags = ()
+    store: Store
+    progress: Progress | None
+    client_config: Any
+    folder: PrivateFolder
+    at_once: int
 
-    def _new_shelf(self, header: Header) -> Shelf:
-        return LocalShelf(self._folder.new_folder())
-
-    def _start(self, task: Task, briefing: Briefing, inputs: Path, shelf: Shelf, home: Home | None) -> Launch:
-        leases = list(home.leases) if isinstance(home, SharedHome) else []
-        portable.save(replace(briefing, leases=leases), inputs / BRIEFING)
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            "TMPDIR": str(self._folder.path),
-        }
-
-        def spawn(number: int) -> Process:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "flowstate.workers.worker", f"{number}"],
-                stdin=subprocess.PIPE,
-                cwd=inputs,
-                env=environment,
-                pass_fds=[self._folder.descriptor, *self._surroundings.home.descriptors],
-                start_new_session=True,  # Ctrl-C is for the launcher to act on.
-            )
-            assert process.stdin is not None
-            with contextlib.suppress(BrokenPipeError):
-                # A client's config may hold a token, so it goes through no file.
-                pickle.dump(self._surroundings.client_config, process.stdin)
-                process.stdin.flush()
-            return process
-
-        count = briefing.parts
-        return _LocalLaunch(shelf, count, activity(type(task), count), home is not None, spawn, self.at_once)
+    def start(self, task: Task[Result], count: int, claim: Claim | None = None) -> Handle[Result]:
+        inputs, shelf = self.folder.new_folder(), LocalShelf(self.folder.new_folder())
+        packer = portable.Packer(shelf, "inputs", inputs)
+        (inputs / TASK).write_bytes(packer.dumps(task))
+        (inputs / CLAIM).write_bytes(packer.dumps(claim))
+        (inputs / BRIEFING).write_bytes(packer.dumps(Briefing(self.store.location, count, shelf.address)))
+        shelf.publish(packer.box, packer.parcels)
+        return _LocalLaunch(self, inputs, shelf, count, task.activity, claim)
 
 
-class _LocalLaunch(Launch):
-    """A process for each part, started as others end."""
+class _LocalLaunch(Launch[Result]):
+    """The processes of one task, which are started as others end."""
 
     pauses = 0.03, 0.1
 
     def __init__(
         self,
-        shelf: Shelf,
+        runner: Processes,
+        inputs: Path,
+        shelf: LocalShelf,
         count: int,
         activity: str,
-        is_writing: bool,
-        spawn: Callable[[int], Process],
-        at_once: int,
+        claim: Claim | None,
     ) -> None:
-        super().__init__(shelf, count, activity, is_writing)
-        self._spawn = spawn
-        self._at_once = at_once
+        super().__init__(runner.store, runner.progress, shelf, count, activity, is_writing=claim is not None)
+        self._runner = runner
+        self._inputs = inputs
+        self._inherited = [runner.folder.descriptor, *(claim.descriptors if claim else ())]
         self._started: list[Process] = []
+
+    def _spawn(self, number: int) -> Process:
+        paths = {
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            "TMPDIR": str(self._runner.folder.path),
+        }
+        process = subprocess.Popen(
+            [sys.executable, "-m", "flowstate.workers.worker", f"{number}"],
+            stdin=subprocess.PIPE,
+            cwd=self._inputs,
+            env=os.environ | paths,
+            pass_fds=self._inherited,
+            start_new_session=True,  # Ctrl-C is for the launcher to act on.
+        )
+        assert process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            # A client's config may hold a token, so it goes through no file.
+            pickle.dump(self._runner.client_config, process.stdin)
+            process.stdin.flush()
+        return process
 
     def is_running(self, is_stopping: bool) -> bool:
         running = sum(process.poll() is None for process in self._started)
         waiting = range(0) if is_stopping else range(len(self._started), self.count)
-        for number in waiting[: self._at_once - running]:
+        for number in waiting[: self._runner.at_once - running]:
             self._started.append(self._spawn(number))
         return bool(running or waiting)
 
@@ -101,7 +106,7 @@ class _LocalLaunch(Launch):
                 )
         return None
 
-    def end(self, error: BaseException | None) -> None:
+    def abort(self, cause: BaseException | None = None) -> None:
         """End each with whatever its script has started."""
         running = [process for process in self._started if process.returncode is None]
         try:

@@ -1,48 +1,55 @@
-"""A shelf is where the workers of one task leave their answers: a folder on this machine, or on the cluster."""
+"""A shelf is where a launcher and its workers leave files for each other: a folder here, or on the cluster."""
 
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import shutil
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from flowstate.errors import StoreError
 from flowstate.flow.yson import Value
+from flowstate.storage.parcel import Parcel
 from flowstate.storage.store import LeaseLostError, MissingError
-from flowstate.workers.messages import PART, Place
-from flowstate.writing.run_file import RunFile
-from flowstate.writing.shared_part import StagedPart
 
 if TYPE_CHECKING:
     from flowstate.storage.cypress import Cypress, MasterTransaction
 
+# What a box holds, by name.
+Contents = Mapping[str, Parcel | Path | bytes]
+
 
 class Shelf(ABC):
-    """Each part's answer is some files, which appear together. Notes are small, and hold no user's data."""
+    """The folder of one task. Its boxes are folders that appear whole: one from the launcher, and one from each part.
+
+    Notes are small, and hold no user's data.
+    """
 
     address: str
 
     @abstractmethod
-    def publish(self, number: int, files: Mapping[str, Path], leases: Sequence[str]) -> None:
-        """Give a part's answer, unless another worker was first. It may take the files away."""
+    def reaches(self, parcel: Parcel) -> bool:
+        """Whether all who use this shelf can open a parcel where it is."""
 
     @abstractmethod
-    def published(self) -> set[int]: ...
+    def parcel_at(self, box: str, name: str, like: Parcel) -> Parcel:
+        """A parcel as it will be found once its box is published."""
 
     @abstractmethod
-    def read(self, number: int, name: str, target: IO[bytes]) -> None: ...
+    def publish(self, box: str, contents: Contents, leases: Sequence[str] = ()) -> None:
+        """Add a box, unless another worker was first."""
 
     @abstractmethod
-    def fresh_part(self, number: int) -> RunFile:
-        """The part that a worker has planned."""
+    def published(self) -> set[int]:
+        """The parts that have answered."""
 
     @abstractmethod
-    def put(self, name: str, file: Path) -> Place:
-        """Leave a file for the workers. It may take the file away."""
+    def read(self, number: int, name: str) -> bytes: ...
 
     @abstractmethod
     def note(self, name: str, value: Value) -> None: ...
@@ -52,30 +59,33 @@ class Shelf(ABC):
 
 
 class LocalShelf(Shelf):
-    """A folder on this machine."""
+    """A shelf that is a folder on this machine."""
 
     def __init__(self, path: Path) -> None:
         self.address = str(path)
         self._path = path
 
-    def publish(self, number: int, files: Mapping[str, Path], leases: Sequence[str]) -> None:
-        (hidden := self._path / f".{number}").mkdir()
-        for name, file in files.items():
-            shutil.move(file, hidden / name)
-        hidden.rename(self._path / f"{number}")
+    def reaches(self, parcel: Parcel) -> bool:
+        return bool(parcel.path or parcel.node)
+
+    def parcel_at(self, box: str, name: str, like: Parcel) -> Parcel:
+        return Parcel(like.file_format, self._path / box / name)
+
+    def publish(self, box: str, contents: Contents, leases: Sequence[str] = ()) -> None:
+        (hidden := self._path / f".{box}").mkdir()
+        for name, content in contents.items():
+            if isinstance(content, bytes):
+                (hidden / name).write_bytes(content)
+                continue
+            with _as_file(content) as file:
+                shutil.move(file, hidden / name)
+        hidden.rename(self._path / box)
 
     def published(self) -> set[int]:
         return {int(path.name) for path in self._path.iterdir() if path.name.isdigit()}
 
-    def read(self, number: int, name: str, target: IO[bytes]) -> None:
-        with (self._path / f"{number}" / name).open("rb") as source:
-            shutil.copyfileobj(source, target)
-
-    def fresh_part(self, number: int) -> RunFile:
-        return RunFile.open(self._path / f"{number}" / PART, is_draft=True)
-
-    def put(self, name: str, file: Path) -> Place:
-        return Place(path=str(shutil.move(file, self._path / name)))
+    def read(self, number: int, name: str) -> bytes:
+        return (self._path / f"{number}" / name).read_bytes()
 
     def note(self, name: str, value: Value) -> None:
         (self._path / f"{name}.note").write_text(json.dumps(value))
@@ -89,19 +99,27 @@ class LocalShelf(Shelf):
 
 
 class ClusterShelf(Shelf):
-    """A folder on the cluster. An operation may outlast it, since a run's own record is elsewhere."""
+    """A shelf that is a folder on the cluster. An operation may outlast it, since a run's own record is elsewhere."""
 
     def __init__(self, cypress: Cypress, path: str) -> None:
         self.address = path
         self._cypress = cypress
 
-    def publish(self, number: int, files: Mapping[str, Path], leases: Sequence[str]) -> None:
-        folder = f"{self.address}/{number}"
+    def reaches(self, parcel: Parcel) -> bool:
+        return bool(parcel.node)
+
+    def parcel_at(self, box: str, name: str, like: Parcel) -> Parcel:
+        return Parcel(like.file_format, None, f"{self.address}/{box}/{name}", self._cypress)
+
+    def publish(self, box: str, contents: Contents, leases: Sequence[str] = ()) -> None:
+        folder = f"{self.address}/{box}"
 
         def send(transaction: MasterTransaction) -> None:
-            if not self._cypress.exists(folder):
-                transaction.create(folder, "map_node", {})
-                for name, file in files.items():
+            if self._cypress.exists(folder):
+                return
+            transaction.create(folder, "map_node", {})
+            for name, content in contents.items():
+                with _as_file(content) as file:
                     transaction.write_file(f"{folder}/{name}", file)
 
         try:
@@ -119,15 +137,9 @@ class ClusterShelf(Shelf):
         except MissingError:
             return set()
 
-    def read(self, number: int, name: str, target: IO[bytes]) -> None:
-        self._cypress.read_file(f"{self.address}/{number}/{name}", target)
-
-    def fresh_part(self, number: int) -> RunFile:
-        return StagedPart(self._cypress, f"{self.address}/{number}/{PART}")
-
-    def put(self, name: str, file: Path) -> Place:
-        self._cypress.upload(node := f"{self.address}/{name}", file)
-        return Place(node=node)
+    def read(self, number: int, name: str) -> bytes:
+        self._cypress.read_file(f"{self.address}/{number}/{name}", data := io.BytesIO())
+        return data.getvalue()
 
     def note(self, name: str, value: Value) -> None:
         with contextlib.suppress(MissingError):
@@ -135,3 +147,16 @@ class ClusterShelf(Shelf):
 
     def notes(self) -> dict[str, Value]:
         return dict(self._cypress.get(f"{self.address}/@notes") or {})
+
+
+@contextlib.contextmanager
+def _as_file(content: Parcel | Path | bytes) -> Iterator[Path]:
+    if isinstance(content, Parcel):
+        with content.as_file() as path:
+            yield path
+    elif isinstance(content, Path):
+        yield content
+    else:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(content)
+            yield Path(file.name)

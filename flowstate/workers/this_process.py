@@ -1,53 +1,36 @@
-"""The parts of a run, one after another, in this process."""
+"""The runner that does the parts one after another, in this process."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
-from flowstate.planning import replay
-from flowstate.reporting import warn
-from flowstate.states.catalog import Catalog
-from flowstate.writing.conflict_report import ConflictReport
-from flowstate.writing.header import Header
-from flowstate.writing.home import Home
-from flowstate.writing.parts import Parts
-from flowstate.writing.run_file import RunFile
-from flowstate.writing.steps import CheckPart, Wait, WritePart
-
-if TYPE_CHECKING:
-    from flowstate.planning.once import Once
-    from flowstate.planning.planner import Planner
+from flowstate.reporting import Progress
+from flowstate.workers.task import Claim, Handle, Job, Result, Runner, Task
 
 
-class ThisProcess:
-    """The workers of a run when there are none. What it plans has one part."""
+@dataclass
+class ThisProcess(Runner):
+    """A runner with no workers. Nothing is sent anywhere, so its tasks may hold functions."""
 
-    are_elsewhere = hold_the_run = False
-    flags = ()
+    progress: Progress | None
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def start(self, task: Task[Result], count: int, claim: Claim | None = None) -> Handle[Result]:
+        return _Jobs(task, [Job(number, claim, self.progress) for number in range(count)])
 
-    def plan(self, planner: Planner, once: Once) -> list[RunFile]:
-        planned = planner.plan(planner.header(once))
-        for doubt in planned.doubts:
-            warn(doubt)
-        return [planned.part]
 
-    def plan_undo(self, run: Parts, header: Header) -> list[RunFile]:
-        return [replay.invert(part, header) for part in run.files]
+@dataclass
+class _Jobs(Handle[Result]):
+    """The parts of a task, which are done while the caller waits."""
 
-    def check(self, run: Parts, step: CheckPart, report: ConflictReport) -> None:
-        for part in run.files:
-            step(part, self._catalog, report)
+    task: Task[Result]
+    jobs: list[Job]
+    results: dict[int, Result] = field(default_factory=dict)
 
-    def start_writing(self, run: Parts, home: Home, step: WritePart) -> Wait:
-        def write(report: ConflictReport) -> None:
-            for part in run.files:
-                if not step.stops_the_rest(len(report)):
-                    step(part, self._catalog, report)
+    def wait(self) -> None:
+        for job in self.jobs:
+            self.results[job.number] = self.task.run(job)
+            if self.task.stops_the_rest(self.results[job.number]):
+                return
 
-        return write
-
-    def attach(self, run: Parts, home: Home) -> None:
-        return None
+    def abort(self, cause: BaseException | None = None) -> None:
+        self.jobs = []

@@ -14,27 +14,29 @@ from flowstate.storage.connection import Connection
 from flowstate.storage.cypress import Cypress, MasterTransaction
 from flowstate.storage.failures import AccessError
 from flowstate.workers.shelves import ClusterShelf
-from flowstate.writing.holds import workspace_prefix
-from flowstate.writing.shared_home import SharedHome
 
 _LIFE = timedelta(hours=23)
 _REMOVAL_SECONDS = 5
 
 
 class Workspace:
-    """It is made with its first shelf, and removed with this object. If we are killed, it expires within a day."""
+    """A folder for jobs' code, tasks and answers, whose path begins with `prefix`.
 
-    def __init__(self, cypress: Cypress, home: SharedHome) -> None:
+    It is made with its first shelf, and removed with this object. If we are killed, it expires within a day.
+    """
+
+    def __init__(self, cypress: Cypress, prefix: str) -> None:
+        self.cypress = cypress
         self.path = ""
-        self._cypress = cypress
-        self._home = home
+        self._prefix = prefix
         self._numbers = itertools.count(1)
+        self._adopted: set[str] = set()
         self._removal: weakref.finalize[[Cypress, str], Workspace] | None = None
 
-    def new_shelf(self, first_run: str) -> ClusterShelf:
+    def new_shelf(self) -> ClusterShelf:
         if not self.path:
-            self.path = f"{self._home.path}/{workspace_prefix(first_run)}{os.urandom(4).hex()}"
-            self._removal = weakref.finalize(self, remove, self._cypress, self.path)
+            self.path = self._prefix + os.urandom(4).hex()
+            self._removal = weakref.finalize(self, _remove, self.cypress, self.path)
         path = f"{self.path}/task-{next(self._numbers)}"
 
         def create(transaction: MasterTransaction) -> None:
@@ -44,16 +46,23 @@ class Workspace:
             transaction.set(f"{self.path}/@expiration_time", f"{now + _LIFE:%Y-%m-%dT%H:%M:%S.%fZ}")
 
         try:
-            self._cypress.change(create)
+            self.cypress.change(create)
         except AccessError as error:
-            raise error.reworded(
-                f'{error}\nAn operation needs the "write" and "remove" permissions on {self._home.path}.'
+            folder = self.path.rpartition("/")[0]
+            raise error.wrapped(
+                after=f'\nAn operation needs the "write" and "remove" permissions on {folder}.'
             ) from None
-        return ClusterShelf(self._cypress, path)
+        return ClusterShelf(self.cypress, path)
+
+    def adopt(self, path: str) -> None:
+        """Have `close` remove another launcher's workspace too. Until then, that launcher may need its answers."""
+        self._adopted |= {path} - {self.path}
 
     def close(self) -> None:
         if self._removal:
             self._removal()
+        while self._adopted:
+            _remove(self.cypress, self._adopted.pop())
         self.path = ""
 
     def leave_to_expire(self) -> None:
@@ -62,7 +71,7 @@ class Workspace:
             self._removal.detach()
 
 
-def remove(cypress: Cypress, path: str) -> None:
+def _remove(cypress: Cypress, path: str) -> None:
     """This may be called from any thread, so it uses a connection of its own."""
     try:
         Cypress(Connection(cypress.connection.url, cypress.connection.config)).remove(path, _REMOVAL_SECONDS)

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 
 import flowstate
-from flowstate.planning import script_text
+from flowstate.values.files import script_text
 from tests.harness import WORDS, P, put_word, tally, word
 from tests.shop import add_words
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import flowstate
-from flowstate.writing.change import DONE, WAITING
+from flowstate.runs.change import DONE, WAITING
+from flowstate.runs.lease import Lease
 from tests.harness import PROFILE, WORDS, P, added, at, contents, put_word, tally, wait_until, word
 from tests.shop import DATA, add_words
 
@@ -185,12 +186,12 @@ def test_a_pipeline_that_starts_stops_every_part(cli, shop, migration):
 
 def test_an_undo_is_stale_if_any_part_has_gone_on(pipeline, shop, migration):
     run = pipeline.state(WORDS).select().plan_migrate(migration()[-1], jobs=2).apply(jobs=1)
-    with run._file() as parts:
-        first, second = ((part, [next(part.changes())]) for part in parts.files)
-        first[0].mark([(WAITING, first[1])])
+    with run._file() as record:
+        first, second = ((journal, [next(journal.changes())]) for journal in record.journals)
+        first[0].mark([(WAITING, first[1])], Lease())
         undo = run.plan_undo(jobs=1)
-        first[0].mark([(DONE, first[1])])
-        second[0].mark([(WAITING, second[1])])
+        first[0].mark([(DONE, first[1])], Lease())
+        second[0].mark([(WAITING, second[1])], Lease())
     with pytest.raises(flowstate.RefusedError, match="applied or undone again"):
         undo.apply()
 

@@ -25,8 +25,8 @@ from pathlib import Path
 from typing import ClassVar
 from unittest.mock import patch
 
+from flowstate.applying import comparison
 from flowstate.storage import retry
-from flowstate.writing import apply
 from tests import shop as sample
 from tests.harness import WORDS, P, put_word, run_in_process
 from tests.standin import Cluster, DropConnection, YtError, serve
@@ -95,7 +95,7 @@ def in_this_process(arguments, environment, batch_rows):
     with (
         patch.dict(os.environ, environment, clear=True),
         patch.object(retry, "clock", Clock()),
-        patch.object(apply, "BATCH_ROWS", batch_rows),
+        patch.object(comparison, "BATCH_ROWS", batch_rows),
     ):
         done = run_in_process([*arguments, "--format", "json"])
     return done.status, done.out, done.err

@@ -9,7 +9,7 @@ from flowstate import DecodeError, Difference, FieldStat, Run
 from flowstate.cli.terminal import Terminal
 from flowstate.cli.views import layout
 from flowstate.reporting import first_few
-from flowstate.values import key_text, printing, times
+from flowstate.values import fields, key_text, printing, times
 
 
 def show_history(terminal: Terminal, runs: Sequence[Run]) -> None:
@@ -51,7 +51,7 @@ def show_field_stats(terminal: Terminal, stats: Sequence[FieldStat]) -> None:
     rows = [
         [
             stat.state,
-            stat.field or "(the value)",
+            fields.printable(stat.field) or "(the value)",
             stat.change,
             f"{stat.keys:,}",
             key_text.values(stat.example),

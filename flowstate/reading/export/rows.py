@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import cramjam
 
+from flowstate import cancelling
 from flowstate.errors import DecodeError
 from flowstate.flow import yson
 from flowstate.flow.column_types import ColumnType, MisfitError
@@ -62,7 +63,7 @@ class TypedRows:
         """What `encode` makes of each page. If it raises MisfitError, the rows at fault are named at the end."""
         bad_rows, done = BadRows(), 0
         for (number,) in self._spool.execute("select rowid from pages order by rowid"):
-            self._catalog.cancellation.check()
+            cancelling.check_current()
             ((data,),) = self._spool.execute("select data from pages where rowid = ?", number)
             keys, times, payloads = marshal.loads(cramjam.lz4.decompress(data))
             own, values = [*yson.loads(keys), times], self._codec.decode_each(payloads)

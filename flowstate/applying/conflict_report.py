@@ -1,0 +1,131 @@
+"""What the parts of a run found in conflict, and the error that says so."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from flowstate.applying.options import WriteOptions
+from flowstate.errors import ConflictError
+from flowstate.reporting import counted, is_command_line, spelled
+from flowstate.runs.header import Header
+from flowstate.runs.record import RunRecord
+from flowstate.storage.database import FileFormat, disk_errors
+from flowstate.storage.parcel import Parcel
+
+NAMED = 5
+KEY_LINES = FileFormat("list of keys", int.from_bytes(b"FlKs", "big"), 1, "create table lines (line blob);")
+
+
+@dataclass(frozen=True)
+class Found:
+    """How many `rows` are in conflict, and how many of those, and of their groups, hold the run's result.
+
+    `names` are of a few, each after whether it does. A part that wrote all the rest gives its `keys_to_redo`.
+    """
+
+    rows: int = 0
+    rows_with_result: int = 0
+    groups_with_result: int = 0
+    names: Sequence[tuple[bool, str]] = ()
+    keys_to_redo: Sequence[Parcel] = ()
+
+    def __bool__(self) -> bool:
+        return self.rows > 0
+
+    def __add__(self, other: Found) -> Found:
+        return Found(
+            self.rows + other.rows,
+            self.rows_with_result + other.rows_with_result,
+            self.groups_with_result + other.groups_with_result,
+            sorted([*self.names, *other.names], key=lambda name: name[0])[:NAMED],
+            [*self.keys_to_redo, *other.keys_to_redo],
+        )
+
+    def error(self, run: Header, sent: int) -> ConflictError:
+        """The error for a run that stops at these conflicts, when so many of its changes are `sent`."""
+        skip = spelled("skip_conflicts=True", "--skip-conflicts")
+        if run.undoes:
+            history = spelled("pipeline.runs()", "flowstate history")
+            return self._error(
+                run,
+                f"Undoing would overwrite later work. If later runs did that, undo them first: {history} lists them.",
+                f"Or undo only the keys that are not in conflict, with {skip}.",
+            )
+        if sent:
+            return self._error(
+                run, f"It has sent {counted(sent, 'change')} already. Write the others with {skip}."
+            )
+        if self.rows_with_result:
+            return self._error(run, f"To write the other keys, add {skip}.")
+        return self._error(run, f"Plan the change again, or write the other keys with {skip}.")
+
+    def error_after_skipping(
+        self, run: RunRecord, sent: int, path: Path, options: WriteOptions, later: Sequence[str]
+    ) -> ConflictError:
+        """The error for a run that wrote all the rest. It saves the keys that are safe to redo at `path`.
+
+        The `later` runs of its migration may have redone them.
+        """
+        advice = ["The rest is written."] if sent else []
+        if started := self.groups_with_result:
+            advice.append(
+                f"{counted(started, 'skipped group')} already held this run's result, in whole or in part. "
+                "Redoing one would change it twice, so those are in no file of keys to redo."
+            )
+        if self._save_keys(path):
+            advice.append(f"The keys to redo are in {path}")
+            if later:
+                advice.append(
+                    f"This migration has also run as {', '.join(later)}. Leave out the keys redone there."
+                )
+            elif not run.header.undoes:
+                advice.append(_how_to_redo(run, path, options))
+        return self._error(
+            run.header, *advice, "This run can be finished only if they get their old values back."
+        )
+
+    def _error(self, run: Header, *advice: str) -> ConflictError:
+        names = [name for _, name in self.names]
+        if self.rows > NAMED:
+            names.append(f"and {self.rows - NAMED:,} more")
+        since = f"run {run.undoes.run} wrote it" if run.undoes else "it was read"
+        lines = [f"Conflict on {counted(self.rows, 'key')}, whose value has changed since {since}:"]
+        lines += [f"  {name}" for name in names]
+        if run.command == "move":
+            lines.append("A row that came after the plan counts too, since the move would leave it behind.")
+        if self.rows_with_result:
+            lines.append(
+                f"{self.rows_with_result:,} of them already hold this run's result. It may have been applied from "
+                "another home, which can finish or undo it. A new plan would change those keys a second time."
+            )
+        return ConflictError("\n".join([*lines, *advice]))
+
+    def _save_keys(self, path: Path) -> bool:
+        """Write the keys to redo in place of any earlier attempt's. Returns whether there are any."""
+        lists = [
+            keys.database
+            for keys in self.keys_to_redo
+            if keys.database.execute("select 1 from lines limit 1")
+        ]
+        with disk_errors(path.parent):
+            for stale in path.parent.glob(f"{path.stem}*.jsonl"):
+                stale.unlink()
+            if lists:
+                with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:  # noqa: PTH123
+                    stream.writelines(
+                        line for keys in lists for (line,) in keys.stream("select line from lines")
+                    )
+        return bool(lists)
+
+
+def _how_to_redo(run: RunRecord, key_file: Path, options: WriteOptions) -> str:
+    typed, is_migration = run.parts[0].typed, run.header.migration is not None
+    flags = [*options.flags(), "--again"] if is_migration else options.flags()
+    if is_command_line() and typed and (command := typed.redoing(str(run.header.location), key_file, flags)):
+        return f"To redo them from their new values: {command}"
+    again = spelled(" and again=True", " --again") if is_migration else ""
+    keys = spelled("keys=FILE", "--keys FILE")
+    return f"To redo them from their new values, plan the {run.header.command} again with {keys}{again}."

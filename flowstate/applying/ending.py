@@ -1,0 +1,143 @@
+"""How a write ends: what its parts add up to and, if it stopped, how far it came and what to type next."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, field, replace
+
+from flowstate.applying.conflict_report import Found
+from flowstate.applying.options import WriteOptions
+from flowstate.applying.tasks import Written
+from flowstate.errors import (
+    ConflictError,
+    FlowStateError,
+    Interrupted,
+    RefusedError,
+    StoreError,
+    UsageError,
+    as_ours,
+)
+from flowstate.reporting import counted, spelled, warn
+from flowstate.runs.change import SENT, WAITING
+from flowstate.runs.history import Commands
+from flowstate.runs.home import Home
+from flowstate.runs.lease import Lease
+from flowstate.runs.record import RunRecord
+from flowstate.runs.standing import APPLIED, PLANNED, Standing
+from flowstate.summary import Summary
+from flowstate.workers.task import Handle, Runner
+
+
+class UnansweredError(StoreError):
+    """Workers have left parts unwritten, and their reasons are gone: their launcher may have removed them."""
+
+
+@dataclass
+class Ending:
+    """The end of one attempt at a run, which began under `lease`. A runner's workers may have taken that over."""
+
+    run: RunRecord
+    home: Home
+    options: WriteOptions
+    runner: Runner
+    lease: Lease
+    written: dict[int, Written] = field(default_factory=dict)
+
+    @property
+    def conflicts(self) -> Found:
+        return sum((part.conflicts for _, part in sorted(self.written.items())), Found())
+
+    def wait_for(self, handle: Handle[Written]) -> Summary:
+        """The summary of a run that is applied. For any other, it raises."""
+        self.written = handle.results
+        try:
+            handle.wait()
+        except BaseException as error:
+            return self.after(error)
+        return self.after(next((part.error for _, part in sorted(self.written.items()) if part.error), None))
+
+    def after(self, error: BaseException | None) -> Summary:
+        """The same, once the workers have ended or were never started."""
+        with self._lease_again() as lease:
+            standing, is_final = self._standing(lease)
+            if error is None and standing.status == APPLIED:
+                self.runner.close()  # The home has the run, and no answer is of any more use.
+                return self.run.confirmed(standing)
+            error = error or self._why_unfinished(standing)
+            if is_final and standing.total(WAITING) == self.run.size and self._is_called_off(error, lease):
+                standing = self._back_to_planned(standing, lease)
+        raise _reported(
+            error, self.run.confirmed(standing, self.conflicts.rows), self._advice(standing, is_final)
+        ) from error.__cause__
+
+    def _lease_again(self) -> contextlib.AbstractContextManager[Lease]:
+        """Until an operation's jobs are shut out by taking the lease, any of them may still write."""
+        if not self.lease.is_held:
+            with contextlib.suppress(FlowStateError):
+                return self.home.lease(self.run.header)
+        return contextlib.nullcontext(self.lease)
+
+    def _standing(self, lease: Lease) -> tuple[Standing, bool]:
+        """How far the run has come, and whether that is sure to be all."""
+        if self.lease.is_held and len(self.written) == len(self.run.parts):
+            return Standing.overall([part.standing for part in self.written.values()]), True
+        with contextlib.suppress(FlowStateError), contextlib.closing(self.home.open(self.run.id)) as now:
+            now.check_has_data()
+            return now.standing, lease.is_held
+        known = [
+            self.written[number].standing if number in self.written else journal.standing
+            for number, journal in enumerate(self.run.journals)
+        ]
+        return Standing.overall(known), False
+
+    def _why_unfinished(self, standing: Standing) -> FlowStateError:
+        header, conflicts = self.run.header, self.conflicts
+        if not conflicts:
+            return UnansweredError("The workers ended before every part was written.")
+        if conflicts.keys_to_redo:
+            try:
+                later = self.home.history().repeats_of(header) if header.migration else []
+                path = self.home.redo_file(header.id)
+                return conflicts.error_after_skipping(self.run, standing.sent, path, self.options, later)
+            except FlowStateError as failure:
+                return failure.wrapped(before="The keys that were skipped could not be saved. ")
+        return conflicts.error(header, standing.sent)
+
+    def _is_called_off(self, error: BaseException, lease: Lease) -> bool:
+        """Whether a run that wrote nothing goes back to planned. After a fault, only if the home has since answered."""
+        is_conflict = isinstance(error, ConflictError) and not self.options.skip_conflicts
+        return is_conflict or isinstance(error, (RefusedError, UsageError)) or lease is not self.lease
+
+    def _back_to_planned(self, standing: Standing, lease: Lease) -> Standing:
+        with contextlib.suppress(FlowStateError), contextlib.closing(self.home.open(self.run.id)) as now:
+            for journal in now.journals if not now.standing.sent else ():
+                if journal.status != PLANNED:
+                    journal.set_status(PLANNED, lease)
+            return replace(standing, status=now.status)
+        return standing
+
+    def _advice(self, standing: Standing, is_final: bool) -> str:
+        lines = []
+        if not is_final:
+            lines.append("Only confirmed changes are counted. More may have been written, or may yet be.")
+        elif standing.total(WAITING) == self.run.size:
+            lines.append("Nothing was written.")
+        elif in_doubt := standing.total(SENT):
+            lines.append(f"{counted(in_doubt, 'change')} may or may not have been written.")
+        run = Commands(self.run.id, self.home.pipeline).arguments
+        arguments = " ".join([run, *self.options.flags(), *self.runner.flags])
+        lines.append(f"To finish the run: {spelled('error.run.apply()', f'flowstate apply {arguments}')}")
+        lines.append(
+            f"To reverse it:     {spelled('error.run.plan_undo().apply()', f'flowstate undo {arguments}')}"
+        )
+        return "\n".join(lines)
+
+
+def _reported(error: BaseException, summary: Summary, advice: str) -> BaseException:
+    """What has stopped a write, with the summary of how far that came."""
+    if isinstance(error, (FlowStateError, OSError, MemoryError)):
+        stopped = as_ours(error).wrapped(after=f"\n{advice}")
+        stopped.summary = summary
+        return stopped
+    warn(f"Run {summary.run} was stopped part-way.\n{advice}")
+    return Interrupted(summary) if isinstance(error, KeyboardInterrupt) else error

@@ -1,0 +1,71 @@
+"""The guard against giving a key a second timer with the stream and the trigger of one that it has."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+from collections.abc import Sequence
+
+from flowstate.errors import RefusedError
+from flowstate.flow import order, yson
+from flowstate.flow.yson import Value
+from flowstate.reporting import spelled
+from flowstate.runs.change import Change
+from flowstate.runs.journal import Journal
+from flowstate.selecting.timers import timers_of
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import Entry, StateSpec
+from flowstate.states.timers import STREAM, TRIGGER
+from flowstate.storage import paging
+from flowstate.storage.database import Database
+from flowstate.values import key_text
+
+
+def check_no_equal_triggers(journal: Journal, catalog: Catalog) -> None:
+    """Refuse a pending timer that meets one which the run does not change. After a restart, both would fire.
+
+    A plan merges the timers that it knows of, so the other one has been set since.
+    """
+    for number, (created, updated, _) in journal.part.effects.items():
+        if (state := journal.part.states[number]).is_timers and (created or updated):
+            with contextlib.closing(Database.scratch("create table changed (key blob primary key);")) as own:
+                keys = ((change.key,) for change in journal.changes(f"state = {number}"))
+                own.execute_many("insert or ignore into changed values (?)", keys)
+                arriving = (change for change in journal.pending_in(number) if change.after is not None)
+                for page in paging.in_pages(arriving, lambda change: change.size):
+                    _check_page(catalog, state, page, own)
+
+
+def _check_page(catalog: Catalog, state: StateSpec, page: Sequence[Change], own: Database) -> None:
+    streams, owners = catalog.timer_streams(state.computation), [order.decode(one.key)[0] for one in page]
+    stored = timers_of(catalog, state, owners)
+    for change, owner in zip(page, owners, strict=True):
+        stream, _ = firing = _firing(change.after)
+        if stream in streams and not streams[stream].deduplicates:
+            continue
+        equal = {
+            order.encode(timer.key): timer
+            for timer in stored[order.encode(owner)]
+            if _firing(timer.payload) == firing
+        }
+        for key, other in () if change.key in equal else equal.items():
+            if not own.execute("select 1 from changed where key = ?", key):
+                raise _refusal(catalog, change, other)
+
+
+def _firing(payload: Value) -> tuple[Value, Value]:
+    fields = yson.loads(payload) if isinstance(payload, bytes) else {}
+    return fields.get(STREAM), fields.get(TRIGGER)
+
+
+def _refusal(catalog: Catalog, change: Change, other: Entry) -> RefusedError:
+    state, message_id = other.state, f"{other.state.message_id(other.key)}"
+    place = [str(catalog.store.location), state.computation, *key_text.option(state.public_key(other.key))]
+    clear = spelled(
+        f"pipeline.timers({state.computation!r}, key, id={message_id!r}).plan_clear().apply()",
+        shlex.join(["flowstate", "timers", "clear", *place, "--id", message_id]),
+    )
+    return RefusedError(
+        f"{state.name_key(order.decode(change.key))} would have the stream and the trigger of the timer "
+        f'"{message_id}", and both would fire.\nClear that one first: {clear}'
+    )

@@ -1,0 +1,89 @@
+"""Whether it is safe to write these states of this pipeline now."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+
+from flowstate.applying.options import WriteOptions
+from flowstate.errors import ReadOnlyStateError, RefusedError
+from flowstate.flow.tables import Table
+from flowstate.reporting import spelled
+from flowstate.states.state import StateSpec
+from flowstate.storage.store import Store
+
+
+def check_not_read_only(is_read_only: bool) -> None:
+    if is_read_only:
+        raise read_only_error(
+            spelled("Plans can still be made and saved.", "--dry-run and --plan still work.")
+        )
+
+
+def read_only_error(remark: str) -> ReadOnlyStateError:
+    option = spelled("read_only=True", "--read-only")
+    return ReadOnlyStateError(f"Writing is turned off by {option} or FLOWSTATE_READ_ONLY. {remark}")
+
+
+def check_states(store: Store, states: Iterable[StateSpec], options: WriteOptions) -> None:
+    checked = set()
+    for state in states:
+        state.check_not_joined()
+        if state.is_system:
+            options.allow.require(
+                "system-state",
+                f"{state.label} is Flow's own state. A wrong offset there skips or repeats messages.",
+            )
+        if state.custom_class:
+            options.allow.require(
+                "custom-layout",
+                f"{state.label} is kept by {state.custom_class}, whose layout flowstate does not know.",
+            )
+        if state.table not in checked:
+            _check_columns(state, store.actual_table(state.table))
+            checked.add(state.table)
+
+
+def _check_columns(state: StateSpec, actual: Table) -> None:
+    """Refuse a table that has changed. Replacing a row whole would wipe a column that we do not know."""
+    expected, found = (
+        {(column.name, column.kind) for column in table.keys + table.values}
+        for table in (state.table, actual)
+    )
+    differing = expected - found if state.updates_rows else expected ^ found
+    if differing or state.table.key_names != actual.key_names:
+        names = ", ".join(sorted({name for name, _ in differing})) or "the key"
+        advice = "Plan the change again." if state.owns_table else "Upgrade flowstate."
+        raise RefusedError(
+            f"The schema of {actual.path} is not what flowstate expects (see {names}). {advice}"
+        )
+
+
+def check_run_state(store: Store, options: WriteOptions, midway: bool = False) -> None:
+    """Refuse a pipeline that is not at rest. Workers patch what they cached, so an edit under them is lost."""
+    if store.location.snapshot_id:
+        return
+    run_state = store.run_state()
+    state, path = run_state.effective, store.location.path
+    if run_state.at_rest or (state == "paused" and options.force):
+        return
+    stop = f"yt flow stop-pipeline {shlex.quote(path)} --proxy {shlex.quote(store.location.cluster)}"
+    if state == "unknown":
+        options.allow.require(
+            "unknown-run-state",
+            f"The run state of {path} is {run_state.current}, as it is while a controller starts. Try again soon.",
+        )
+    elif midway:
+        raise RefusedError(
+            f"{path} is now {state}: it started during this run, and its workers may overwrite the last batch.\n"
+            f"Stop it: {stop}"
+        )
+    elif state == "paused":
+        raise RefusedError(
+            f"{path} is paused, not drained, so an edit can change output that it recomputes.\n"
+            f"Add {spelled('force=True', '--force')}, or stop it first: {stop}"
+        )
+    else:
+        killed = "\nNo controller answers. If the pipeline was killed, start it and stop it properly."
+        advice = f"Stop it first: {stop}{killed if run_state.saved else ''}"
+        raise RefusedError(f"{path} is {state}, and its workers would overwrite this edit.\n{advice}")

@@ -1,0 +1,136 @@
+"""What a write does to each part of its run: first check it, and then write it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from flowstate.applying import gate
+from flowstate.applying.comparison import Comparison, batches
+from flowstate.applying.conflict_report import Found
+from flowstate.applying.equal_triggers import check_no_equal_triggers
+from flowstate.applying.loop import Applier
+from flowstate.applying.options import WriteOptions
+from flowstate.planning.latecomers import latecomers
+from flowstate.planning.timer_checks import check_timers
+from flowstate.runs.change import DONE, KEPT, Verdict
+from flowstate.runs.journal import Journal
+from flowstate.runs.lease import Lease
+from flowstate.runs.standing import APPLIED, PLANNED, UNFINISHED, Standing
+from flowstate.states.catalog import Catalog
+from flowstate.states.rows import StateRows
+from flowstate.workers.task import NOT_SENT, Job, Task
+
+
+@dataclass(frozen=True)
+class CheckPart(Task[Found]):
+    """Refuse `timers` that would stop a job or fire twice, and find the `keys` in conflict. It writes nothing."""
+
+    activity = "Checking"
+
+    journals: Sequence[Journal]
+    rows: StateRows
+    options: WriteOptions
+    timers: bool
+    keys: bool
+
+    def run(self, job: Job) -> Found:
+        journal, live = self.journals[job.number], Catalog(self.rows.store)
+        part = journal.part
+        if self.timers:
+            check_timers(journal, live, knows_streams=not part.specs or bool(part.header.undoes))
+            check_no_equal_triggers(journal, live)
+        if not self.keys or journal.status == APPLIED:
+            return Found()
+        with contextlib.closing(Comparison(journal, self.rows, self.options)) as comparison:
+            landed: set[int] = set()
+            seen = 0
+            for batch in batches(journal):
+                landed.update(change.group for change, _ in comparison.judge(batch, None)[Verdict.LANDED])
+                seen += len(batch)
+                job.report(self.activity, seen, seen / part.size)
+            comparison.check_reads(
+                (read for read in journal.pending_reads() if read.group not in landed), None
+            )
+            _check_left_alone(journal, comparison, live)
+            return comparison.conflicts.found()
+
+
+@dataclass(frozen=True)
+class Written:
+    """How far writing a part came, the `conflicts` that it met, and any `error` that stopped it."""
+
+    standing: Standing
+    conflicts: Found = field(default_factory=Found)
+    error: BaseException | None = None
+
+
+@dataclass(frozen=True)
+class WritePart(Task[Written]):
+    """Write a part's pending changes. It is applied unless some are in conflict.
+
+    If the run `is_stale`, so that conflicts are being skipped, the keys that it left alone are among those.
+    """
+
+    activity = "Writing"
+
+    journals: Sequence[Journal]
+    rows: StateRows
+    options: WriteOptions
+    is_stale: bool
+    # Another process may have waited long for its turn, and passes the gate for itself.
+    has_passed_gate: bool = field(default=False, metadata=NOT_SENT)
+
+    def run(self, job: Job) -> Written:
+        journal, lease = self.journals[job.number], job.claim
+        assert isinstance(lease, Lease)
+        if journal.status == APPLIED or job.should_stop():
+            return Written(journal.standing)
+        with contextlib.closing(Comparison(journal, self.rows, self.options)) as comparison:
+            conflicts = comparison.conflicts
+            try:
+                is_at_end = self._write_batches(journal, lease, comparison, job)
+                if is_at_end and conflicts:
+                    return Written(
+                        journal.standing, replace(conflicts.found(), keys_to_redo=[conflicts.keys_to_redo()])
+                    )
+                if is_at_end:
+                    journal.set_status(APPLIED, lease)
+            except (Exception, KeyboardInterrupt) as error:
+                return Written(journal.standing, conflicts.found(), error)
+            return Written(journal.standing, conflicts.found())
+
+    def _write_batches(self, journal: Journal, lease: Lease, comparison: Comparison, job: Job) -> bool:
+        """The apply loop. Returns whether it came to the end, with or without skipping some."""
+        store, size = self.rows.store, journal.part.size
+        if size and not self.has_passed_gate:
+            gate.check_run_state(store, self.options)
+        if journal.status == PLANNED:
+            journal.set_status(UNFINISHED, lease)
+        if self.is_stale:
+            _check_left_alone(journal, comparison, Catalog(store))
+        applier, done = (
+            Applier(journal, lease, comparison, self.rows, self.options),
+            journal.standing.total(DONE, KEPT),
+        )
+        for batch in batches(journal):
+            applier.write(batch)
+            if applier.must_stop:
+                return False
+            gate.check_run_state(store, self.options, midway=True)
+            done += len(batch)
+            job.report(self.activity, done, done / size)
+            if done < size and job.should_stop():
+                return False
+        return True
+
+    def stops_the_rest(self, result: Written) -> bool:
+        return result.error is not None or bool(result.conflicts and not self.options.skip_conflicts)
+
+
+def _check_left_alone(journal: Journal, comparison: Comparison, live: Catalog) -> None:
+    """Check what no transaction does: the keys that the plan passed over, and rows that a move would miss."""
+    comparison.check_reads(journal.part.idle_reads(), None)
+    for group, state, key in latecomers(journal, live):
+        comparison.conflicts.add(group, state, key)

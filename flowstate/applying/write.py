@@ -1,0 +1,206 @@
+"""The way of every write: pass the guards and the gate, look for conflicts, keep the backup, write the parts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass, replace
+
+from flowstate.applying import gate, guards
+from flowstate.applying.conflict_report import Found
+from flowstate.applying.ending import Ending, UnansweredError
+from flowstate.applying.options import WriteOptions
+from flowstate.applying.tasks import CheckPart, WritePart, Written
+from flowstate.errors import ConflictError, RefusedError
+from flowstate.reporting import note, warn
+from flowstate.runs.header import About
+from flowstate.runs.hold import HeldError
+from flowstate.runs.home import Home
+from flowstate.runs.lease import Lease
+from flowstate.runs.local_home import LocalHome
+from flowstate.runs.record import RunRecord
+from flowstate.runs.sharing import home_of, share_command
+from flowstate.runs.standing import APPLIED, PLANNED, UNFINISHED
+from flowstate.states.catalog import Catalog
+from flowstate.summary import Summary
+from flowstate.workers.task import Handle, Runner
+from flowstate.workers.this_process import ThisProcess
+
+
+@dataclass
+class Write:
+    """One request to write a run to a pipeline. For an undo, `undone` is the run that it reverses."""
+
+    given: RunRecord
+    catalog: Catalog
+    home: Home
+    options: WriteOptions
+    runner: Runner
+    undone: RunRecord | None = None
+
+    def check(self, runs_gate: bool, reads_keys: bool) -> Summary:
+        """What `apply` would write, and how many conflicts it would meet. It writes nothing."""
+        if runs_gate:
+            gate.check_not_read_only(self.options.read_only)
+            try:
+                self.home.check_no_operation(self.given.header)
+            except HeldError as held:
+                self._handle_on(held)
+        with self.home.newest(self.given) as run:
+            is_aged = reads_keys or not run.is_draft
+            if not self._is_pending(run, is_aged):
+                return _already_applied(run) if reads_keys else Summary(run.id, APPLIED)
+            if runs_gate:
+                self._pass_gate(run)
+            found = Found()
+            if reads_keys:
+                found = self._check_parts(run, self.runner, is_aged, keys=True)
+            elif len(run.parts) == 1:  # Timers alone are not worth starting workers.
+                self._check_parts(run, ThisProcess(None), is_aged, keys=False)
+            if found:
+                warn(str(found.error(run.header, run.standing.sent)))
+            return replace(run.remaining(), conflicts=found.rows)
+
+    def apply(self, check_first: bool) -> Summary:
+        """Write the pending changes. An error that stops it has the `summary` of how far it came."""
+        gate.check_not_read_only(self.options.read_only)
+        header = self.given.header
+        if self.given.is_draft and not self.given.size and not header.undoes:
+            return self.given.remaining()
+        about = header.about.applied_here(self.options.message)
+        try:
+            lease = self.home.lease(header)
+        except HeldError as held:
+            if summary := self._follow(self._handle_on(held)):
+                return summary
+            lease = self.home.lease(header, wait=True)  # That operation's launcher takes it for a moment too.
+        with lease, self.home.newest(self.given) as run:
+            is_aged = check_first or not run.is_draft or bool(header.undoes)
+            if not self._is_pending(run, is_aged):
+                return _already_applied(run)
+            self._pass_gate(run)
+            is_stale = self._check_first(run, is_aged, keys=check_first or header.was_running)
+            if (home := self._home_now()) is self.home:
+                self._keep(run, lease, about, is_stale)
+                with contextlib.closing(self.home.open(run.id)) as kept:
+                    self._begin(kept, lease)
+                    return self._write(kept, lease, is_stale)
+        self.home = home
+        return self.apply(check_first)
+
+    # Before anything is written
+
+    def _is_pending(self, run: RunRecord, is_aged: bool) -> bool:
+        """Whether anything is left to do. Only for a run that `is_aged` may the spec have changed since its plan."""
+        if not guards.is_pending(run, self.home):
+            return False
+        for state in run.states.values():
+            if state.kind == "external":
+                self.catalog.store.expect_table(state.table)
+        if is_aged and not run.header.undoes:  # An undo must work after the spec is rolled back.
+            guards.check_spec(run, self.catalog.afresh())
+        guards.check_size(run, self.options)
+        return True
+
+    def _pass_gate(self, run: RunRecord) -> None:
+        guards.check_may_write(run, self.catalog.store, self.home, self.options)
+        if run.size:
+            gate.check_run_state(self.catalog.store, self.options)
+
+    def _check_parts(self, run: RunRecord, runner: Runner, is_aged: bool, keys: bool) -> Found:
+        timers = is_aged and any(state.is_timers for state in run.written_states)
+        task = CheckPart(run.journals, self.catalog.rows, self.options, timers, keys)
+        return sum(runner.map(task, len(run.parts)), Found()) if timers or keys else Found()
+
+    def _check_first(self, run: RunRecord, is_aged: bool, keys: bool) -> bool:
+        """What must hold of every part before any is written. Returns whether there are conflicts to skip."""
+        if keys and run.size:
+            warn_if_planned_while_running(run)
+        found = self._check_parts(run, self.runner, is_aged, keys)
+        if found and not self.options.skip_conflicts:
+            error = found.error(run.header, run.standing.sent).wrapped(
+                after="\nNothing was written this time."
+            )
+            is_kept = self.home.holds(run.id)
+            error.summary = (
+                run.confirmed(run.standing, found.rows) if is_kept else Summary(conflicts=found.rows)
+            )
+            raise error
+        if keys and run.size:
+            gate.check_run_state(self.catalog.store, self.options)  # That may have taken long.
+        return bool(found)
+
+    def _home_now(self) -> Home:
+        """A pipeline may have been shared meanwhile. Then every guard must be passed again, in its folder."""
+        return home_of(self.catalog.store, self.home) if isinstance(self.home, LocalHome) else self.home
+
+    def _keep(self, run: RunRecord, lease: Lease, about: About, is_stale: bool) -> None:
+        """Put the backup in the home. Only a saved plan and a migration go on guarding the keys that they left."""
+        header = run.header
+        if self.undone:
+            self.home.keep(self.undone, lease)
+        is_spared = run.is_draft and not header.migration and not is_stale
+        self.home.keep(run.without_idle_reads() if is_spared else run, lease, about)
+        if header.migration and header.location.cluster and not self.home.pipeline and _is_in_ci():
+            share = share_command(header.location)
+            warn(
+                f"Only this runner will know of this migration, so a rerun on another would repeat it. Run: {share}"
+            )
+
+    def _begin(self, run: RunRecord, lease: Lease) -> None:
+        """From here on, a migration counts as having run."""
+        if run.status == PLANNED:
+            with self.home.lease_migrations() if run.header.migration else Lease() as migrations:
+                guards.check_not_repeated(run, self.home, self.options)
+                run.journals[0].set_status(UNFINISHED, lease.together_with(migrations))
+
+    # Writing
+
+    def _write(self, run: RunRecord, lease: Lease, is_stale: bool) -> Summary:
+        task = WritePart(run.journals, self.catalog.rows, self.options, is_stale, has_passed_gate=True)
+        ending = Ending(run, self.home, self.options, self.runner, lease)
+        try:
+            handle = self.runner.start(task, len(run.parts), lease)
+        except BaseException as error:
+            return ending.after(error)
+        return ending.wait_for(handle)
+
+    def _handle_on(self, held: HeldError) -> Handle[Written]:
+        """The operation that is writing this very run. A runner that cannot wait for one is refused."""
+        is_this_run = held.hold.run == self.given.id
+        if is_this_run and (
+            handle := self.runner.follow(WritePart, len(self.given.parts), held.hold, held.operation_id)
+        ):
+            return handle
+        raise held
+
+    def _follow(self, handle: Handle[Written]) -> Summary | None:
+        """Wait for an operation, which has its launcher's options. None if it stopped where ours may go on."""
+        options, run = self.options, self.home.open(self.given.id)
+        ending = Ending(run, self.home, options, self.runner, Lease())
+        try:
+            return ending.wait_for(handle)
+        except UnansweredError:
+            pass
+        except ConflictError:
+            if ending.conflicts.keys_to_redo or not options.skip_conflicts:
+                raise
+        except RefusedError:
+            if not (options.force or options.allow.names):
+                raise
+        note("That operation has stopped. Going on with the options that were given here.")
+        return None
+
+
+def _already_applied(run: RunRecord) -> Summary:
+    warn(f"Run {run.id} is already applied, so nothing is written.")
+    return Summary(run.id, APPLIED)
+
+
+def _is_in_ci() -> bool:
+    return os.environ.get("CI", "").lower() in ("true", "1")
+
+
+def warn_if_planned_while_running(run: RunRecord) -> None:
+    if run.header.was_running and not run.header.undoes:
+        warn("This was planned while the pipeline was running, so it misses newer keys.")

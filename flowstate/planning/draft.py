@@ -1,0 +1,239 @@
+"""A run, or one part of it, while it is being planned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+
+from flowstate import limits
+from flowstate.flow import order, yson
+from flowstate.flow.keys import StoredKey
+from flowstate.flow.yson import Value
+from flowstate.planning.timer_checks import keep_moves_together
+from flowstate.runs.change import Change
+from flowstate.runs.change_rows import COLUMNS, from_row, renumber, to_row
+from flowstate.runs.header import Header
+from flowstate.runs.part import FORMAT, SPLIT_DELETE, SPLIT_WRITE, WHOLE, OtherSchema, Part, Read
+from flowstate.runs.specs import Outline
+from flowstate.runs.standing import PLANNED
+from flowstate.runs.tallies import Tallies
+from flowstate.states.state import StateSpec
+from flowstate.storage import paging
+from flowstate.storage.database import Database
+from flowstate.values.codec import Codec
+from flowstate.values.field_changes import FieldChange
+
+
+class Draft:
+    """The changes planned so far, in a temporary file that has no name: a killed process leaves nothing."""
+
+    def __init__(self) -> None:
+        self.unchanged = 0
+        self.shares_rows = False
+        # The lowest and the highest key whose timers were looked at.
+        self.timer_owners: dict[StateSpec, tuple[bytes, bytes]] = {}
+        self.database = Database.scratch(FORMAT.schema)
+        self.database.execute("create temp table split (grp integer primary key)")
+        self.database.execute(
+            "create temp table arrivals (state integer, key blob, primary key (state, key))"
+        )
+        self._states: dict[str, int] = {}
+        self._described: dict[str, tuple[StateSpec, Codec]] = {}
+        self._sources: list[tuple[int, bytes]] = []
+        self._sharing: set[int] = set()
+        self._counted: dict[int, tuple[Codec, Tallies]] = {}
+        self._uncounted: set[int] = set()
+        self._is_indexed = self._has_timer_arrivals = self._is_out_of_order = False
+
+    def state_id(self, state: StateSpec) -> int:
+        """The number of a state in this run. Two states that are the same rows have one."""
+        if state.address not in self._states:
+            number = self._states[state.address] = len(self._states) + 1
+            self.database.execute(
+                "insert into states values (?, ?, ?)", number, yson.dumps(state.describe()), b"#"
+            )
+        return self._states[state.address]
+
+    def describe_state(self, state: StateSpec, codec: Codec) -> None:
+        """Record the name under which rows are written, and the codec that shows them."""
+        if self._described.get(state.address) != (state, codec):
+            self._described[state.address] = state, codec
+            self.record_state(state, codec.describe())
+
+    def record_state(self, state: StateSpec, codec_description: Value) -> None:
+        self.database.execute(
+            "update states set description = ?, codec = ? where id = ?",
+            yson.dumps(state.describe()),
+            yson.dumps(codec_description),
+            self.state_id(state),
+        )
+
+    def note_specs(self, outlines: list[Outline]) -> None:
+        """Record the specs that the run is made for, if the live one is not the only one."""
+        if outlines:
+            self.database.set_meta("specs", outlines)
+
+    def note_old_codec(self, state: StateSpec, codec: Codec) -> None:
+        """Record the codec that reads what a state held before, where the run changes its schema."""
+        self.note_other_schema(OtherSchema(state.label, codec.describe(), "before"))
+
+    def note_other_schema(self, other: OtherSchema) -> None:
+        self.database.set_meta("other_schema", asdict(other))
+
+    def add(self, changes: Iterable[Change]) -> None:
+        """Add changes. One replaces an earlier one with its `seq`. A group's changes have consecutive numbers."""
+        values = f"{WHOLE}, ?, ?, ?, ?, ?, ?, ?, ?, ?"
+        statement = f"insert or replace into changes (phase, {COLUMNS}) values ({values})"
+        self.database.execute_many(statement, map(to_row, changes))
+
+    def count_fields(
+        self, codec: Codec, changes: Sequence[Change], fields: Sequence[list[FieldChange] | None]
+    ) -> None:
+        """Spare the preview from decoding one state's changes again. None is a change whose fields are not known."""
+        first_codec, tallies = self._counted.setdefault(changes[0].state, (codec, Tallies()))
+        if codec is not first_codec or None in fields:
+            self._uncounted.add(changes[0].state)
+            return
+        for change, own in zip(changes, fields, strict=True):
+            tallies.add(change, own or ())
+
+    def add_late(self, change: Change) -> None:
+        """Add a change to a group that has ended."""
+        self._is_out_of_order = True
+        self.add([replace(change, seq=self.database.execute("select max(seq) + 1 from changes")[0][0])])
+
+    def remove(self, seq: int) -> None:
+        self.database.execute("delete from changes where seq = ?", seq)
+
+    def find(self, state: StateSpec, key: bytes) -> tuple[Change, Codec] | None:
+        """The change to a row so far, and the codec that last wrote its state."""
+        if state.address not in self._described:
+            return None
+        self._index()
+        statement = f"select {COLUMNS} from changes where state = ? and key = ?"
+        rows = self.database.execute(statement, self.state_id(state), key)
+        return (from_row(rows[0]), self._described[state.address][1]) if rows else None
+
+    def changed_states(self) -> list[StateSpec]:
+        return [state for state, _ in self._described.values()]
+
+    def changes_by_key(self, state: StateSpec) -> Iterator[Change]:
+        """A state's changes in key order. The draft may be changed meanwhile, at keys that have gone by."""
+        self._index()
+        statement, last = (
+            f"select {COLUMNS} from changes where state = ? and key > ? order by key limit ?",
+            b"",
+        )
+        while rows := self.database.execute(statement, self.state_id(state), last, paging.PAGE_ROWS):
+            last = rows[-1][3]
+            yield from map(from_row, rows)
+
+    def note_timer_arrival(self, state: StateSpec, key: StoredKey) -> None:
+        """Remember that a timer was moved here, since the store cannot tell."""
+        self._has_timer_arrivals = True
+        self.database.execute(
+            "insert or ignore into arrivals values (?, ?)", self.state_id(state), order.encode(key)
+        )
+
+    def note_timers_seen(self, state: StateSpec, owner: StoredKey) -> None:
+        keys = order.encode(owner), *self.timer_owners.get(state, ())
+        self.timer_owners[state] = min(keys), max(keys)
+
+    def timer_arrivals(self, state: StateSpec, owner: StoredKey) -> list[StoredKey]:
+        """The timers that were moved to a key."""
+        if not self._has_timer_arrivals:
+            return []
+        statement = "select key from arrivals where state = ? and key >= ? and key < ?"
+        bounds = order.encode_prefix([owner]), order.encode_prefix_end([owner])
+        return [
+            order.decode(key) for (key,) in self.database.execute(statement, self.state_id(state), *bounds)
+        ]
+
+    def _index(self) -> None:
+        """Index the changes by row. Most plans never look back, and do not pay for it."""
+        if not self._is_indexed:
+            self.database.execute("create index changes_by_key on changes (state, key)")
+            self._is_indexed = True
+
+    def add_reads(self, reads: Iterable[Read]) -> None:
+        self.database.execute_many("insert into reads values (?, ?, ?, ?, ?)", reads)
+
+    def add_source(self, group: int, key: bytes) -> None:
+        """Record the key that a group was called for, since it reached other keys."""
+        self._sources.append((group, key))
+        if len(self._sources) >= paging.PAGE_ROWS:
+            self._write_buffers()
+
+    def share_rows(self, *groups: int) -> None:
+        """Note that these groups write one row, so that they cannot stay apart."""
+        self.shares_rows = True
+        self._sharing.update(groups)
+
+    def _write_buffers(self) -> None:
+        self.database.execute_many("insert into sources values (?, ?)", self._sources)
+        self.split(self._sharing)
+        self._sources, self._sharing = [], set()
+
+    def split(self, groups: Iterable[int]) -> None:
+        """Let these groups be written in several transactions."""
+        self.database.execute_many("insert or ignore into split values (?)", ((group,) for group in groups))
+
+    def seal(self, header: Header, remarks: Sequence[str] = (), key_range: Value = None) -> Part:
+        """Decide which groups must be split, and give the finished part. One of several has a `key_range`."""
+        self._write_buffers()
+        execute = self.database.execute
+        if execute("select 1 from sources limit 1"):
+            self._split_readers_from_writers()
+        # The limit keeps SQLite from flattening the query, which would drag the values through its sorter.
+        sizes = (
+            "(select grp, ifnull(length(before), 0) + ifnull(length(after), 0) size from changes limit -1)"
+        )
+        too_large = f"count(*) > {limits.TRANSACTION_ROWS} or total(size) > {limits.TRANSACTION_BYTES}"
+        if execute(f"select {too_large} from {sizes}")[0][0]:
+            execute(f"insert or ignore into split select grp from {sizes} group by grp having {too_large}")
+        timers = [self.state_id(state) for state in self.changed_states() if state.is_timers]
+        if (timers and keep_moves_together(self.database, timers)) or self._is_out_of_order:
+            renumber(self.database, "grp, seq")  # A group's changes must be consecutive.
+        if execute("select 1 from split limit 1"):
+            phase = f"case when after is null then {SPLIT_DELETE} else {SPLIT_WRITE} end"
+            execute(f"update changes set phase = {phase} where grp in split")
+        part = self._finish(header, remarks, key_range)
+        if not (
+            self.shares_rows or timers
+        ):  # Otherwise a change may have been replaced since it was counted.
+            part.counted = {
+                state: found for state, found in self._counted.items() if state not in self._uncounted
+            }
+        return part
+
+    def _finish(self, header: Header, remarks: Sequence[str], key_range: Value) -> Part:
+        meta = {
+            # Older releases expect `retyped`.
+            "outline": {"unchanged": self.unchanged, "shares_rows": self.shares_rows, "retyped": []},
+            "remarks": list(remarks),
+            "header": header.describe(),
+            "about": asdict(header.about),
+            "typed": header.typed and asdict(header.typed),
+            "part": key_range,
+            "status": PLANNED,
+        }
+        for name, value in meta.items():
+            if value is not None:
+                self.database.set_meta(name, value)
+        part = Part.of(self.database)
+        self.database.set_meta("effects", part.describe_effects())
+        self.database.set_version(part.version)
+        self.database.commit()
+        return part
+
+    def _split_readers_from_writers(self) -> None:
+        """A row that one group read and another wrote is shared. Its change guards it, not its digest."""
+        self._index()
+        execute = self.database.execute
+        pairs = "from reads r cross join changes c using (state, key)"
+        shared = f"{pairs} where not r.idle and r.grp != c.grp"
+        if execute(f"select 1 {shared} limit 1"):
+            self.shares_rows = True
+            execute(f"insert or ignore into split select r.grp {shared}")
+            execute(f"insert or ignore into split select c.grp {shared}")
+        execute(f"delete from reads where rowid in (select r.rowid {pairs})")

@@ -1,0 +1,173 @@
+"""Rows that reach a move's source after its plan, and so would stay behind under the old name or key.
+
+A move records what it selected, as data. Applying it selects again, and runs none of the user's expressions.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import IO
+
+from flowstate import reporting
+from flowstate.flow import order
+from flowstate.flow.keys import Key, KeySchema
+from flowstate.flow.scope import Scope
+from flowstate.flow.yson import Value
+from flowstate.limits import MIB
+from flowstate.runs.change import DONE
+from flowstate.runs.journal import Journal
+from flowstate.runs.part import Part
+from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.key_range import KeyRange
+from flowstate.selecting.match import Match
+from flowstate.selecting.named_keys import NamedKeys
+from flowstate.selecting.scan import Scan
+from flowstate.selecting.shard import Shard
+from flowstate.states.catalog import Catalog
+from flowstate.states.given_spec import GivenSpec
+from flowstate.states.state import Entry, StateSpec
+from flowstate.storage.database import Database
+from flowstate.values import key_text
+from flowstate.values.files.user_file import UserFile
+
+_TABLES = {"passed": "label text not null, key blob not null", "key_file": "data blob not null"}
+_KNOWN = """
+    create table rows (label text, key blob, primary key (label, key)) without rowid;
+    create table groups (owner blob primary key, grp integer) without rowid;
+"""
+
+
+def record_source(draft: Database, number: int, source: StateSpec, scan: Scan) -> None:
+    """Record the selection of a move. Its `source` has this `number` in the run."""
+    criteria, schema, scope, catalog = scan.criteria, source.key, scan.scope, scan.catalog
+    listed = criteria.keys.source if criteria.keys else None
+    record = {
+        "state": number,
+        "scope": scope and scope.describe() | {"timers": sorted(scope.timers)},
+        # After the release, the live spec may not know the source.
+        "spec": _spec_of(catalog, source.computation) if catalog.specs() else None,
+        "prefix": key_text.parse_prefix(schema, criteria.prefix),
+        "match": [[match.column, match.typed(schema)[0]] for match in criteria.match],
+        "shard": str(criteria.shard),
+        "sample": criteria.sample,
+        "part": criteria.part and [criteria.part.number, list(dict(criteria.part.cuts).get(schema, ()))],
+        "keys": [key_text.parse(schema, key) for key in listed]
+        if isinstance(listed, tuple)
+        else bool(listed),
+    }
+    draft.set_meta("source", record)
+    _create_tables(draft)
+    if isinstance(listed, UserFile):
+        with listed.open() as stream:
+            pieces = iter(partial(stream.read, MIB), b"")
+            draft.execute_many("insert into key_file values (?)", ((piece,) for piece in pieces))
+
+
+def _spec_of(catalog: Catalog, computation: str) -> Value:
+    node = catalog.given_spec.node if catalog.given_spec else catalog.store.spec()
+    return {
+        "computations": {name: body for name, body in node["computations"].items() if name == computation}
+    }
+
+
+def _create_tables(database: Database) -> None:
+    for name, columns in _TABLES.items():
+        database.execute(f"create table {name} ({columns})")
+
+
+def record_passed(draft: Database, entries: Iterable[Entry]) -> None:
+    """Record rows that the move saw, and meant to leave."""
+    rows = ((entry.state.label, order.encode(entry.key)) for entry in entries if entry.payload is not None)
+    draft.execute_many("insert into passed values (?, ?)", rows)
+
+
+def copy_source(part: Part, draft: Database, numbers: dict[int, int]) -> None:
+    """Carry a move's selection over to the same plan for another pipeline, where its states have new `numbers`."""
+    if record := part.database.optional_meta("source"):
+        draft.set_meta("source", record | {"state": numbers[record["state"]]})
+        _create_tables(draft)
+        draft.execute_many("insert into passed values (?, ?)", part.database.stream("select * from passed"))
+        draft.execute_many("insert into key_file values (?)", part.database.stream("select * from key_file"))
+
+
+def latecomers(journal: Journal, catalog: Catalog) -> Iterator[tuple[int, int, bytes]]:
+    """The keys that have gained a row in a move's source: each one's group, the source's number, and the key.
+
+    A key that the move takes keeps its group, so that its states stay together. Any other gets a new one.
+    """
+    part = journal.part
+    if not (record := part.outline.optional_meta("source")):
+        return
+    source, new_groups = part.states[record["state"]], itertools.count(-1, -1)
+    with contextlib.closing(_known(journal)) as known, tempfile.TemporaryFile() as key_file:
+        key_file.writelines(piece for (piece,) in part.database.stream("select data from key_file"))
+        for entry in _selected(_scan(record, source, catalog, key_file)):
+            row = entry.state.label, order.encode(entry.key)
+            if not known.execute("select 1 from rows where label = ? and key = ?", *row):
+                owner = order.encode(entry.state.owner(entry.key))
+                known.execute("insert or ignore into groups values (?, ?)", owner, next(new_groups))
+                yield (
+                    known.execute("select grp from groups where owner = ?", owner)[0][0],
+                    record["state"],
+                    owner,
+                )
+
+
+def _known(journal: Journal) -> Database:
+    """The rows that the plan has accounted for, and the group of each key that it takes."""
+    known, part, states = Database.scratch(_KNOWN), journal.part, journal.part.states
+    changes = f"select state, key from changes where after is not null or status != '{DONE}'"
+    for statement in (changes, "select state, key from reads"):
+        rows = ((states[state].label, key) for state, key in journal.database.stream(statement))
+        known.execute_many("insert or ignore into rows values (?, ?)", rows)
+    known.execute_many(
+        "insert or ignore into rows values (?, ?)", part.database.stream("select * from passed")
+    )
+    leaving = part.database.stream("select state, key, grp from changes where after is null")
+    groups = ((order.encode(states[state].owner(order.decode(key))), group) for state, key, group in leaving)
+    known.execute_many("insert or ignore into groups values (?, ?)", groups)
+    return known
+
+
+def _selected(scan: Scan) -> Iterator[Entry]:
+    """What the scan finds but for Flow's own states. Its warnings were given when the move was planned."""
+    pages = scan.pages()
+    while True:
+        with reporting.without_warnings():
+            page = next(pages, None)
+        if page is None:
+            return
+        yield from (
+            entry
+            for entry in page.selected
+            if entry.payload is not None and (scan.state or not entry.state.is_system)
+        )
+
+
+def _scan(record: Value, source: StateSpec, catalog: Catalog, key_file: IO[bytes]) -> Scan:
+    schema, scope = source.key, record["scope"]
+    criteria = Criteria(
+        keys=_named_keys(record["keys"], schema, key_file),
+        prefix=tuple(record["prefix"]),
+        match=tuple(Match(column, tuple(values)) for column, values in record["match"]),
+        shard=Shard.parse(record["shard"]),
+        sample=record["sample"],
+    )
+    if record["part"]:
+        number, cuts = record["part"]
+        criteria = replace(criteria, part=KeyRange(number, len(cuts) + 1, ((schema, tuple(cuts)),)))
+    planned_in = replace(catalog, given_spec=record["spec"] and GivenSpec("", record["spec"], {}), next=None)
+    states = replace(Scope.parse(scope), timers=frozenset(scope["timers"])) if scope else source
+    return Scan(planned_in, states, criteria)
+
+
+def _named_keys(recorded: Value, schema: KeySchema, key_file: IO[bytes]) -> NamedKeys | None:
+    if isinstance(recorded, list):
+        return NamedKeys([Key(schema, key) for key in recorded])
+    key_file.seek(0)
+    return NamedKeys(key_file) if recorded else None

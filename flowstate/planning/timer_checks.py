@@ -1,0 +1,149 @@
+"""What keeps a run from writing timers that would stop a job from starting."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from flowstate import clock
+from flowstate.errors import RefusedError
+from flowstate.flow import order, text, yson
+from flowstate.flow.keys import StoredKey
+from flowstate.flow.yson import Value
+from flowstate.reporting import warn
+from flowstate.runs.journal import Journal
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import StateSpec
+from flowstate.states.timers import STREAM, TRIGGER
+from flowstate.storage import paging
+from flowstate.storage.database import Database
+from flowstate.values import times
+
+
+def keep_moves_together(draft: Database, timers: Sequence[int]) -> bool:
+    """Give a timer's removal and its new row a group of their own, unless they are in one whole group already.
+
+    Were only one of them written, there would be two timers with one id, or none. Returns whether any were.
+    """
+    draft.execute("create temp table ends (name blob, seq integer, grp integer, is_new integer)")
+    among = f"state in ({', '.join(map(str, timers))})"
+    if not draft.execute(f"select 1 from changes where {among} and before is null limit 1"):
+        return False
+    ends = draft.stream(
+        f"select key, before, after, seq, grp from changes where {among} and (before is null or after is null)"
+    )
+    draft.execute_many(
+        "insert into ends values (?, ?, ?, ?)",
+        (
+            (_name(order.decode(key)[1], yson.loads(old or new)), seq, group, old is None)
+            for key, old, new, seq, group in ends
+        ),
+    )
+    draft.execute("create index temp.ends_by_name on ends (name)")
+    parted = (
+        "select name from ends group by name "
+        "having min(is_new) < max(is_new) and (min(grp) < max(grp) or min(grp) in split)"
+    )
+    ((last,),) = draft.execute(
+        "select max(ifnull((select max(grp) from changes), 0), ifnull((select max(grp) from reads), 0))"
+    )
+    has_moved = False
+    for group, (name,) in enumerate(draft.stream(parted), last + 1):
+        draft.execute(
+            "update changes set grp = ? where seq in (select seq from ends where name = ?)", group, name
+        )
+        has_moved = True
+    return has_moved
+
+
+def check_timers(journal: Journal, catalog: Catalog, knows_streams: bool = True) -> None:
+    """Refuse a run whose pending timers are paged, on an unknown stream, or have the id of another.
+
+    Before a release, the live spec does not know the streams of a run that was made for the next one.
+    """
+    part = journal.part
+    for number, state in part.states.items():
+        if state.is_timers and number in part.effects:
+            catalog.sees_timers(state.computation, writes=True)
+            if any(part.effects[number][:2]):
+                with contextlib.closing(Database.scratch(_SCHEMA)) as names:
+                    _check_streams(journal, number, catalog, names, knows_streams)
+                    _check_ids(state, catalog, names)
+
+
+def check_not_in_the_future(
+    catalog: Catalog, state: StateSpec, key: StoredKey, stream: Value, seconds: int
+) -> None:
+    """Refuse a new trigger that a swift stream does not allow."""
+    declared = catalog.timer_streams(state.computation).get(stream)
+    if declared and declared.is_swift and seconds > clock.now():
+        raise RefusedError(
+            f'{state.name_key(key)} is on the swift stream "{stream}", whose triggers may not be in the future. '
+            f"{times.describe(seconds)} would stop its job."
+        )
+
+
+# For each row that the run changes: the name of the timer that `was` there, and of the one that will be.
+_SCHEMA = (
+    "create table timers (key blob primary key, was blob, name blob); create index by_name on timers (name);"
+)
+
+
+def _check_streams(
+    journal: Journal, number: int, catalog: Catalog, names: Database, knows_streams: bool
+) -> None:
+    """Check each timer's stream, and record in `names` what becomes of its id."""
+    header, state, unknown = journal.part.header, journal.part.states[number], None
+    streams = catalog.timer_streams(state.computation)
+    puts_back = header.undoes or header.command in ("restore", "move")
+    for change in journal.pending_in(number):
+        key = order.decode(change.key)
+        old, new = (
+            yson.loads(side) if isinstance(side, bytes) else None for side in (change.before, change.after)
+        )
+        names.execute(
+            "insert into timers values (?, ?, ?)",
+            change.key,
+            *(None if side is None else _name(key[1], side) for side in (old, new)),
+        )
+        if old and new and old.get(TRIGGER) != new.get(TRIGGER) and not puts_back:
+            check_not_in_the_future(catalog, state, key, new.get(STREAM), new.get(TRIGGER) or 0)
+        if knows_streams and new is not None and new.get(STREAM) not in streams and unknown is None:
+            unknown = f"{state.name_key(key)} is on the stream {text.one_line(new.get(STREAM))}, which the spec lacks"
+    if unknown and header.undoes:  # An undo must work on either side of a rollback.
+        warn(f"{unknown}. Its job will not start until the spec has it again.")
+    elif unknown:
+        raise RefusedError(f"{unknown}, so its job would not start. Clear that timer, or leave it out.")
+
+
+def _check_ids(state: StateSpec, catalog: Catalog, names: Database) -> None:
+    """Refuse a second timer of one stream with one id. One that only moves or is rescheduled needs no search."""
+    names.execute("create index by_old_name on timers (was)")
+    names.execute(
+        "create table new as select name, key, count(*) - (select count(*) from timers o where o.was = t.name) more "
+        "from timers t where name is not null group by name having more > 0"
+    )
+    names.execute("create index new_by_name on new (name)")
+    for (key,) in names.execute(
+        "select key from new where more > 1 or name in (select was from timers) limit 1"
+    ):
+        raise _second_timer(state, key, "another that this run writes")
+    if not names.execute("select 1 from new limit 1"):
+        return
+    for rows in paging.scan(catalog.store, state.table, state.span()):
+        for row in rows:
+            for (key,) in names.execute("select key from new where name = ?", _name(row["message_id"], row)):
+                if key != order.encode(state.key_of(row)):
+                    raise _second_timer(state, key, state.name_key(state.key_of(row)))
+
+
+def _second_timer(state: StateSpec, key: bytes, other: str) -> RefusedError:
+    return RefusedError(
+        f"{state.name_key(order.decode(key))} would have the stream and the id of {other}, and two such timers "
+        "abort the worker. Clear one of them first."
+    )
+
+
+def _name(message_id: Value, fields: Value) -> bytes:
+    """What no two timers of a computation may share."""
+    return order.encode([fields.get(STREAM), message_id])

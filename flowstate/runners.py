@@ -1,0 +1,121 @@
+"""From `jobs=` and `operation=` to a runner."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from flowstate import limits
+from flowstate.applying import gate
+from flowstate.errors import RefusedError, UsageError
+from flowstate.reporting import spelled
+from flowstate.runs.header import Header
+from flowstate.runs.shared_home import SharedHome
+from flowstate.runs.sharing import share_command
+from flowstate.settings import Settings
+from flowstate.storage.store import Store
+from flowstate.workers.options import Operation
+from flowstate.workers.task import Runner
+from flowstate.workers.this_process import ThisProcess
+
+if TYPE_CHECKING:
+    from flowstate.workers.private_folder import PrivateFolder
+    from flowstate.workers.workspace import Workspace
+
+_JOBS_OF_AN_OPERATION = 32
+
+
+class Runners:
+    """The runners of one plan or run, as the user asked for them. Their files last as long as this does."""
+
+    def __init__(
+        self, store: Store, settings: Settings, jobs: int | None = None, operation: Operation | bool = False
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._jobs = _checked(jobs)
+        self._operation = operation
+        self._workspace: Workspace | None = None
+
+    @property
+    def are_asked_for(self) -> bool:
+        return bool(self._jobs or self._operation)
+
+    @property
+    def parts(self) -> int:
+        """How many parts to cut new work into."""
+        return self._jobs or (_JOBS_OF_AN_OPERATION if self._operation else 1)
+
+    @contextlib.contextmanager
+    def for_planning(self, run: Header, parts: int) -> Iterator[Runner]:
+        """If planning fails, what its workers have left is removed."""
+        runner = self._runner(run, parts, self._jobs, self._operation)
+        try:
+            yield runner
+        except BaseException:
+            runner.close()
+            raise
+
+    def for_writing(
+        self, run: Header, parts: int, jobs: int | None, operation: Operation | bool | None
+    ) -> Runner:
+        """An argument that is None is as it was for the plan. A snapshot takes one writer at a time."""
+        jobs = _checked(jobs) or self._jobs
+        at_once = jobs if self._store.location.cluster else 1
+        return self._runner(run, parts, at_once, self._operation if operation is None else operation)
+
+    def _runner(self, run: Header, parts: int, at_once: int | None, operation: Operation | bool) -> Runner:
+        store, settings = self._store, self._settings
+        if not isinstance(operation, (Operation, bool)):
+            raise UsageError(
+                f"operation takes True or a flowstate.Operation, not {type(operation).__name__}."
+            )
+        if operation:
+            from flowstate.workers.operation import Operations
+            from flowstate.workers.operation_spec import users_spec
+
+            users_spec(options := Operation() if operation is True else operation)
+            self._workspace = self._workspace or self._new_workspace(run.root)
+            subject = f"run {run.id} on {store.location.path}"
+            return Operations(
+                store, settings.progress, options, self._folder, self._workspace, subject, at_once or parts
+            )
+        if parts <= 1 or at_once == 1:
+            return ThisProcess(settings.progress)
+        from flowstate.workers.processes import Processes
+
+        at_once = at_once or os.cpu_count() or 1
+        return Processes(store, settings.progress, settings.client_config, self._folder, at_once)
+
+    @cached_property
+    def _folder(self) -> PrivateFolder:
+        from flowstate.workers.private_folder import PrivateFolder
+
+        return PrivateFolder()
+
+    def _new_workspace(self, name: str) -> Workspace:
+        from flowstate.workers.workspace import Workspace
+
+        store, home = self._store, self._settings.home_of(self._store)
+        if store.cypress is None or not isinstance(home, SharedHome):
+            local = spelled("use jobs= alone", "use --jobs alone")
+            advice = (
+                f"Run {share_command(store.location)}, or {local}"
+                if store.cypress
+                else f"On a snapshot, {local}"
+            )
+            raise RefusedError(
+                f"An operation needs a shared pipeline, since its jobs keep their work there.\n{advice}."
+            )
+        if self._settings.read_only:
+            raise gate.read_only_error("Even to plan, an operation writes its files to the cluster.")
+        return Workspace(store.cypress, home.workspace_prefix(name))
+
+
+def _checked(jobs: int | None) -> int | None:
+    if jobs is not None and not (type(jobs) is int and 1 <= jobs <= limits.PARTS):
+        raise UsageError(f"{spelled('jobs', '--jobs')} is a number from 1 to {limits.PARTS}. Got {jobs!r}.")
+    return jobs

@@ -1,0 +1,81 @@
+"""A change to one row, and the rule that says what to do with it given what the row holds now."""
+
+from __future__ import annotations
+
+import enum
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final
+
+from flowstate.flow.rows import Cells
+from flowstate.states.state import StoredPayload
+
+WAITING: Final = "w"
+# Marked just before its commit, which may or may not have landed.
+SENT: Final = "s"
+DONE: Final = "d"
+# Like SENT, for an undo that rewrites the value that is there, so that a late commit fails.
+FENCING: Final = "f"
+# Like DONE, for an undo whose row already held the old value.
+KEPT: Final = "k"
+PENDING: Final = (WAITING, SENT, FENCING)
+
+
+class Verdict(enum.Enum):
+    """What to do with a change, given what its row holds."""
+
+    WRITE = enum.auto()
+    FENCE = enum.auto()
+    LANDED = enum.auto()
+    KEEP = enum.auto()
+    CONFLICT = enum.auto()
+    # A conflict where the row holds this very change's result, which we never sent.
+    ALREADY_THERE = enum.auto()
+
+
+@dataclass(slots=True)
+class Change:
+    """One row's payload `before` and `after` a run, and how far writing it has come.
+
+    `key` is encoded by `flow.order`. `packed` is the layout of the row that was replaced. In an undo,
+    `inverts` is the status of the change that this one reverses.
+    """
+
+    seq: int
+    group: int
+    state: int
+    key: bytes
+    before: StoredPayload
+    after: StoredPayload
+    packed: bool | None = None
+    inverts: str = ""
+    status: str = WAITING
+
+    @property
+    def size(self) -> int:
+        return len(self.key) + len(self.before or b"") + len(self.after or b"")
+
+    def judge(self, found: StoredPayload, holds: Callable[[StoredPayload, StoredPayload], bool]) -> Verdict:
+        if found == self.before or holds(found, self.before):
+            return Verdict.WRITE
+        if not holds(found, self.after):
+            return Verdict.CONFLICT
+        if self.status == SENT:
+            return Verdict.LANDED
+        # We never sent it, so someone else wrote this value. Taking it as ours would lose one of two `+= 1`.
+        return {DONE: Verdict.KEEP, SENT: Verdict.FENCE}.get(self.inverts, Verdict.ALREADY_THERE)
+
+    def inverse(self, state: int) -> Change:
+        """The change that reverses this one, in a run where its state has that id."""
+        return Change(
+            self.seq, self.group, state, self.key, self.after, self.before, self.packed, self.status
+        )
+
+
+def digest(payload: StoredPayload) -> bytes:
+    """A short stand-in for a value that a plan read and left alone."""
+    if payload is None:
+        return b""
+    data = b"!" + payload.data if isinstance(payload, Cells) else b"=" + payload
+    return hashlib.blake2b(data, digest_size=16).digest()

@@ -1,0 +1,140 @@
+"""How an operation holds a shared run, and how another writer takes it back. docs/architecture.md has the reasons."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from flowstate import clock
+from flowstate.errors import RefusedError
+from flowstate.reporting import spelled
+from flowstate.runs.history import Commands
+from flowstate.runs.lease import Lease
+from flowstate.storage.retry import retry
+from flowstate.storage.scheduler import Scheduler
+from flowstate.storage.store import LockedError
+
+if TYPE_CHECKING:
+    from flowstate.storage.cypress import Cypress, MasterTransaction
+
+_RECORDED = ("run", "alias", "workspace", "shelf")
+_SECONDS_BETWEEN_TRIES = 1.0
+
+
+@dataclass(frozen=True)
+class Hold:
+    """The record, in a `pipeline`'s shared `folder`, that the operation with an `alias` may write a `run`.
+
+    Its jobs answer on a `shelf` in its `workspace`. A chain of undos has at most one, under the id of its `root`.
+    """
+
+    cypress: Cypress
+    pipeline: str
+    folder: str
+    root: str
+    run: str
+    alias: str = ""
+    workspace: str = ""
+    shelf: str = ""
+
+    @property
+    def _attribute(self) -> str:
+        return f"{self.folder}/@operation_{self.root}"
+
+    @property
+    def _run_node(self) -> str:
+        return f"{self.folder}/{self.run}"
+
+    def record(self, lease: Lease) -> None:
+        """Call this before the operation starts, so that none is ever unrecorded."""
+        self.cypress.set(self._attribute, {name: getattr(self, name) for name in _RECORDED}, lease.ids)
+
+    def _recorded(self) -> Hold | None:
+        """The hold that the chain has now, which may be another's."""
+        found = self.cypress.get(self._attribute)
+        return replace(self, **found) if found else None
+
+    def _live_operation(self) -> str | None:
+        """Its operation's id, unless that has ended. It is live even while no job of it runs."""
+        operation = Scheduler(self.cypress.connection).find(self.alias)
+        return operation.id if operation and operation.is_live else None
+
+    # For other writers
+
+    def check_none_is_live(self) -> Hold | None:
+        """Refuse a chain that an operation holds. Returns the hold of one that has ended, if it is still recorded."""
+        if (hold := self._recorded()) and (operation_id := hold._live_operation()):
+            raise HeldError(hold, operation_id)
+        return hold
+
+    def take_back(self, lease: Lease) -> None:
+        """For a writer that has the chain's lease: shut out the jobs of an operation that has ended.
+
+        The record goes under a lock that no part's lease can stand beside, so no job is still at work. One that
+        begins later finds no record, and writes nothing.
+        """
+        if ended := self.check_none_is_live():
+            self.cypress.change(ended._drop_record, lease.ids)
+
+    def _drop_record(self, transaction: MasterTransaction) -> None:
+        try:
+            transaction.lock(self._run_node, None)
+        except LockedError:
+            raise being_written(self.root, self.cypress.holder(self._run_node)) from None
+        transaction.remove(self._attribute)
+
+    # For its launcher and its jobs
+
+    def end_leases(self) -> None:
+        """Fence out the jobs of an operation that has ended now, and not when their leases run out."""
+        from flowstate.storage.cypress import MasterTransaction
+
+        lockers = self.cypress.lockers(self._run_node)
+        for locker in lockers if lockers and self._recorded() == self else ():
+            MasterTransaction(self.cypress.connection, locker).abort()
+
+    @contextlib.contextmanager
+    def lease_of_part(self, number: int) -> Iterator[Lease | None]:
+        """A job's lease on its part, or None if the hold is over. It waits for an earlier job, alive or dead."""
+        while True:
+            with self.cypress.transaction() as transaction:
+                is_taken = retry(partial(self._lock_part, transaction, number))
+                # The lease comes first: a writer that takes the run back then either meets it, or has been.
+                if self._recorded() != self or not self._live_operation():
+                    yield None
+                    return
+                if is_taken:
+                    yield Lease((transaction.id,))
+                    return
+            clock.sleep(_SECONDS_BETWEEN_TRIES)
+
+    def _lock_part(self, transaction: MasterTransaction, number: int) -> bool:
+        try:
+            transaction.lock(self._run_node, f"lease_{number}")
+        except LockedError:
+            return False
+        return True
+
+
+class HeldError(RefusedError):
+    """The refusal of a run that an operation is writing. A caller that can follow an operation may do so instead."""
+
+    def __init__(self, hold: Hold, operation_id: str) -> None:
+        arguments = Commands(hold.run, hold.pipeline).arguments
+        follow = spelled("apply(operation=True)", f"flowstate apply {arguments} --operation")
+        super().__init__(
+            f"Run {hold.run} is being written by operation {operation_id}.\n"
+            f"To wait for it: {follow}\nTo stop it:     yt abort-op {operation_id}"
+        )
+        self.hold = hold
+        self.operation_id = operation_id
+
+
+def being_written(root: str, holder: str) -> RefusedError:
+    return RefusedError(
+        f"Run {root}, or an undo of it, is being written by {holder}. Wait for it to end.\n"
+        "If that process has died, the run is free within 30 seconds."
+    )

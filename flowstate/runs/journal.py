@@ -1,0 +1,120 @@
+"""A part's journal: its status, and the mark on each change that says whether it has been sent or is done."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from flowstate.runs.change import DONE, FENCING, KEPT, PENDING, SENT, WAITING, Change
+from flowstate.runs.change_rows import COLUMNS, from_row, row_size
+from flowstate.runs.lease import Lease
+from flowstate.runs.marks import Stretch, stretches
+from flowstate.runs.part import TOTALS, Part, Read
+from flowstate.runs.standing import PLANNED, Marking, Standing
+from flowstate.storage import paging
+from flowstate.storage.database import Database
+from flowstate.workers.task import NOT_SENT
+
+_PENDING, _SENT = f"status in {PENDING}", f"status in {(SENT, DONE)}"
+
+
+@dataclass(eq=False)
+class Journal:
+    """How far writing a part has come, kept in the part's own file. Only the holder of a Lease adds to it.
+
+    It knows its own additions. To see another process's, open the run again.
+    """
+
+    part: Part
+    _standing: Standing | None = field(default=None, metadata=NOT_SENT)
+
+    @property
+    def database(self) -> Database:
+        """The part's file, with each mark beside its change."""
+        return self.part.database
+
+    @property
+    def status(self) -> str:
+        """Planned, unfinished or applied."""
+        return self._standing.status if self._standing else str(self.part.outline.meta("status"))
+
+    @property
+    def standing(self) -> Standing:
+        self._standing = self._standing or self._count(self.status)
+        return self._standing
+
+    def _count(self, status: str) -> Standing:
+        if status == PLANNED:
+            return Standing.of(status, ([WAITING, *counts] for counts in self.part.effects.values()))
+        # The limit keeps SQLite from flattening the query, which would drag the values through its sorter.
+        rows = "select status, nullif(before is null, 1) before, nullif(after is null, 1) after from changes limit -1"
+        return Standing.of(
+            status, self.database.execute(f"select status, {TOTALS} from ({rows}) group by status")
+        )
+
+    # Adding to it. Each addition is durable once the call returns.
+
+    def set_status(self, status: str, lease: Lease) -> None:
+        self._add(replace(self.standing, status=status), [], lease)
+
+    def mark(self, marking: Marking, lease: Lease) -> None:
+        """Give changes new marks, all at once."""
+        if marked := stretches(marking):
+            self._add(self.standing.after(marking), marked, lease)
+            for mark, changes in marking:
+                for change in changes:
+                    change.status = mark
+
+    def _add(self, standing: Standing, marked: Sequence[Stretch], lease: Lease) -> None:
+        write_to_file(self.database, standing.status, marked)
+        self._standing = standing
+
+    # The changes, by their marks
+
+    def changes(self, condition: str = "1") -> Iterator[Change]:
+        """In planning order, a page at a time, so that no read lock is held between them."""
+        # An index by key would make SQLite sort all of a state's changes again for each page.
+        statement = f"select {COLUMNS} from changes not indexed where seq > ? and {condition} order by seq"
+        last = 0
+        while True:
+            with contextlib.closing(self.database.stream(statement, last)) as rows:
+                page = next(paging.in_pages(rows, row_size), None)
+            if page is None:
+                return
+            last = page[-1][0]
+            yield from map(from_row, page)
+
+    def pending(self, phase: int) -> Iterator[Change]:
+        return self.changes(f"phase = {phase} and {_PENDING}")
+
+    def pending_in(self, state: int) -> Iterator[Change]:
+        return self.changes(f"state = {state} and {_PENDING}")
+
+    def pending_reads(self) -> Iterator[Read]:
+        """What the groups that are still to be written have read."""
+        groups = f"select grp from changes where {_PENDING}"
+        return map(
+            Read._make, self.database.stream(f"select * from reads where not idle and grp in ({groups})")
+        )
+
+    def effective(self, state: int | None = None) -> Iterator[Change]:
+        """All but those of an undo that found the old value already there; of one state, or of all."""
+        return self.changes(f"status not in {(KEPT, FENCING)} and state = {state or 'state'}")
+
+    def sent(self) -> Iterator[Change]:
+        """The changes that may have been written, which an undo reverses."""
+        return self.changes(_SENT)
+
+    def started_groups(self) -> Iterator[int]:
+        """The groups that have a change that may have been written."""
+        return (group for (group,) in self.database.stream(f"select distinct grp from changes where {_SENT}"))
+
+    def close(self) -> None:
+        self.part.file.close()
+
+
+def write_to_file(database: Database, status: str, marked: Sequence[Stretch]) -> None:
+    with database.transaction():
+        database.set_meta("status", status)
+        database.execute_many("update changes set status = ? where seq between ? and ?", marked)

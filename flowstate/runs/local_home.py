@@ -1,0 +1,156 @@
+"""The home on this machine: a private folder with a file for each run, and lock files for leases."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+from flowstate.errors import RefusedError, StoreError, UsageError
+from flowstate.flow import yson
+from flowstate.reporting import spelled, warn
+from flowstate.runs import record_file
+from flowstate.runs.header import About, Header
+from flowstate.runs.history import History, Listing
+from flowstate.runs.home import Home
+from flowstate.runs.lease import Lease
+from flowstate.runs.record import RunRecord
+from flowstate.storage.database import disk_errors, remove_abandoned
+from flowstate.storage.store import Location
+
+
+class LocalHome(Home):
+    """A private folder of runs. It is created at the first write."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._headers: dict[Path, Header] = {}
+        self._warned_of: set[Path] = set()
+
+    def folder(self, name: str) -> Path:
+        try:
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
+            (self.path / name).mkdir(0o700, exist_ok=True)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot keep a backup in {self.path}: {error.strerror}. Without one nothing is written.\n"
+                f"Set {spelled('home= or FLOWSTATE_HOME', 'FLOWSTATE_HOME')} to a folder that you can write to."
+            ) from None
+        return self.path / name
+
+    def run_path(self, run_id: str) -> Path:
+        return self.path / "runs" / f"{run_id}.run"
+
+    def holds(self, run_id: str) -> bool:
+        return os.path.isfile(self.run_path(run_id))  # noqa: PTH113 - Path's own raises for a closed folder.
+
+    def open(self, run_id: str) -> RunRecord:
+        return record_file.open_run(self.run_path(run_id))
+
+    def keep(self, run: RunRecord, lease: Lease, about: About | None = None) -> None:
+        if not self.holds(run.id):
+            record_file.save_in_home(run, self.folder("runs") / self.run_path(run.id).name, about)
+
+    def forget(self, run: Header, lease: Lease) -> None:
+        run_id = run.id
+        if self.holds(run_id):
+            with contextlib.closing(self.open(run_id)) as record:
+                record_file.save_forgotten(record, self.run_path(run_id))
+        with disk_errors(folder := self.path / "runs"):
+            for path in set(folder.glob(f"{run_id}.*")) - {self.run_path(run_id)}:
+                path.unlink()
+            remove_abandoned(folder)
+
+    def redo_file(self, run_id: str) -> Path:
+        return self.folder("runs") / f"{run_id}.skipped.jsonl"
+
+    def note_shared(self, run_id: str, pipeline: Location) -> None:
+        """Remember which pipeline keeps a run, so that its bare id works here. The run does not depend on this."""
+        with contextlib.suppress(StoreError, OSError):
+            (self.folder("shared") / run_id).write_bytes(yson.dumps(asdict(pipeline)))
+
+    def give_up(self, run_id: str, pipeline: Location) -> None:
+        """Delete a run that its pipeline now keeps."""
+        self.note_shared(run_id, pipeline)
+        with disk_errors(self.path):
+            for path in (self.run_path(run_id), *(self.path / "runs").glob(f"{run_id}.*.part")):
+                path.unlink()
+
+    def shared_runs(self, pattern: str = "*") -> dict[str, Location]:
+        """The pipeline of each shared run that was made here, by its id."""
+        found = {}
+        with contextlib.suppress(OSError):
+            for path in (self.path / "shared").glob(pattern):
+                with contextlib.suppress(OSError, ValueError, TypeError):
+                    found[path.name] = Location(**yson.loads(path.read_bytes()))
+        return found
+
+    def history(self) -> History:
+        listings, unreadable = [], []
+        for path in self._run_paths():
+            try:
+                with contextlib.closing(record_file.open_run(path)) as run:
+                    self._headers[path] = run.header
+                    listings.append(Listing.of(run))
+            except (UsageError, StoreError) as error:
+                unreadable.append(path.stem)
+                if path not in self._warned_of:
+                    warn(f"A run is left out: {error}")
+                self._warned_of.add(path)
+        return History(listings, unreadable)
+
+    def chain(self, root: str) -> list[Header]:
+        """A run and its undos, as far as they are here, newest first. A header never changes, so each is read once."""
+        paths = self._run_paths()
+        if any(path not in self._headers and path not in self._warned_of for path in paths):
+            self.history()
+        headers = (self._headers[path] for path in paths if path in self._headers)
+        return sorted(
+            (header for header in headers if header.root == root), key=lambda header: -header.time_ns
+        )
+
+    def _run_paths(self) -> list[Path]:
+        folder = self.path / "runs"
+        try:
+            return sorted(path for path in folder.iterdir() if path.suffix == ".run")
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            raise StoreError(f"Cannot list the runs in {folder}: {error.strerror}.") from None
+
+    def lease(self, run: Header, wait: bool = False) -> Lease:
+        return self._lease(run.root, wait)
+
+    def lease_migrations(self) -> Lease:
+        return self._lease("migrations", wait=True)
+
+    def _lease(self, name: str, wait: bool) -> Lease:
+        path, locks = self.folder("locks") / name, contextlib.ExitStack()
+        with disk_errors(path):
+            descriptor = _take_lock(path, wait)
+        locks.callback(_free_lock, path, descriptor)
+        return Lease(descriptors=(descriptor,), locks=locks)
+
+
+def _free_lock(path: Path, descriptor: int) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+    os.close(descriptor)
+
+
+def _take_lock(path: Path, wait: bool) -> int:
+    """Lock a file. A holder removes it as it leaves, so a lock counts only if its file is still there."""
+    while True:
+        descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            os.close(descriptor)
+            raise RefusedError(
+                f"Another flowstate process is writing run {path.name}, or an undo of it. Wait for it to end."
+            ) from None
+        if os.fstat(descriptor).st_nlink:
+            return descriptor
+        os.close(descriptor)

@@ -1,0 +1,208 @@
+"""All that is kept of one run: its header, its parts and their journals, and what those add up to."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from flowstate.errors import RefusedError
+from flowstate.flow.yson import Value
+from flowstate.runs.change import DONE, KEPT, PENDING, SENT, Change
+from flowstate.runs.header import Header
+from flowstate.runs.journal import Journal
+from flowstate.runs.part import OtherSchema, Part
+from flowstate.runs.specs import Outline
+from flowstate.runs.standing import Standing, overall_status
+from flowstate.states.state import StateSpec
+from flowstate.summary import Summary
+
+# Above the number of any change in one part.
+_PART_SIZE = 2**40
+
+
+@dataclass(eq=False)
+class RunRecord:
+    """A run, as a journal for each of its parts. Most runs have one. One that `is_draft` has only just been planned.
+
+    A forgotten run has none, but keeps its `last_status` and, unless an older release forgot it, how many changes
+    of each part were `last_sent`. Each part numbers its own states and changes: here they are numbered across all.
+    """
+
+    header: Header
+    journals: Sequence[Journal]
+    is_draft: bool = False
+    last_status: str = ""
+    last_sent: Sequence[int] | None = None
+
+    @classmethod
+    def draft(cls, parts: Sequence[Part]) -> RunRecord:
+        return cls(parts[0].header, list(map(Journal, parts)), is_draft=True)
+
+    @property
+    def id(self) -> str:
+        return self.header.id
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return [journal.part for journal in self.journals]
+
+    def without_idle_reads(self) -> RunRecord:
+        """A draft that does not depend on the keys that it passed over, which may be many more than it changes."""
+        return RunRecord.draft([replace(part, drops_idle_reads=True) for part in self.parts])
+
+    def close(self) -> None:
+        for journal in self.journals:
+            journal.close()
+
+    @property
+    def is_forgotten(self) -> bool:
+        return not self.journals
+
+    def check_has_data(self) -> None:
+        if self.is_forgotten:
+            raise RefusedError(
+                f"Run {self.id} was forgotten, so its values are gone. It cannot be applied or undone."
+            )
+
+    def check_is_whole(self) -> None:
+        """Refuse to copy a damaged file, which would pass for a backup."""
+        for journal in () if self.is_draft else self.journals:
+            if (verdict := journal.database.execute("pragma quick_check(1)")[0][0]) != "ok":
+                raise journal.database.damaged(" ".join(verdict.split()))
+
+    # What it is
+
+    @cached_property
+    def _numbers(self) -> list[dict[int, int]]:
+        """For each part, the run's number for each of its own states."""
+        found: dict[str, int] = {}
+        return [
+            {own: found.setdefault(state.address, len(found) + 1) for own, state in part.states.items()}
+            for part in self.parts
+        ]
+
+    def places(self, state: int) -> list[tuple[Journal, int]]:
+        """The parts that know a state, each with its own number for it. Those that change it come first."""
+        found = [
+            (journal, own)
+            for journal, numbers in zip(self.journals, self._numbers, strict=True)
+            for own, number in numbers.items()
+            if number == state
+        ]
+        return sorted(found, key=lambda place: place[1] not in place[0].part.effects)
+
+    @cached_property
+    def states(self) -> dict[int, StateSpec]:
+        numbers = sorted({number for numbers in self._numbers for number in numbers.values()})
+        return {
+            number: first.part.states[own] for number in numbers for first, own in self.places(number)[:1]
+        }
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        by_address = {state.address: state.label for part in self.parts for state in part.states.values()}
+        return tuple(by_address.values())
+
+    @property
+    def written_states(self) -> list[StateSpec]:
+        return [self.states[number] for number in self.effects]
+
+    def codec_description(self, state: int) -> Value:
+        journal, own = self.places(state)[0]
+        return journal.part.codec_description(own)
+
+    @cached_property
+    def specs(self) -> list[Outline]:
+        """What each spec that it was made for says of its states. Empty if there was only the live one."""
+        by_spec = zip(*(part.specs for part in self.parts), strict=True)
+        return [{name: said for own in outlines for name, said in own.items()} for outlines in by_spec]
+
+    @property
+    def other_schema(self) -> OtherSchema | None:
+        return self.parts[0].other_schema
+
+    @property
+    def remarks(self) -> list[str]:
+        return list(dict.fromkeys(remark for part in self.parts for remark in part.remarks))
+
+    @property
+    def shares_rows(self) -> bool:
+        return any(part.shares_rows for part in self.parts)
+
+    # How much it does, and has done
+
+    @cached_property
+    def effects(self) -> dict[int, tuple[int, ...]]:
+        """Created, updated and deleted rows, for each state that has changes."""
+        found = {
+            state: [one.part.effects[own] for one, own in self.places(state) if own in one.part.effects]
+            for state in self.states
+        }
+        return {
+            state: tuple(map(sum, zip(*counts, strict=True))) for state, counts in found.items() if counts
+        }
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def status(self) -> str:
+        """Planned, unfinished or applied. Whether a run is undone is for its home's history to say."""
+        return self.last_status or overall_status(journal.status for journal in self.journals)
+
+    @property
+    def standing(self) -> Standing:
+        return Standing.overall([journal.standing for journal in self.journals])
+
+    def sent_by_part(self) -> Sequence[int] | None:
+        """How many changes of each part may have been written, if that is still known."""
+        return self.last_sent if self.is_forgotten else [journal.standing.sent for journal in self.journals]
+
+    def confirmed(self, standing: Standing, conflicts: int = 0) -> Summary:
+        """What the store has confirmed, when the run has come this far."""
+        created, updated, deleted = standing.by_effect(DONE)
+        unchanged, in_doubt = self._unchanged + standing.total(KEPT), standing.total(SENT)
+        return Summary(self.id, standing.status, created, updated, deleted, unchanged, conflicts, in_doubt)
+
+    def remaining(self) -> Summary:
+        """What applying the run would write."""
+        created, updated, deleted = self.standing.by_effect(*PENDING)
+        run, status = (None, None) if self.is_draft else (self.id, self.status)
+        return Summary(run, status, created, updated, deleted, self._unchanged)
+
+    @property
+    def _unchanged(self) -> int:
+        return sum(part.unchanged for part in self.parts)
+
+    # Its changes
+
+    def numbered(self, journal: Journal, changes: Iterable[Change]) -> Iterator[Change]:
+        """Some changes of one part, as the run numbers them."""
+        if (index := self.journals.index(journal)) == 0:
+            return iter(changes)
+        start, numbers = index * _PART_SIZE, self._numbers[index]
+        return (replace(change, seq=start + change.seq, state=numbers[change.state]) for change in changes)
+
+    def effective(self) -> Iterator[Change]:
+        """All but those of an undo that found the old value already there."""
+        return itertools.chain.from_iterable(self.numbered(one, one.effective()) for one in self.journals)
+
+    def sample(self, count: int) -> list[Change]:
+        """Changes from every state, and of every effect, as far as `count` allows."""
+        kinds = [
+            (state, effect)
+            for state, counts in self.effects.items()
+            for effect, rows in enumerate(counts)
+            if rows
+        ][:count]
+        each = count if self.size <= count else max(1, count // len(kinds))
+        found = [change for kind in kinds for change in itertools.islice(self._of_kind(*kind, each), each)]
+        return sorted(found, key=lambda change: change.seq)
+
+    def _of_kind(self, state: int, effect: int, count: int) -> Iterator[Change]:
+        for journal, own in self.places(state):
+            if own in journal.part.effects and journal.part.effects[own][effect]:
+                yield from self.numbered(journal, journal.part.first_changes(own, effect, count))

@@ -1,0 +1,117 @@
+"""The journal of a part of a shared run: an attribute in Cypress, beside a file that never changes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from flowstate.errors import StoreError
+from flowstate.flow.yson import Value
+from flowstate.runs.journal import Journal, write_to_file
+from flowstate.runs.lease import Lease
+from flowstate.runs.marks import Marks, Stretch, packed, unpacked
+from flowstate.runs.standing import Standing
+from flowstate.storage.database import Database
+from flowstate.workers.task import NOT_SENT
+
+if TYPE_CHECKING:
+    from flowstate.storage.cypress import Cypress
+
+
+@dataclass(eq=False, kw_only=True)
+class SharedJournal(Journal):
+    """A journal whose every addition is one write to its `attribute`, which fails once the lease has ended.
+
+    The attribute holds all the marks while they are few ranges, and else a log of the additions. They are also put
+    into this process's copy of the part's file, once that is needed, so that changes can be selected by them.
+    """
+
+    cypress: Cypress
+    attribute: str
+    _status: str = field(default="", metadata=NOT_SENT)
+    _marks: Marks = field(default_factory=Marks, metadata=NOT_SENT)
+    _log_entries: int = field(default=0, metadata=NOT_SENT)
+    _is_in_copy: bool = field(default=False, metadata=NOT_SENT)
+    _is_in_doubt: bool = field(default=False, metadata=NOT_SENT)
+
+    def catch_up(self, recorded: Value) -> None:
+        """Take on what the attribute holds."""
+        log = _log(recorded)
+        marks = Marks(
+            [one for entry in log for one in unpacked(entry["marks"])] if log else recorded["marks"]
+        )
+        self._is_in_copy &= not self._is_in_doubt and marks.stretches() == self._marks.stretches()
+        self._marks, self._log_entries, self._is_in_doubt = marks, len(log), False
+        self._status, self._standing = recorded_status(recorded), recorded_standing(recorded)
+
+    @property
+    def status(self) -> str:
+        if not self._status:  # It has just come from another process.
+            if (recorded := self.cypress.get(self.attribute)) is None:
+                raise StoreError(f"{self.attribute}, which says how far the run has come, is gone.")
+            self.catch_up(recorded)
+        return self._status
+
+    @property
+    def standing(self) -> Standing:
+        status = self.status
+        self._standing = self._standing or self._count(status)
+        return self._standing
+
+    @property
+    def database(self) -> Database:
+        status = self.status
+        if not self._is_in_copy:
+            write_to_file(self.part.database, status, self._marks.stretches())
+            self._is_in_copy = True
+        return self.part.database
+
+    def _add(self, standing: Standing, marked: Sequence[Stretch], lease: Lease) -> None:
+        """A write that failed may yet arrive, and would replace any later one. So none follows it."""
+        if self._is_in_doubt:
+            raise StoreError(f"The cluster did not confirm the last write to {self.attribute}.")
+        self._is_in_doubt = True
+        self.cypress.set(*self._write_for(standing, marked), lease.ids)
+        self._status, self._standing, self._is_in_doubt = standing.status, standing, False
+        if self._is_in_copy:
+            write_to_file(self.part.database, standing.status, marked)
+
+    def _write_for(self, standing: Standing, marked: Sequence[Stretch]) -> tuple[str, Value]:
+        """Take on some marks. Returns the path and the value of the write that records them."""
+        for stretch in marked:
+            self._marks.add(stretch)
+        if self._marks.are_few:
+            self._log_entries = 0
+            return self.attribute, describe(standing, list(map(list, self._marks.stretches())))
+        self._log_entries += 1
+        if self._log_entries == 1:
+            return self.attribute, {"log": {"0": describe(standing, packed(self._marks.stretches()))}}
+        return f"{self.attribute}/log/{self._log_entries - 1}", describe(standing, packed(marked))
+
+    def close(self) -> None:
+        """Its home keeps the copy, so that a part is fetched once. It vanishes with the last reference."""
+
+
+def describe(standing: Standing, marks: Value) -> Value:
+    """A journal's attribute, or one entry of its log."""
+    return {"status": standing.status, "marks": marks, "counts": standing.rows()}
+
+
+def recorded_status(recorded: Value) -> str:
+    return str(_newest(recorded)["status"])
+
+
+def recorded_standing(recorded: Value) -> Standing | None:
+    """None if the attribute has no counts."""
+    newest = _newest(recorded)
+    return Standing.of(newest["status"], newest["counts"]) if "counts" in newest else None
+
+
+def _newest(recorded: Value) -> Value:
+    return log[-1] if (log := _log(recorded)) else recorded
+
+
+def _log(recorded: Value) -> list[Value]:
+    log = recorded.get("log", {})
+    return [log[f"{number}"] for number in range(len(log))]

@@ -1,0 +1,101 @@
+"""Bringing a run into a pipeline's shared folder."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from flowstate.flow.yson import Value
+from flowstate.runs.briefs import brief_of
+from flowstate.runs.change import WAITING
+from flowstate.runs.header import About
+from flowstate.runs.journal import Journal
+from flowstate.runs.lease import Lease
+from flowstate.runs.part import FORMAT, Part, number_in_writing_order
+from flowstate.runs.record import RunRecord
+from flowstate.runs.shared_journal import describe
+from flowstate.runs.standing import Marking, Standing
+from flowstate.storage import paging
+from flowstate.storage.database import Database, temporary_file
+
+if TYPE_CHECKING:
+    from flowstate.storage.cypress import Cypress, MasterTransaction
+
+# A part's brief has the name of the part's file, and then this.
+BRIEF = ".brief"
+
+
+def send(run: RunRecord, about: About, cypress: Cypress, path: str, lease: Lease) -> Database | None:
+    """Make the nodes of a run at `path`, all at once. Parts that jobs have left on the cluster are only moved.
+
+    For a run of one part, it returns the file that it sent, so that nobody need fetch that again.
+    """
+    run.check_is_whole()
+    staged = [part for part in run.parts if part.file.node]
+    has_briefs, sent = len(run.parts) > 1 or bool(staged), None
+
+    def create(transaction: MasterTransaction) -> None:
+        nonlocal sent
+        if cypress.exists(path):  # An earlier attempt has landed.
+            return
+        transaction.create(path, "map_node", _attributes(run, about, has_briefs))
+        for number, part in enumerate(run.parts):
+            if staged:
+                _move(transaction, part, f"{path}/{number}")
+            else:
+                sent = _write(transaction, part, about, f"{path}/{number}", has_briefs)
+
+    cypress.change(create, lease.ids)
+    for number, part in enumerate(staged):
+        assert part.brief is not None
+        part.file.node, part.brief.node = f"{path}/{number}", f"{path}/{number}{BRIEF}"
+    return sent
+
+
+def _attributes(run: RunRecord, about: About, has_briefs: bool) -> dict[str, Value]:
+    record = {
+        "header": run.header.describe(),
+        "about": asdict(about),
+        "states": list(run.labels),
+        "has_briefs": has_briefs,
+        "drops_idle_reads": any(part.drops_idle_reads for part in run.parts),
+    }
+    if run.is_forgotten:
+        record["sent"] = run.last_sent
+    standings = [journal.standing for journal in run.journals] or [Standing(run.status, {})]
+    journals = {f"{number}": describe(standing, []) for number, standing in enumerate(standings)}
+    return {"run": record, "parts": journals, "forgotten": run.is_forgotten}
+
+
+def _move(transaction: MasterTransaction, part: Part, node: str) -> None:
+    assert part.brief is not None
+    transaction.move(part.file.node, node)
+    transaction.move(part.brief.node, node + BRIEF)
+
+
+def _write(
+    transaction: MasterTransaction, part: Part, about: About, node: str, with_brief: bool
+) -> Database | None:
+    """Returns the file that it sent, for a part that has no brief to be known by."""
+    with temporary_file(FORMAT) as file:
+        part.copy_to(file.database, about)
+        number_in_writing_order(file.database)
+        file.finish(part.version)
+        transaction.write_file(node, file.path)
+        if not with_brief:
+            return Database.take_over(file, FORMAT)
+    with (part.brief or brief_of(part)).as_file() as brief:
+        transaction.write_file(node + BRIEF, brief)
+    return None
+
+
+def unshared_marks(local: Journal, shared: Journal) -> Iterator[Marking]:
+    """The marks that a shared run lacks and a local copy has, if two homes applied one plan. A page at a time."""
+    with contextlib.closing(local.database.scratch_copy()) as copy:
+        number_in_writing_order(copy)
+        pairs = zip(Journal(Part.of(copy)).changes(), shared.changes(), strict=True)
+        unknown = ((ours.status, theirs) for ours, theirs in pairs if ours.status != theirs.status == WAITING)
+        for page in paging.in_pages(unknown, lambda pair: pair[1].size):
+            yield [(mark, [change for own, change in page if own == mark]) for mark in dict(page)]

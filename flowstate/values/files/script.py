@@ -1,0 +1,117 @@
+"""A user's migration: a script file or a function, what makes it the same as another, and its errors."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import traceback
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flowstate.errors import RefusedError, UsageError
+from flowstate.values.files import encoding, script_text
+from flowstate.values.files.user_file import UserFile
+
+Function = Callable[[Any, Any], object]
+
+_MODULE = "__migration__"
+_PACKAGE = str(Path(__file__).parents[2]) + "/"
+_SHAPE = "def migrate(ctx, key):"
+
+
+@dataclass(frozen=True)
+class Script:
+    """A migration's code. Two are the same migration if their `name` or their text is the same.
+
+    In a job, the files of the machine that launched it are under a `root`.
+    """
+
+    name: str
+    source: bytes
+    function: Function | None = None
+    root: str = ""
+
+    @classmethod
+    def of(cls, migration: Function | str | os.PathLike[str], again: bool) -> Script:
+        """From a script's path, or from a function, which is known by its file and its name."""
+        if isinstance(migration, (str, os.PathLike)):
+            return cls(str(Path(migration).resolve()), UserFile(migration).read_bytes())
+        if not callable(migration):
+            raise UsageError(f"A migration is a function or a script's path, not {type(migration).__name__}.")
+        definition = _definition(migration)
+        name = getattr(definition, "__qualname__", "a function")
+        path = Path(definition.__code__.co_filename) if hasattr(definition, "__code__") else None
+        function = _checked(migration, name)
+        if path is None or not path.is_file():
+            if not again:
+                raise RefusedError(
+                    f"{name} has no source file, so flowstate cannot tell whether it has run before. "
+                    "Put it in a file, or add again=True."
+                )
+            return cls(name, name.encode(), function)
+        suffix = "" if definition.__name__ == "migrate" else f":{name}"
+        return cls(f"{path.resolve()}{suffix}", UserFile(path).read_bytes() + suffix.encode(), function)
+
+    def load(self) -> Function:
+        """The function. A script file is run for it, with its folder first on the import path."""
+        if self.function is not None:
+            return self.function
+        path = Path(self.root + self.name)
+        try:
+            is_utf16 = self.source.startswith(script_text.UTF16_MARKS)  # Python itself reads the rest.
+            source = encoding.to_utf8(self.source).decode() if is_utf16 else self.source
+            code = compile(source, path, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError) as error:
+            raise UsageError(
+                f"{path.name} is not valid Python:\n{users_traceback(error, self.root)}"
+            ) from None
+        module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
+        module.__file__ = str(path)
+        sys.path.insert(0, str(path.parent))
+        try:
+            exec(code, vars(module))
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            raise UsageError(
+                f"{path.name} raised while it was loading:\n{users_traceback(error, self.root)}"
+            ) from None
+        if not callable(function := vars(module).get("migrate")):
+            raise UsageError(f"{path.name} has no function called migrate. Add one: {_SHAPE}")
+        return _checked(function, f"migrate in {path.name}")
+
+
+def _definition(function: Any) -> Any:
+    """The function that the user wrote, under any decorator, `partial` or callable object."""
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def _checked(function: Function, title: str) -> Function:
+    tests = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    if any(test(function) for test in tests):
+        raise UsageError(f"{title} must be a plain function, with no async or yield.")
+    try:
+        inspect.signature(function).bind(None, None)
+    except (TypeError, ValueError):
+        raise UsageError(f"{title} must take two arguments: {_SHAPE}") from None
+    return function
+
+
+def users_traceback(error: BaseException, root: str = "") -> str:
+    """An error's traceback without our own frames, and with its paths as they are outside the `root`."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(_PACKAGE)
+    ]
+    for frame in frames:
+        frame.filename = frame.filename.removeprefix(root)
+    heading = ["Traceback (most recent call last):\n"] if frames else []
+    return "".join(heading + traceback.format_list(frames) + traceback.format_exception_only(error)).rstrip()

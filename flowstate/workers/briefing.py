@@ -1,0 +1,63 @@
+"""What a launcher tells its workers, and what each of them answers."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from flowstate.errors import FlowStateError, UserCodeError
+from flowstate.reporting import Tally, bad_rows_error, is_command_line
+from flowstate.storage.store import Location
+
+# The files that a worker starts from: its Briefing, its Task, and the Claim or Holding that it writes under.
+BRIEFING, TASK, CLAIM = "briefing.json", "task.json", "claim.json"
+# The file that it publishes, beside those that its result refers to.
+ANSWER = "answer"
+# The note that a part has failed, and that the others are to stop. A part's own note is its progress.
+STOP = "stop"
+
+
+def _is_verbose() -> bool:
+    return logging.getLogger("flowstate.requests").isEnabledFor(logging.DEBUG)
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What a worker needs to know before it can read its task: the store's `location`, and how to act as its launcher.
+
+    It answers on the `shelf`, which is a folder on this machine or, for a job, on the cluster.
+    """
+
+    location: Location
+    parts: int
+    shelf: str
+    working_folder: str = field(default_factory=lambda: str(Path.cwd()))
+    is_command_line: bool = field(default_factory=is_command_line)
+    is_verbose: bool = field(default_factory=_is_verbose)
+    # Only a job has the rest. With no claim, it may answer for as long as its launcher's `transaction` lasts.
+    proxy: str | None = None
+    import_path: Sequence[str] = ()
+    transaction: str | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """How a worker's task ended: with its `result`, or with an `error`."""
+
+    rows: int
+    warnings: Sequence[str | Tally]
+    stops_the_rest: bool
+    result: Any = None
+    error: FlowStateError | None = None
+
+
+def first_error(answers: Sequence[Answer]) -> FlowStateError | None:
+    """Bad rows stop no other part, so their error comes last, and counts those of all."""
+    errors = [answer.error for answer in answers if answer.error]
+    if not errors or not all(error.bad_rows for error in errors):
+        return next((error for error in errors if not error.bad_rows), None)
+    has_raised = all(isinstance(error, UserCodeError) for error in errors)
+    return bad_rows_error(sum(error.bad_rows for error in errors), has_raised, errors[0].consequence)
