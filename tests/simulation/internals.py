@@ -1,0 +1,51 @@
+"""Every private name of the product that the simulation needs, but for those in `planted.py`."""
+
+import importlib
+import pkgutil
+from unittest.mock import patch
+
+from flowstate import reporting
+from flowstate.applying import comparison
+from flowstate.storage import cypress, database, retry
+from flowstate.workers import bundle, worker
+
+# Shorter than the real one, so that those who wait for it look fewer times.
+LEASE_SECONDS = 5
+WORKER_MODULE = worker.__name__
+FRESH_GLOBALS = None, 0.0
+
+
+def import_everything():
+    """The product imports much of itself late. In a schedule that would draw on its chance, and see its patches."""
+    for package in ("flowstate.applying", "flowstate.planning", "flowstate.runs", "flowstate.workers"):
+        for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+            importlib.import_module(module.name)
+    importlib.import_module("tenacity")
+
+
+def swap_globals(values):
+    """Put in the module globals of one process, and return those that were there."""
+    outer = reporting._listener, retry._quiet_until
+    reporting._listener, retry._quiet_until = values
+    return outer
+
+
+def set_batch_rows(rows):
+    comparison.BATCH_ROWS = rows
+
+
+def run_worker(inputs, number):
+    worker.Worker(inputs, number, None).run()
+
+
+def replacements():
+    return [
+        # Jobs run this process's code, so none is sent.
+        patch.object(bundle, "packages", lambda *_: []),
+        patch.object(bundle, "write", lambda archive, members: archive.write_bytes(b"code")),
+        patch.object(comparison, "BATCH_ROWS", comparison.BATCH_ROWS),
+        patch.object(cypress, "TIMEOUT_SECONDS", LEASE_SECONDS),
+        patch.object(cypress, "_PING_SECONDS", LEASE_SECONDS / 3),
+        # SQLite would wait in real time, in which no other process runs.
+        patch.object(database, "_BUSY_SECONDS", 0),
+    ]

@@ -1,0 +1,83 @@
+"""The end of a schedule. All faults are over, and someone takes back every run as the safety page says to."""
+
+import flowstate
+from tests.simulation.commands import User
+
+
+class Rescuer(User):
+    """A user who works in one process, and skips no conflict."""
+
+    def _options(self):
+        return {"check_first": False}
+
+    def _workers(self):
+        return {}
+
+    def take_back(self, root):
+        """Finish the unfinished undos above a run, newest first. Then perhaps finish the run, and undo it."""
+        statuses = self.list_runs()
+        while undos := [run for run in _family(self.ledger, root)[1:] if statuses.get(run) == "unfinished"]:
+            self.apply(undos[-1], self.find(undos[-1]))
+            statuses = self.list_runs()
+            assert statuses[undos[-1]] == "applied", f"{undos[-1]} is finished, and listed as not"
+        if (
+            statuses.get(root) == "unfinished"
+            and _can_be_finished(self.ledger, root)
+            and self.chance.random() < 0.5
+        ):
+            self.apply(root, self.find(root))
+        if statuses.get(root) in ("applied", "unfinished"):
+            self.apply(*self.plan_undo(root))
+
+
+def take_everything_back(world):
+    """Undo the runs, the last to write first. Yields what is wrong.
+
+    Only a run that was forgotten, or whose rows someone else has changed, may refuse or conflict.
+    """
+    ledger, is_all_back = world.ledger, True
+    roots = [run.root for run in ledger.runs if run.offered]
+    roots += [commit.run.root for commit in ledger.commits if commit.run]
+    for root in dict.fromkeys(reversed(roots)):
+        try:
+            Rescuer(world, root.machine).take_back(root)
+        except (flowstate.RefusedError, flowstate.ConflictError) as error:
+            world.log(f"cannot take {root} back: {error}")
+            is_all_back = False
+            if _is_undisturbed(ledger, root):
+                yield f"{root} can be neither finished nor undone: {error}"
+        else:
+            now = {row: (ledger.tables[-1].get(row), before) for row, (before, _) in root.changes.items()}
+            left = [row for row, (held, first) in now.items() if held != first and _is_of(ledger, row, root)]
+            if left and not any(run.may_be_forgotten for run in _family(ledger, root)):
+                yield f"{root} is undone, but its changes to {left} are still there"
+    has_no_rivals = all(commit.run and not commit.run.may_be_forgotten for commit in ledger.commits)
+    if is_all_back and has_no_rivals and ledger.tables[-1] != ledger.tables[0]:
+        yield f"Every run is undone, but the rows are {ledger.tables[-1]}, and were {ledger.tables[0]}"
+
+
+def _family(ledger, root):
+    """A run and all the undos above it, oldest first."""
+    return [run for run in ledger.runs if run.root is root]
+
+
+def _is_of(ledger, row, root):
+    writer = ledger.last_writer(row)
+    return writer is not None and writer.root is root
+
+
+def _is_undisturbed(ledger, root):
+    """Whether all rows are as they would be if, since a run was planned, only it and its undos had written."""
+    family, rows = _family(ledger, root), dict(ledger.tables[root.planned_at])
+    is_as_planned = all(rows.get(row) == before for row, (before, _) in root.changes.items())
+    for commit in ledger.commits:
+        rows |= commit.new if commit.run in family else {}
+    is_as_left = {row: number for row, number in rows.items() if number is not None} == ledger.tables[-1]
+    return is_as_planned and is_as_left and not any(run.may_be_forgotten for run in family)
+
+
+def _can_be_finished(ledger, root):
+    """Another run of its migration may be in its way, and so may whatever was written while it was planned."""
+    is_repeated = root.migration and sum(run.migration == root.migration for run in ledger.runs) > 1
+    is_alone = all(commit.run and commit.run.root is root for commit in ledger.commits[root.planned_at :])
+    return is_alone and not is_repeated
