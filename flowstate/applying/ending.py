@@ -43,6 +43,10 @@ class Ending:
     lease: Lease
     written: dict[int, Written] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        """Fetch all that a summary needs now. When the write has stopped, the cluster may be out of reach."""
+        self.run.remaining()
+
     @property
     def conflicts(self) -> Found:
         return sum((part.conflicts for _, part in sorted(self.written.items())), Found())

@@ -83,7 +83,6 @@ class Write:
             if (home := self._home_now()) is self.home:
                 self._keep(run, lease, about, is_stale)
                 with contextlib.closing(self.home.open(run.id)) as kept:
-                    self._begin(kept, lease)
                     return self._write(kept, lease, is_stale)
         self.home = home
         return self.apply(check_first)
@@ -159,6 +158,7 @@ class Write:
     def _write(self, run: RunRecord, lease: Lease, is_stale: bool) -> Summary:
         task = WritePart(run.journals, self.catalog.rows, self.options, is_stale, has_passed_gate=True)
         ending = Ending(run, self.home, self.options, self.runner, lease)
+        self._begin(run, lease)
         try:
             handle = self.runner.start(task, len(run.parts), lease)
         except BaseException as error:

@@ -18,6 +18,7 @@ from flowstate.runs.journal import Journal
 from flowstate.runs.part import FORMAT, Part
 from flowstate.runs.record import RunRecord
 from flowstate.storage.database import Database, NewFile, disk_errors, temporary_file
+from flowstate.storage.parcel import Parcel
 
 _VERSION_OF_A_HEAD = 3
 _PIECES = (
@@ -40,7 +41,7 @@ def open_run(path: Path) -> RunRecord:
             raise head.damaged("its number of parts is unreadable")
         if head.execute("select 1 from pieces limit 1"):
             return RunRecord(header, [Journal(_from_pieces(head, number)) for number in range(count)])
-        return RunRecord(header, [Journal(Part.at(_beside(path, number))) for number in range(count)])
+        return RunRecord(header, [Journal(_opened(_beside(path, number))) for number in range(count)])
 
 
 def save_as_one_file(run: RunRecord, path: Path, about: About) -> None:
@@ -107,6 +108,11 @@ def _start(database: Database, schema: str, header: Header, about: About) -> Non
 
 def _beside(head: Path, number: int) -> Path:
     return head.with_suffix(f".{number}.part")
+
+
+def _opened(path: Path) -> Part:
+    """Once it is open, a part stays readable even if another process forgets its run, or moves it to the cluster."""
+    return Part(Parcel(FORMAT, path, opened=Database.open(path, FORMAT)))
 
 
 def _from_pieces(head: Database, number: int) -> Part:

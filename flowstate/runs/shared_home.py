@@ -101,7 +101,10 @@ class SharedHome(Home):
     # One run
 
     def open(self, run_id: str) -> RunRecord:
-        if (attributes := self._attributes(run_id)) is None:
+        attributes = self._attributes(run_id)
+        if attributes is None and not self._local.holds(run_id):
+            attributes = self._attributes(run_id)  # Another process may just have moved it here.
+        if attributes is None:
             return self._local.open(run_id)
         listing, recorded = self._listing(run_id, attributes), _journals(attributes)
         if listing.is_forgotten:
