@@ -135,7 +135,10 @@ class User:
         """The arguments that say where a run's parts go: this process, local ones, or an operation."""
         if not self.world.has_workers or self.chance.random() < 0.25:
             return {}
-        return {"jobs": 2, "operation": self.world.is_shared and self.chance.random() < 0.8}
+        return {
+            "jobs": self.chance.choice([1, 2, 2, 2]),
+            "operation": self.world.is_shared and self.chance.random() < 0.8,
+        }
 
     def _plan_migration(self, name):
         began, again = self.ledger.now, self.chance.random() < 0.15

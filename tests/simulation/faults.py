@@ -118,7 +118,7 @@ def killed(world, process, request):
 
 @fault(weight=1)
 def interrupted(world, process, request):
-    """Ctrl-C reaches only a command's main thread."""
+    """Ctrl-C. It reaches only a command's main thread, and leaves any other alone."""
     if greenlet.getcurrent() is not process.command.main:
         return _arrive(world, process, request)
     with contextlib.suppress(ConnectionError):

@@ -53,7 +53,7 @@ class Thread(greenlet.greenlet):
         self.alarm = None
 
     def join(self, timeout=None):
-        if not self.has_ended:
+        if not self.has_ended and not self.loop.is_closed:
             self.joiners.append(waiter := greenlet.getcurrent())
             self.loop.sleep(math.inf if timeout is None else timeout)
             self.joiners.remove(waiter)

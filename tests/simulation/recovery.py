@@ -11,7 +11,7 @@ class Rescuer(User):
         return {"check_first": False}
 
     def _workers(self):
-        return {}
+        return {"jobs": 1}
 
     def take_back(self, root):
         """Finish the unfinished undos above a run, newest first. Then perhaps finish the run, and undo it."""

@@ -15,6 +15,8 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+import greenlet
+
 from flowstate import StoreError, clock
 from flowstate.storage import connection
 from tests.simulation import children, faults, internals
@@ -47,6 +49,8 @@ class Sandbox(contextlib.ExitStack):
             ),
             patch.object(clock, "current", clock.current),
             patch.object(os, "urandom", random.randbytes),
+            patch.object(os, "cpu_count", lambda: 2),
+            patch.object(sys, "unraisablehook", partial(_unless_interrupted, sys.unraisablehook)),
             patch.object(os, "fsync", lambda descriptor: None),
             patch.object(
                 subprocess, "Popen", lambda *given, **named: children.Child(self.world, *given, **named)
@@ -111,6 +115,12 @@ class Sandbox(contextlib.ExitStack):
         if self._lock_owners[descriptor] is process:
             with contextlib.suppress(OSError):  # It has been closed.
                 _flock(descriptor, fcntl.LOCK_UN)
+
+
+def _unless_interrupted(report, unraisable):
+    """A process may get Ctrl-C, or be killed, in a finalizer. That needs no report."""
+    if not isinstance(unraisable.exc_value, (KeyboardInterrupt, greenlet.GreenletExit)):
+        report(unraisable)
 
 
 def _deliver(world, request):
