@@ -19,6 +19,7 @@ from flowstate.errors import (
 # Not typing's own: that import alone would double the cost of ours.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from flowstate.applying.window_record import Window
     from flowstate.flow.keys import Key
     from flowstate.history import find_run, forget_runs, runs
     from flowstate.pipeline import Pipeline, open
@@ -86,6 +87,7 @@ __all__ = [
     "Timers",
     "UsageError",
     "UserCodeError",
+    "Window",
     "find_run",
     "forget_runs",
     "load_proto",
@@ -95,6 +97,7 @@ __all__ = [
 
 # Each module is imported when one of its names is first used.
 _NAMES_BY_MODULE = {
+    "applying.window_record": ["Window"],
     "flow.keys": ["Key"],
     "pipeline": ["Pipeline", "open"],
     "plan": ["Plan"],

@@ -17,6 +17,7 @@ ALLOWANCES = [
     "split-groups",
     "shared-table",
     "inconsistent-snapshot",
+    "open-window",
 ]
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TypeVar
 
-from flowstate.errors import CancelledError
+from flowstate import clock
+from flowstate.errors import CancelledError, StoreError
 
 Page = TypeVar("Page")
 
@@ -41,6 +43,24 @@ class Cancellation:
                 return
             self.check()
             yield page
+
+
+@dataclass
+class TimeLimit(Cancellation):
+    """A cancellation that comes by itself at a `deadline` on the monotonic clock, and raises a StoreError."""
+
+    deadline: float
+    message: str
+
+    def check(self) -> None:
+        if clock.monotonic() >= self.deadline:
+            raise StoreError(self.message)
+
+    @contextlib.contextmanager
+    def enforced(self) -> Iterator[None]:
+        """End the block at the deadline: between its steps, or else in the middle of one."""
+        with self.watched(), clock.alarm(self.deadline - clock.monotonic(), StoreError(self.message)):
+            yield
 
 
 _current: ContextVar[Cancellation] = ContextVar("cancellation")

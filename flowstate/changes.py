@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from flowstate.allowances import Allowances
@@ -35,7 +36,7 @@ class Changes:
     _undeclared: bool
     _has_named_unfinished = False
 
-    def _file(self) -> contextlib.AbstractContextManager[RunRecord]:
+    def _record(self) -> contextlib.AbstractContextManager[RunRecord]:
         raise NotImplementedError
 
     def _write(
@@ -45,17 +46,17 @@ class Changes:
 
     def preview(self, *, sample: int = 6, width: int = 160) -> str:
         """For people: where it writes, the counts, what changes in each field, and a `sample` of diffs."""
-        with self._file() as run:
+        with self._record() as run:
             return review.preview(run, self._choices, sample, width)
 
     def changes(self) -> Iterator[Difference]:
         """Every change, in the order of planning, a page at a time."""
-        with self._file() as run:
+        with self._record() as run:
             yield from review.changes(run, self._choices)
 
     def field_stats(self) -> list[FieldStat]:
         """How many keys have each kind of change to each field. It reads every change."""
-        with self._file() as run:
+        with self._record() as run:
             return review.field_stats(run, self._choices)
 
     def check(
@@ -70,13 +71,25 @@ class Changes:
         keys: bool = True,
         jobs: int | None = None,
         operation: Operation | bool | None = None,
+        restart: bool = False,
+        stop: bool = False,
+        stop_timeout: timedelta | float | str | None = None,
     ) -> Summary:
         """Raise what `apply` would refuse with, and count what it would write and the conflicts. Writes nothing.
 
         `gate=False` leaves out the gate, as for a running pipeline, and `keys=False` the search for conflicts.
         """
         options = WriteOptions(
-            force, Allowances(allow), skip_conflicts, max_changes, again, self._settings.read_only
+            force,
+            Allowances(allow),
+            skip_conflicts,
+            max_changes,
+            again,
+            self._settings.read_only,
+            None,
+            restart,
+            stop,
+            stop_timeout,
         )
         with self._write(options, jobs, operation) as write:
             self._name_unfinished(write)
@@ -94,6 +107,9 @@ class Changes:
         message: str | None = None,
         jobs: int | None = None,
         operation: Operation | bool | None = None,
+        restart: bool = False,
+        stop: bool = False,
+        stop_timeout: timedelta | float | str | None = None,
     ) -> Run:
         """Write the changes that are not written yet, and give the run.
 
@@ -102,9 +118,21 @@ class Changes:
 
         `jobs` limits how many of its parts go at once, and `operation` writes them on the cluster. A plan goes the
         way that it was planned, unless told otherwise.
+
+        With `restart`, it stops a working pipeline, plans again the keys that have changed meanwhile, writes, and
+        starts it. With `stop`, it leaves it stopped. `stop_timeout` limits draining and catching up: by default 10m.
         """
         options = WriteOptions(
-            force, Allowances(allow), skip_conflicts, max_changes, again, self._settings.read_only, message
+            force,
+            Allowances(allow),
+            skip_conflicts,
+            max_changes,
+            again,
+            self._settings.read_only,
+            message,
+            restart,
+            stop,
+            stop_timeout,
         )
         with self._write(options, jobs, operation) as write:
             self._name_unfinished(write)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -29,6 +30,8 @@ class Clock(Protocol):
     def in_background(self, work: Callable[[], None]) -> Background: ...
 
     def every(self, seconds: float, work: Callable[[], None]) -> contextlib.AbstractContextManager[None]: ...
+
+    def alarm(self, seconds: float, error: Exception) -> contextlib.AbstractContextManager[None]: ...
 
 
 class SystemClock:
@@ -62,6 +65,24 @@ class SystemClock:
         finally:
             has_ended.set()
 
+    @contextlib.contextmanager
+    def alarm(self, seconds: float, error: Exception) -> Iterator[None]:
+        def ring(*_: object) -> None:
+            raise error
+
+        # Only the main thread takes signals, and a program's own alarm is not ours to replace.
+        is_free = signal.getsignal(signal.SIGALRM) == signal.SIG_DFL
+        if not is_free or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        signal.signal(signal.SIGALRM, ring)
+        signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.001))
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
 
 current: Clock = SystemClock()
 
@@ -94,3 +115,8 @@ def in_background(work: Callable[[], None]) -> Background:
 def every(seconds: float, work: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
     """While the block lasts, do `work` in the background after each pause of this length."""
     return current.every(seconds, work)
+
+
+def alarm(seconds: float, error: Exception) -> contextlib.AbstractContextManager[None]:
+    """Raise `error` in the block once it has lasted this long, even inside a user's code, where that can be done."""
+    return current.alarm(seconds, error)

@@ -26,11 +26,15 @@ class FlowStateError(Exception):
     bad_rows = 0
     consequence = ""
 
+    def reworded(self, message: str) -> Self:
+        """A new error like this one, with another message."""
+        other = type(self).__new__(type(self), message)
+        other.__dict__.update(self.__dict__)
+        return other
+
     def wrapped(self, before: str = "", after: str = "") -> Self:
-        """A new error of the same kind, for a caller that has more to say before or after this one's message."""
-        outer = type(self).__new__(type(self), f"{before}{self}{after}")
-        outer.__dict__.update(self.__dict__)
-        return outer
+        """A new error like this one, for a caller that has more to say before or after its message."""
+        return self.reworded(f"{before}{self}{after}")
 
 
 class Interrupted(KeyboardInterrupt):
@@ -113,8 +117,3 @@ def as_ours(error: Exception) -> FlowStateError:
         f"This is a bug in flowstate ({type(error).__name__}: {str(error)[:300]}).\n"
         "Please report it, with the output of --verbose. flowstate history shows whether anything was written."
     )
-
-
-def public_class(error: FlowStateError) -> type[FlowStateError]:
-    """The class of this module that an error is of, which has its exit code."""
-    return next(kind for kind in type(error).__mro__ if kind.__module__ == __name__)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -30,6 +31,7 @@ from flowstate.values import key_text
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from flowstate.applying.window_record import Window
     from flowstate.plan import Plan
     from flowstate.planning.context import Context
     from flowstate.reading.check import Finding
@@ -103,6 +105,14 @@ class Pipeline:
     def edited(self) -> bool:
         """Whether this is a snapshot that has been written to since it was taken, even if that was undone."""
         return listing.is_edited(self._store)
+
+    @property
+    def window(self) -> Window | None:
+        """The stop that flowstate has made for a write or a snapshot, if one is open."""
+        from flowstate.applying.window_record import open_record
+
+        record = open_record(self._store)
+        return record.public if record else None
 
     def describe(self) -> str:
         """For people: a sentence on where it is, and on its run state."""
@@ -206,19 +216,32 @@ class Pipeline:
         from flowstate.planning.restore import Restore
 
         catalog, criteria = self._scanning(options)
-        with self._opened(snapshot) as store:
+        with contextlib.ExitStack() as opened:  # Unless planning fails, it stays open for catching up.
+            store = opened.enter_context(self._opened(snapshot))
             planner = Restore.of(
                 catalog, catalog.beside(store), states, criteria, Allowances(allow), with_timers
             )
-            return make_plan(planner, self._settings)
+            plan = make_plan(planner, self._settings)
+            weakref.finalize(plan, opened.pop_all().close)
+        return plan
 
-    def check_writable(self, *, force: bool = False, allow: Iterable[str] = ()) -> None:
-        """Raise now if no plan could be applied: it is read-only or running, or its home cannot keep a backup."""
-        from flowstate.applying import gate
+    def check_writable(
+        self, *, force: bool = False, allow: Iterable[str] = (), restart: bool = False
+    ) -> None:
+        """Raise now if no plan could be applied: it is read-only or running, or its home cannot keep a backup.
+
+        With `restart`, it may be running, as for a write that will stop it.
+        """
+        from flowstate.applying import gate, window, window_record
         from flowstate.applying.options import WriteOptions
 
         gate.check_not_read_only(self.read_only)
-        gate.check_run_state(self._store, WriteOptions(force, Allowances(allow)))
+        options = WriteOptions(force, Allowances(allow))
+        if restart and self._store.cypress:
+            window.Stop(self._store, options, None).check()
+        else:
+            window_record.own_window(self._store, options, None)
+            gate.check_run_state(self._store, options)
         if not self.is_shared:
             self._settings.home.folder("runs")
 
@@ -262,11 +285,15 @@ class Pipeline:
         allow: Iterable[str] = (),
         undeclared: bool = False,
         message: str | None = None,
+        restart: bool = False,
+        stop: bool = False,
+        stop_timeout: timedelta | float | str | None = None,
     ) -> Iterator[Context]:
         """Give a Context, and write what was changed through it when the block ends.
 
         An exception in the block writes nothing. The batch is one run, and one transaction if it fits in one.
-        It raises ConflictError if a row that it read or wrote has changed meanwhile.
+        It raises ConflictError if a row that it read or wrote has changed meanwhile. `restart`, `stop` and
+        `stop_timeout` are as for `Plan.apply`.
         """
         from flowstate.plan import Plan
         from flowstate.planning.batch import Batch
@@ -285,11 +312,19 @@ class Pipeline:
         plan = Plan(
             RunRecord.draft([batch.seal(new_header(catalog.store, "batch"))]), catalog, self._settings
         )
-        if dry_run or not plan.summary.changes:
+        if dry_run or not (plan.summary.changes or stop):
             batch.summary = plan.summary
             return
         try:
-            batch.summary = plan.apply(force=force, allow=allowed, message=message, check_first=False).summary
+            batch.summary = plan.apply(
+                force=force,
+                allow=allowed,
+                message=message,
+                check_first=False,
+                restart=restart,
+                stop=stop,
+                stop_timeout=stop_timeout,
+            ).summary
         except (FlowStateError, Interrupted) as error:
             batch.summary = error.summary or batch.summary
             raise

@@ -12,7 +12,7 @@ from flowstate.applying.options import WriteOptions
 from flowstate.applying.write import Write, warn_if_planned_while_running
 from flowstate.changes import Changes
 from flowstate.planning import once
-from flowstate.planning.in_parts import plan_in_parts
+from flowstate.planning.in_parts import cut, plan_in_parts
 from flowstate.planning.planner import Planner
 from flowstate.runners import Runners
 from flowstate.runs.history import check_is_no_sample
@@ -20,6 +20,7 @@ from flowstate.runs.lease import Lease
 from flowstate.runs.record import RunRecord
 from flowstate.runs.record_file import save_as_one_file
 from flowstate.runs.standing import PLANNED
+from flowstate.selecting.key_range import KeyRange
 from flowstate.settings import FilePath, Settings
 from flowstate.states.catalog import Catalog
 from flowstate.storage.database import check_absent
@@ -27,6 +28,7 @@ from flowstate.summary import Summary
 from flowstate.workers.options import Operation
 
 if TYPE_CHECKING:
+    from flowstate.planning.recipe import Recipe
     from flowstate.run import Run
 
 
@@ -43,12 +45,14 @@ class Plan(Changes):
         settings: Settings,
         runners: Runners | None = None,
         undone: Run | None = None,
+        planned_by: tuple[Planner, KeyRange] | None = None,
     ) -> None:
         self._settings, self._choices, self._undeclared = settings, catalog.choices, catalog.undeclared
         self._draft = draft
         self._runners = runners or Runners(catalog.store, settings)
         self._catalog = catalog
         self._undone = undone
+        self._planned_by = planned_by
         self._summary = self._draft.remaining()
 
     @property
@@ -72,12 +76,19 @@ class Plan(Changes):
         check_is_no_sample(self._draft.header)
         warn_if_planned_while_running(self._draft)
         if self._undone and not self._undone._where.home().pipeline:
-            with self._undone._file() as undone:
+            with self._undone._record() as undone:
                 self._settings.home.keep(undone, Lease())  # A copy that is new here has no other writer.
-        save_as_one_file(self._draft, path, self._draft.header.about.applied_here(message))
+        recipe = self._recipe() if self._draft.header.location.cluster else None
+        about = self._draft.header.about.applied_here(message)
+        save_as_one_file(self._draft, path, about, recipe.to_bytes() if recipe else None)
         self._summary = replace(self._summary, run=self.id, status=PLANNED)
 
-    def _file(self) -> contextlib.AbstractContextManager[RunRecord]:
+    def _recipe(self) -> Recipe | None:
+        from flowstate.planning.recipe import Recipe, spec_digest
+
+        return self._planned_by and Recipe(*self._planned_by, spec_digest(self._catalog.live.spec.node))
+
+    def _record(self) -> contextlib.AbstractContextManager[RunRecord]:
         return contextlib.nullcontext(self._draft)
 
     @contextlib.contextmanager
@@ -90,8 +101,13 @@ class Plan(Changes):
             else self._settings.home_of(self._catalog.store)
         )
         runner = self._runners.for_writing(self._draft.header, len(self._draft.parts), jobs, operation)
-        with self._undone._file() if self._undone else contextlib.nullcontext() as undone:
-            yield Write(self._draft, self._catalog, home, options, runner, undone)
+        with self._undone._record() if self._undone else contextlib.nullcontext() as undone:
+            if options.stops and self._catalog.store.cypress:
+                from flowstate.applying.windowed import WindowedWrite
+
+                yield WindowedWrite(self._draft, self._catalog, home, options, runner, undone, self._recipe())
+            else:
+                yield Write(self._draft, self._catalog, home, options, runner, undone)
 
     def __repr__(self) -> str:
         return f"Plan({self._draft.header.command}: {self._summary.text(are_written=False)})"
@@ -115,4 +131,6 @@ def make_plan(
         if header.migration:
             history = settings.home_of(store).history()
             header = once.admitted(header, planner.digest_aliases(), history, again, fail_fast)
-        return Plan(plan_in_parts(planner, header, runner, runners.parts), planner.catalog, settings, runners)
+        first = cut(planner, runners.parts)
+        draft = plan_in_parts(planner, header, first, runner)
+    return Plan(draft, planner.catalog, settings, runners, planned_by=(planner, first))

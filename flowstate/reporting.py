@@ -68,9 +68,9 @@ def to_command_line(
     )
 
 
-def without_warnings() -> contextlib.AbstractContextManager[None]:
-    """For work that is done a second time."""
-    return heard_by(Listener(lambda warning: None, lambda remark: None, is_command_line()))
+def gathering_warnings(warnings: list[str | Tally]) -> contextlib.AbstractContextManager[None]:
+    """For work that is done a second time: in this block, warnings are only added to a list."""
+    return heard_by(Listener(warnings.append, lambda remark: None, is_command_line(), typed_command()))
 
 
 def typed_command() -> TypedCommand | None:

@@ -21,7 +21,7 @@ from flowstate.runners import Runners
 from flowstate.runs import forget
 from flowstate.runs.history import History
 from flowstate.runs.record import RunRecord
-from flowstate.runs.record_file import open_run
+from flowstate.runs.record_file import open_run, read_recipe
 from flowstate.runs.standing import PLANNED
 from flowstate.runs.whereabouts import Whereabouts
 from flowstate.settings import FilePath, Settings
@@ -34,6 +34,7 @@ from flowstate.workers.this_process import ThisProcess
 
 if TYPE_CHECKING:
     from flowstate.pipeline import Pipeline
+    from flowstate.planning.recipe import Recipe
 
 
 class Run(Changes):
@@ -60,6 +61,7 @@ class Run(Changes):
         # These two say how it stood when it was listed or applied, until it is acted on again.
         self._listed_in, self._summary = listed_in, summary
         self._unkept = unkept
+        self._recipe: Recipe | None = None  # Once it has been read, and its expressions shown.
 
     @property
     def id(self) -> str | None:
@@ -74,7 +76,7 @@ class Run(Changes):
         history = self._listed_in or self._where.home().history()
         if self._header.id in history.runs:
             return history.status(self._header.id)
-        with self._file() as run:
+        with self._record() as run:
             return run.status
 
     @property
@@ -82,7 +84,7 @@ class Run(Changes):
         """What the `apply` that gave it reported. Otherwise its confirmed writes or, if planned, its changes."""
         if self._summary:
             return self._summary
-        with self._file() as run:
+        with self._record() as run:
             if run.is_forgotten:
                 return Summary(self.id, self.status)
             return replace(
@@ -149,14 +151,14 @@ class Run(Changes):
         """Whether its keys and values have been deleted."""
         if self._listed_in:
             return self._listing.is_forgotten
-        with self._file() as run:
+        with self._record() as run:
             return run.is_forgotten
 
     def plan_undo(self, *, jobs: int | None = None, operation: Operation | bool = False) -> Plan:
         """The plan that puts back what it wrote over. Later work is never overwritten: that is a conflict."""
         self._listed_in, home = None, self._where.home_for_writing()
         runners = Runners(self._catalog.store, self._settings, jobs, operation)
-        with self._file() as run:
+        with self._record() as run:
             header = replay.undo_header(run, self._catalog.store, home)
             if run.is_draft:  # It had no changes, so there is nothing to start workers for.
                 undo = replay.plan_undo(run, header, self._choices, ThisProcess(None))
@@ -182,7 +184,7 @@ class Run(Changes):
         catalog = Catalog(store, self._choices, self._undeclared, settings.progress, given_spec=settings.spec)
         # A plan file is all that this needs, so its own cluster may be out of reach.
         path = self._where.path
-        with contextlib.closing(open_run(path)) if path else self._file() as run:
+        with contextlib.closing(open_run(path)) if path else self._record() as run:
             draft = replay.plan_for(
                 run, catalog, settings.home_of(store), Allowances(allow), again, fail_fast
             )
@@ -210,8 +212,8 @@ class Run(Changes):
     def _runners(self) -> Runners:
         return Runners(self._catalog.store, self._settings)
 
-    def _file(self) -> contextlib.AbstractContextManager[RunRecord]:
-        return self._unkept._file() if self._unkept else contextlib.closing(self._where.open())
+    def _record(self) -> contextlib.AbstractContextManager[RunRecord]:
+        return self._unkept._record() if self._unkept else contextlib.closing(self._where.open())
 
     @contextlib.contextmanager
     def _write(
@@ -219,9 +221,18 @@ class Run(Changes):
     ) -> Iterator[Write]:
         self._listed_in = self._summary = None
         home = self._where.home_for_writing()
-        with self._file() as run:
+        with self._record() as run:
             runner = self._runners.for_writing(run.header, len(run.parts), jobs, operation)
-            yield Write(run, self._catalog, home, options, runner)
+            if not (options.stops and self._catalog.store.cypress):
+                yield Write(run, self._catalog, home, options, runner)
+                return
+            from flowstate.applying.windowed import WindowedWrite
+
+            kept = (self._where.path and read_recipe(self._where.path)) or home.recipe(run.id)
+            yield (
+                write := WindowedWrite(run, self._catalog, home, options, runner, None, self._recipe, kept)
+            )
+            self._recipe = write.recipe
 
     def __repr__(self) -> str:
         return f"Run({self.id}, {self.command} on {self.location})"

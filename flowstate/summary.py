@@ -11,7 +11,8 @@ class Summary:
 
     `run` and `status` are None when no run was kept. For a plan the counts are of
     what would be written; otherwise they are of the run's writes that the store has confirmed. `in_doubt` more
-    were sent with no answer, and may have been written.
+    were sent with no answer, and may have been written. A write that stops the pipeline says how many keys it
+    `caught_up` by planning them again, and for how many `stopped_seconds` it has had it down.
     """
 
     run: str | None = None
@@ -22,6 +23,8 @@ class Summary:
     unchanged: int = 0
     conflicts: int = 0
     in_doubt: int = 0
+    caught_up: int = 0
+    stopped_seconds: float = 0.0
 
     @property
     def changes(self) -> int:

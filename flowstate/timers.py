@@ -46,7 +46,7 @@ class Timers:
 
     def __iter__(self) -> Iterator[Timer]:
         pages = selected_timers(self._catalog, self._computation, self._criteria, self._wanted, writes=False)
-        return (timer(entry.state, entry.row or {}) for page in pages for entry in page)
+        return (timer(entry.state, entry.row or {}) for page in pages for entry in page.selected)
 
     def plan_set(self, at: When | None = None, *, shift: timedelta | str | None = None) -> Plan:
         """The plan that makes each timer fire `at` a time, or `shift`s it from where it is."""

@@ -42,6 +42,9 @@ class Ending:
     runner: Runner
     lease: Lease
     written: dict[int, Written] = field(default_factory=dict)
+    # Once it has ended: how far the run is sure to have come, and whether all but some skipped keys are written.
+    final: Standing | None = None
+    has_skipped: bool = False
 
     def __post_init__(self) -> None:
         """Fetch all that a summary needs now. When the write has stopped, the cluster may be out of reach."""
@@ -50,6 +53,10 @@ class Ending:
     @property
     def conflicts(self) -> Found:
         return sum((part.conflicts for _, part in sorted(self.written.items())), Found())
+
+    @property
+    def _are_all_answered(self) -> bool:
+        return len(self.written) == len(self.run.parts)
 
     def wait_for(self, handle: Handle[Written]) -> Summary:
         """The summary of a run that is applied. For any other, it raises."""
@@ -67,6 +74,10 @@ class Ending:
             if error is None and standing.status == APPLIED:
                 self.runner.close()  # The home has the run, and no answer is of any more use.
                 return self.run.confirmed(standing)
+            self.final = standing if is_final else None
+            self.has_skipped = (
+                error is None and len(self.conflicts.keys_to_redo) > 0 and self._are_all_answered
+            )
             error = error or self._why_unfinished(standing)
             if is_final and standing.total(WAITING) == self.run.size and self._is_called_off(error, lease):
                 standing = self._back_to_planned(standing, lease)
@@ -83,7 +94,7 @@ class Ending:
 
     def _standing(self, lease: Lease) -> tuple[Standing, bool]:
         """How far the run has come, and whether that is sure to be all."""
-        if self.lease.is_held and len(self.written) == len(self.run.parts):
+        if self.lease.is_held and self._are_all_answered:
             return Standing.overall([part.standing for part in self.written.values()]), True
         with contextlib.suppress(FlowStateError), contextlib.closing(self.home.open(self.run.id)) as now:
             now.check_has_data()
@@ -108,9 +119,11 @@ class Ending:
         return conflicts.error(header, standing.sent)
 
     def _is_called_off(self, error: BaseException, lease: Lease) -> bool:
-        """Whether a run that wrote nothing goes back to planned. After a fault, only if the home has since answered."""
+        """Whether a run that wrote nothing goes back to planned. After a fault, only if that is needed or easy."""
         is_conflict = isinstance(error, ConflictError) and not self.options.skip_conflicts
-        return is_conflict or isinstance(error, (RefusedError, UsageError)) or lease is not self.lease
+        was_read_afresh = lease is not self.lease
+        is_in_window = self.options.versions is not None and not self.has_skipped
+        return is_conflict or is_in_window or isinstance(error, (RefusedError, UsageError)) or was_read_afresh
 
     def _back_to_planned(self, standing: Standing, lease: Lease) -> Standing:
         with contextlib.suppress(FlowStateError), contextlib.closing(self.home.open(self.run.id)) as now:
@@ -130,10 +143,10 @@ class Ending:
             lines.append(f"{counted(in_doubt, 'change')} may or may not have been written.")
         run = Commands(self.run.id, self.home.pipeline).arguments
         arguments = " ".join([run, *self.options.flags(), *self.runner.flags])
-        lines.append(f"To finish the run: {spelled('error.run.apply()', f'flowstate apply {arguments}')}")
-        lines.append(
-            f"To reverse it:     {spelled('error.run.plan_undo().apply()', f'flowstate undo {arguments}')}"
-        )
+        window = self.options.window_argument
+        finish = spelled(f"error.run.apply({window})", f"flowstate apply {arguments}")
+        reverse = spelled(f"error.run.plan_undo().apply({window})", f"flowstate undo {arguments}")
+        lines += [f"To finish the run: {finish}", f"To reverse it:     {reverse}"]
         return "\n".join(lines)
 
 

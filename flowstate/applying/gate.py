@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from flowstate.applying.options import WriteOptions
 from flowstate.errors import ReadOnlyStateError, RefusedError
+from flowstate.flow.run_state import Versions
 from flowstate.flow.tables import Table
 from flowstate.reporting import spelled
 from flowstate.states.state import StateSpec
@@ -63,11 +64,13 @@ def check_run_state(store: Store, options: WriteOptions, midway: bool = False) -
     """Refuse a pipeline that is not at rest. Workers patch what they cached, so an edit under them is lost."""
     if store.location.snapshot_id:
         return
+    if options.versions:
+        check_unchanged(store, options.versions)
     run_state = store.run_state()
     state, path = run_state.effective, store.location.path
     if run_state.at_rest or (state == "paused" and options.force):
         return
-    stop = f"yt flow stop-pipeline {shlex.quote(path)} --proxy {shlex.quote(store.location.cluster)}"
+    stop = flow_command(store, "stop-pipeline")
     if state == "unknown":
         options.allow.require(
             "unknown-run-state",
@@ -85,5 +88,26 @@ def check_run_state(store: Store, options: WriteOptions, midway: bool = False) -
         )
     else:
         killed = "\nNo controller answers. If the pipeline was killed, start it and stop it properly."
-        advice = f"Stop it first: {stop}{killed if run_state.saved else ''}"
+        restart = spelled("restart=True", "--restart")
+        advice = f"Add {restart} to stop it just for the write. Or stop it first: {stop}"
+        advice += killed if run_state.saved else ""
         raise RefusedError(f"{path} is {state}, and its workers would overwrite this edit.\n{advice}")
+
+
+def check_unchanged(store: Store, versions: Versions) -> None:
+    """In a window: refuse a pipeline whose target or spec someone else has changed. It is theirs from then on."""
+    if (now := store.versions()) != versions:
+        what = (
+            "spec"
+            if now.spec != versions.spec
+            else "dynamic spec"
+            if now.target == versions.target
+            else "target"
+        )
+        raise RefusedError(
+            f"Someone has changed the {what} of {store.location.path} while it was being kept stopped."
+        )
+
+
+def flow_command(store: Store, name: str) -> str:
+    return shlex.join(["yt", "flow", name, store.location.path, "--proxy", store.location.cluster])

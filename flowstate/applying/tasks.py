@@ -20,7 +20,7 @@ from flowstate.runs.lease import Lease
 from flowstate.runs.standing import APPLIED, PLANNED, UNFINISHED, Standing
 from flowstate.states.catalog import Catalog
 from flowstate.states.rows import StateRows
-from flowstate.workers.task import NOT_SENT, Job, Task
+from flowstate.workers.task import Job, Task
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Written:
 class WritePart(Task[Written]):
     """Write a part's pending changes. It is applied unless some are in conflict.
 
-    If the run `is_stale`, so that conflicts are being skipped, the keys that it left alone are among those.
+    If checking has shown that it `skips_some` conflicts, it looks for them among the keys that it left alone too.
     """
 
     activity = "Writing"
@@ -78,9 +78,7 @@ class WritePart(Task[Written]):
     journals: Sequence[Journal]
     rows: StateRows
     options: WriteOptions
-    is_stale: bool
-    # Another process may have waited long for its turn, and passes the gate for itself.
-    has_passed_gate: bool = field(default=False, metadata=NOT_SENT)
+    skips_some: bool
 
     def run(self, job: Job) -> Written:
         journal, lease = self.journals[job.number], job.claim
@@ -104,11 +102,11 @@ class WritePart(Task[Written]):
     def _write_batches(self, journal: Journal, lease: Lease, comparison: Comparison, job: Job) -> bool:
         """The apply loop. Returns whether it came to the end, with or without skipping some."""
         store, size = self.rows.store, journal.part.size
-        if size and not self.has_passed_gate:
+        if size and job.has_waited:
             gate.check_run_state(store, self.options)
         if journal.status == PLANNED:
             journal.set_status(UNFINISHED, lease)
-        if self.is_stale:
+        if self.skips_some:
             _check_left_alone(journal, comparison, Catalog(store))
         applier, done = (
             Applier(journal, lease, comparison, self.rows, self.options),

@@ -6,13 +6,13 @@ import contextlib
 import os
 from dataclasses import dataclass, replace
 
-from flowstate.applying import gate, guards
+from flowstate.applying import gate, guards, window_record
 from flowstate.applying.conflict_report import Found
 from flowstate.applying.ending import Ending, UnansweredError
 from flowstate.applying.options import WriteOptions
 from flowstate.applying.tasks import CheckPart, WritePart, Written
 from flowstate.errors import ConflictError, RefusedError
-from flowstate.reporting import note, warn
+from flowstate.reporting import note, spelled, warn
 from flowstate.runs.header import About
 from flowstate.runs.hold import HeldError
 from flowstate.runs.home import Home
@@ -25,6 +25,9 @@ from flowstate.states.catalog import Catalog
 from flowstate.summary import Summary
 from flowstate.workers.task import Handle, Runner
 from flowstate.workers.this_process import ThisProcess
+
+# These have no selection that a new key could fall into, and are never planned again.
+ONLY_ITS_KEYS = ("edit", "batch", "undo")
 
 
 @dataclass
@@ -49,7 +52,7 @@ class Write:
         with self.home.newest(self.given) as run:
             is_aged = reads_keys or not run.is_draft
             if not self._is_pending(run, is_aged):
-                return _already_applied(run) if reads_keys else Summary(run.id, APPLIED)
+                return already_applied(run) if reads_keys else Summary(run.id, APPLIED)
             if runs_gate:
                 self._pass_gate(run)
             found = Found()
@@ -65,29 +68,37 @@ class Write:
         """Write the pending changes. An error that stops it has the `summary` of how far it came."""
         gate.check_not_read_only(self.options.read_only)
         header = self.given.header
-        if self.given.is_draft and not self.given.size and not header.undoes:
+        if self._is_needless():
             return self.given.remaining()
         about = header.about.applied_here(self.options.message)
         try:
             lease = self.home.lease(header)
         except HeldError as held:
             if summary := self._follow(self._handle_on(held)):
-                return summary
+                return self._after_following(summary)
             lease = self.home.lease(header, wait=True)  # That operation's launcher takes it for a moment too.
         with lease, self.home.newest(self.given) as run:
-            is_aged = check_first or not run.is_draft or bool(header.undoes)
-            if not self._is_pending(run, is_aged):
-                return _already_applied(run)
-            self._pass_gate(run)
-            is_stale = self._check_first(run, is_aged, keys=check_first or header.was_running)
-            if (home := self._home_now()) is self.home:
-                self._keep(run, lease, about, is_stale)
-                with contextlib.closing(self.home.open(run.id)) as kept:
-                    return self._write(kept, lease, is_stale)
-        self.home = home
-        return self.apply(check_first)
+            summary = self._apply(run, lease, about, check_first)
+        return summary or self.apply(check_first)  # Again, in the pipeline's own folder.
+
+    def _apply(self, run: RunRecord, lease: Lease, about: About, check_first: bool) -> Summary | None:
+        """None if it must begin again, in another home."""
+        is_aged = check_first or not run.is_draft or bool(run.header.undoes)
+        if not self._is_pending(run, is_aged):
+            return already_applied(run)
+        self._pass_gate(run)
+        skips_some = self._check_first(run, is_aged, keys=check_first or run.header.was_running)
+        if self._has_moved_home():
+            return None
+        self._keep(run, lease, about, keeps_idle_reads=skips_some)
+        with contextlib.closing(self.home.open(run.id)) as kept:
+            return self._write(self._begin(kept, lease), skips_some)
 
     # Before anything is written
+
+    def _is_needless(self) -> bool:
+        """Whether it is a fresh plan with no changes, for which no run is kept."""
+        return self.given.is_draft and not self.given.size and not self.given.header.undoes
 
     def _is_pending(self, run: RunRecord, is_aged: bool) -> bool:
         """Whether anything is left to do. Only for a run that `is_aged` may the spec have changed since its plan."""
@@ -104,7 +115,14 @@ class Write:
     def _pass_gate(self, run: RunRecord) -> None:
         guards.check_may_write(run, self.catalog.store, self.home, self.options)
         if run.size:
-            gate.check_run_state(self.catalog.store, self.options)
+            if window_record.own_window(self.catalog.store, self.options, run.header.root):
+                warn(
+                    f"This run's window stays open. Only {spelled('restart=True', '--restart')} starts the pipeline."
+                )
+            self._check_run_state()
+
+    def _check_run_state(self) -> None:
+        gate.check_run_state(self.catalog.store, self.options)
 
     def _check_parts(self, run: RunRecord, runner: Runner, is_aged: bool, keys: bool) -> Found:
         timers = is_aged and any(state.is_timers for state in run.written_states)
@@ -126,39 +144,44 @@ class Write:
             )
             raise error
         if keys and run.size:
-            gate.check_run_state(self.catalog.store, self.options)  # That may have taken long.
+            self._check_run_state()  # That may have taken long.
         return bool(found)
 
-    def _home_now(self) -> Home:
+    def _has_moved_home(self) -> bool:
         """A pipeline may have been shared meanwhile. Then every guard must be passed again, in its folder."""
-        return home_of(self.catalog.store, self.home) if isinstance(self.home, LocalHome) else self.home
+        before = self.home
+        self.home = home_of(self.catalog.store, before) if isinstance(before, LocalHome) else before
+        return self.home is not before
 
-    def _keep(self, run: RunRecord, lease: Lease, about: About, is_stale: bool) -> None:
-        """Put the backup in the home. Only a saved plan and a migration go on guarding the keys that they left."""
+    def _keep(
+        self, run: RunRecord, lease: Lease, about: About, keeps_idle_reads: bool, recipe: bytes | None = None
+    ) -> None:
+        """Put the backup in the home. A saved plan and a migration always go on guarding the keys that they left."""
         header = run.header
         if self.undone:
             self.home.keep(self.undone, lease)
-        is_spared = run.is_draft and not header.migration and not is_stale
-        self.home.keep(run.without_idle_reads() if is_spared else run, lease, about)
+        is_spared = run.is_draft and not header.migration and not keeps_idle_reads
+        self.home.keep(run.without_idle_reads() if is_spared else run, lease, about, recipe)
         if header.migration and header.location.cluster and not self.home.pipeline and _is_in_ci():
             share = share_command(header.location)
             warn(
                 f"Only this runner will know of this migration, so a rerun on another would repeat it. Run: {share}"
             )
 
-    def _begin(self, run: RunRecord, lease: Lease) -> None:
-        """From here on, a migration counts as having run."""
+    def _begin(self, run: RunRecord, lease: Lease) -> Ending:
+        """From here on, a migration counts as having run. Returns what will end this attempt."""
+        ending = Ending(run, self.home, self.options, self.runner, lease)
         if run.status == PLANNED:
             with self.home.lease_migrations() if run.header.migration else Lease() as migrations:
                 guards.check_not_repeated(run, self.home, self.options)
                 run.journals[0].set_status(UNFINISHED, lease.together_with(migrations))
+        return ending
 
     # Writing
 
-    def _write(self, run: RunRecord, lease: Lease, is_stale: bool) -> Summary:
-        task = WritePart(run.journals, self.catalog.rows, self.options, is_stale, has_passed_gate=True)
-        ending = Ending(run, self.home, self.options, self.runner, lease)
-        self._begin(run, lease)
+    def _write(self, ending: Ending, skips_some: bool) -> Summary:
+        run, lease = ending.run, ending.lease
+        task = WritePart(run.journals, self.catalog.rows, self.options, skips_some)
         try:
             handle = self.runner.start(task, len(run.parts), lease)
         except BaseException as error:
@@ -173,6 +196,9 @@ class Write:
         ):
             return handle
         raise held
+
+    def _after_following(self, summary: Summary) -> Summary:
+        return summary
 
     def _follow(self, handle: Handle[Written]) -> Summary | None:
         """Wait for an operation, which has its launcher's options. None if it stopped where ours may go on."""
@@ -192,7 +218,7 @@ class Write:
         return None
 
 
-def _already_applied(run: RunRecord) -> Summary:
+def already_applied(run: RunRecord) -> Summary:
     warn(f"Run {run.id} is already applied, so nothing is written.")
     return Summary(run.id, APPLIED)
 
@@ -202,5 +228,6 @@ def _is_in_ci() -> bool:
 
 
 def warn_if_planned_while_running(run: RunRecord) -> None:
-    if run.header.was_running and not run.header.undoes:
+    misses_keys = run.header.command not in ONLY_ITS_KEYS and not all(part.is_caught_up for part in run.parts)
+    if run.header.was_running and misses_keys:
         warn("This was planned while the pipeline was running, so it misses newer keys.")

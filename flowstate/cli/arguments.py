@@ -61,6 +61,9 @@ class Arguments:
     max_changes: int | None = None
     skip_conflicts: bool = False
     force: bool = False
+    restart: bool = False
+    stop: bool = False
+    stop_timeout: str | None = None
     allow: tuple[str, ...] = ()
     again: bool = False
     message: str | None = None

@@ -35,7 +35,9 @@ def refuse_early(given: Arguments, takes_long: bool = False) -> None:
             f"{given.plan_file} already exists, and flowstate never overwrites it. Choose another name."
         )
     if writes_now(given) and (takes_long or given.pipeline.read_only):
-        given.pipeline.check_writable(force=given.force, allow=given.allow)
+        given.pipeline.check_writable(
+            force=given.force, allow=given.allow, restart=given.restart or given.stop
+        )
 
 
 def carry_out(given: Arguments, plan: Plan | Run, is_fresh: bool = True) -> Outcome:
@@ -76,7 +78,7 @@ def _is_worth_showing(plan: Plan | Run) -> bool:
 
 
 def _options(given: Arguments) -> dict[str, Any]:
-    names = ("force", "allow", "skip_conflicts", "max_changes", "again")
+    names = ("force", "allow", "skip_conflicts", "max_changes", "again", "restart", "stop", "stop_timeout")
     return {name: getattr(given, name) for name in names} | given.workers
 
 
@@ -90,12 +92,23 @@ def _rehearse(given: Arguments, plan: Plan | Run, is_fresh: bool) -> Summary:
 
 
 def _apply(given: Arguments, plan: Plan | Run, is_fresh: bool) -> Outcome:
-    pending = 0 if given.commit else plan.check(**_options(given), keys=False).changes
-    if pending:
-        confirm(given, f"Write {counted(pending, 'change')} to {plan.location}?")
-    run = plan.apply(**_options(given), check_first=bool(pending) or not is_fresh, message=given.message)
+    question = None if given.commit else _question(given, plan)
+    if question:
+        confirm(given, question)
+    run = plan.apply(**_options(given), check_first=bool(question) or not is_fresh, message=given.message)
     there = ["--pipeline", run.shared_in] if run.shared_in else []
     return Outcome(run.summary, shlex.join([run.id or "RUN", *there]))
+
+
+def _question(given: Arguments, plan: Plan | Run) -> str | None:
+    """What to ask before applying, if that would do anything. A stop is not worth a conflict that is known now."""
+    stops = (given.restart or given.stop) and "//" in plan.location
+    pending = plan.check(**_options(given), keys=stops)
+    changes = counted(pending.changes, "change")
+    if stops and (pending.changes or pending.stopped_seconds or given.stop):
+        then = "start it again" if given.restart else "leave it stopped"
+        return f"This will stop {plan.location}, write {changes}, and {then}. Go ahead?"
+    return f"Write {changes} to {plan.location}?" if pending.changes else None
 
 
 def _summarize(given: Arguments, outcome: Outcome) -> None:
@@ -122,5 +135,7 @@ def _summary_lines(given: Arguments, outcome: Outcome) -> list[str]:
     if summary.status == "applied" and not summary.changes:
         return [f"Nothing was written: run {summary.run} is applied."]
     if summary.status == "applied":
-        return [f"Applied: {counts}. To undo: flowstate undo {outcome.run_arguments}"]
+        caught_up = f" Caught up with {counted(summary.caught_up, 'key')}." if summary.caught_up else ""
+        window = " --restart" if given.restart and summary.stopped_seconds else ""
+        return [f"Applied: {counts}.{caught_up} To undo: flowstate undo {outcome.run_arguments}{window}"]
     return [f"Run {summary.run} is {summary.status}: {counts}."]

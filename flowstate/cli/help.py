@@ -22,7 +22,17 @@ GROUPS = {
         "--all",
     ],
     "Codec": ["--proto", "--include", "--as", "--input-format"],
-    "Writing": ["--message", "--plan", "--max-changes", "--skip-conflicts", "--force", "--allow"],
+    "Writing": [
+        "--restart",
+        "--stop",
+        "--stop-timeout",
+        "--message",
+        "--plan",
+        "--max-changes",
+        "--skip-conflicts",
+        "--force",
+        "--allow",
+    ],
     "Parts": [
         "--jobs",
         "--operation",

@@ -233,7 +233,13 @@ GATE = _all(
         help="Lift the refusal that names it.",
     ),
 )
+WINDOW = _all(
+    flag("--restart", help="Stop the pipeline just for this, and start it again."),
+    flag("--stop", help="Stop the pipeline for this, and leave it stopped."),
+    single("--stop-timeout", metavar="T", help="The limit on draining and catching up. By default 10m."),
+)
 _WRITING = _all(
+    WINDOW,
     click.option(
         "--plan",
         "plan_file",

@@ -13,8 +13,9 @@ from flowstate.typed_command import TypedCommand, starts_with_file
 _KEYS = {"key_arguments", "key_text", "key_file", "everything"}
 _PLACE = {"address", "proxy"}
 _CONFIRMING = {"commit", "dry_run", "plan_file", "max_changes", "skip_conflicts", "force", "allow", "again"}
+_WINDOW = {"restart", "stop", "stop_timeout"}
 _WORKERS = {"jobs", "operation", "pool", "image", "job_proxy", "job_python", "operation_spec", "ship"}
-_LEFT_OUT = _KEYS | _PLACE | _CONFIRMING | _WORKERS | {"form", "verbose", "read_only", "config"}
+_LEFT_OUT = _KEYS | _PLACE | _CONFIRMING | _WINDOW | _WORKERS | {"form", "verbose", "read_only", "config"}
 _SCHEMAS = {"proto", "was"}
 
 

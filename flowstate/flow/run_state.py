@@ -32,3 +32,12 @@ class RunState:
     @property
     def at_rest(self) -> bool:
         return self.effective in ("stopped", "completed")
+
+
+@dataclass(frozen=True)
+class Versions:
+    """The versions of a pipeline's `spec` and `dynamic` spec, which rise at each change; and its `target`."""
+
+    spec: int
+    dynamic: int
+    target: str

@@ -17,7 +17,7 @@ from flowstate.reporting import BadRows, warn
 from flowstate.runs.change import Change, digest
 from flowstate.runs.header import Header
 from flowstate.runs.journal import Journal
-from flowstate.runs.part import Part, Read
+from flowstate.runs.part import CALLED, CLAIMED, LOOKED, REJECTED, SEEN, Part, Read
 from flowstate.runs.specs import outline
 from flowstate.selecting.scan import Page, Scan
 from flowstate.states import names
@@ -66,12 +66,12 @@ class Batch:
 
     def plan_scan(self, scan: Scan, step: Step) -> None:
         for page in scan.pages():
-            self.add_rejected(page.rejected)
+            self.add_unselected(page)
             self.plan_page(page.selected, step, scan.bad_rows)
 
     def plan_values(self, page: Page, step: Step, bad_rows: BadRows) -> None:
         """Plan a scan's page, passing over named keys that hold no value."""
-        self.add_rejected(page.rejected)
+        self.add_unselected(page)
         self.plan_page([entry for entry in page.selected if entry.payload is not None], step, bad_rows)
 
     def plan_page(self, page: Sequence[Entry], step: Step, bad_rows: BadRows | None = None) -> None:
@@ -92,21 +92,37 @@ class Batch:
             self.end_group()
             self.flush()
 
-    def add_rejected(self, entries: Sequence[Entry]) -> None:
-        """Record values that were read and not selected: if one changes, the plan may miss its key."""
-        self.draft.add_reads(
+    def add_unselected(self, page: Page) -> None:
+        """Record what a scan read and did not select: if that changes or goes, the plan may miss its key."""
+        draft = self.draft
+        rejected = enumerate(page.rejected, self._group)
+        draft.add_reads(
             [
                 Read(
                     group,
-                    True,
-                    self.draft.state_id(entry.state),
+                    REJECTED,
+                    draft.state_id(entry.state),
                     order.encode(entry.key),
                     digest(entry.payload),
                 )
-                for group, entry in enumerate(entries, self._group)
+                for group, entry in rejected
             ]
         )
-        self._group += len(entries)
+        self._group += len(page.rejected)
+        for entry in page.bystanders:
+            key = order.encode(entry.key)
+            draft.add_dependency(self._group, key, SEEN, entry.state, key)
+            self._group += 1
+
+    def depend_on_row(self, entry: Entry) -> None:
+        """Record the entry that the group in hand was called for, if it has not read or written that row."""
+        slot = self._slots.get((entry.state.address, self._key_id))
+        if slot is None or slot.touched_by != self._group:
+            self.draft.add_dependency(self._group, self._key_id, CALLED, entry.state, self._key_id)
+
+    def depend_on_key(self, state: StateSpec, key: StoredKey, kind: int) -> None:
+        """Record that the group in hand has LOOKED at, or CLAIMED, whatever rows a state has for a key."""
+        self.draft.add_dependency(self._group, self._key_id, kind, state, order.encode(key))
 
     def slot(self, state: StateSpec, key: StoredKey) -> Slot:
         """The slot of a row, for the group in hand."""
@@ -153,6 +169,8 @@ class Batch:
                 slot.write = write
                 self._bytes += len(write.payload)
                 written.append(slot)
+                if slot.state.is_timers:
+                    self.depend_on_key(slot.state, slot.state.owner(slot.key), CLAIMED)
                 if slot.id != self._key_id:
                     self._written_under_other_keys.add(slot.state.address)
         self._groups[self._group] = touched, written
@@ -170,6 +188,7 @@ class Batch:
 
     def stored_timers(self, state: StateSpec, key: StoredKey) -> list[Entry]:
         """A key's timers as the store holds them."""
+        self.depend_on_key(state, key, LOOKED)
         return self._prefetch.timers(state, key)
 
     def guard_absence(self, states: Sequence[StateSpec], key: StoredKey) -> None:
@@ -181,7 +200,11 @@ class Batch:
 
     def seal(self, header: Header, remarks: Sequence[str] = (), key_range: Value = None) -> Part:
         """The finished plan. `remarks` are for its preview."""
-        self.draft.note_specs([outline(spec, self.draft.changed_states()) for spec in self.catalog.specs()])
+        outlines = [outline(spec, self.draft.changed_states()) for spec in self.catalog.specs()]
+        self.draft.note_specs(
+            outlines, is_for_a_release=bool(self.catalog.next and self.catalog.next.given_spec)
+        )
+        self.draft.database.set_meta("counts_rows", self._counts_rows)
         part = self.draft.seal(header, remarks, key_range)
         check_timers(Journal(part), self.catalog)
         return part

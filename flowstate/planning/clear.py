@@ -51,7 +51,7 @@ class Clear(Planner):
                 slot.clear(entry.state.named_codec(self.catalog.choices) or codecs.UNNAMED)
 
         for page in scan.pages():
-            batch.add_rejected(page.rejected)
+            batch.add_unselected(page)
             batch.plan_page(list(_whole_keys(scan, page, context)) if scan.scope else page.selected, clear)
         scan.finish("Nothing was written.")
         return Planned(self.seal(batch, header))

@@ -13,7 +13,17 @@ from flowstate.planning.timer_checks import keep_moves_together
 from flowstate.runs.change import Change
 from flowstate.runs.change_rows import COLUMNS, from_row, renumber, to_row
 from flowstate.runs.header import Header
-from flowstate.runs.part import FORMAT, SPLIT_DELETE, SPLIT_WRITE, WHOLE, OtherSchema, Part, Read
+from flowstate.runs.part import (
+    CLAIMED,
+    FORMAT,
+    LOOKED,
+    SPLIT_DELETE,
+    SPLIT_WRITE,
+    WHOLE,
+    OtherSchema,
+    Part,
+    Read,
+)
 from flowstate.runs.specs import Outline
 from flowstate.runs.standing import PLANNED
 from flowstate.runs.tallies import Tallies
@@ -23,6 +33,12 @@ from flowstate.storage.database import Database
 from flowstate.values.codec import Codec
 from flowstate.values.field_changes import FieldChange
 
+# A key whose rows one group has claimed, and another has claimed or looked at.
+CONTESTED_KEYS = (
+    f"select 1 from depends where kind >= {LOOKED} group by state, key "
+    f"having max(kind) = {CLAIMED} and min(owner) < max(owner) limit 1"
+)
+
 
 class Draft:
     """The changes planned so far, in a temporary file that has no name: a killed process leaves nothing."""
@@ -30,6 +46,8 @@ class Draft:
     def __init__(self) -> None:
         self.unchanged = 0
         self.shares_rows = False
+        # Whether some groups bear on each other in any way, so that none can be planned again by itself.
+        self.is_entangled = False
         # The lowest and the highest key whose timers were looked at.
         self.timer_owners: dict[StateSpec, tuple[bytes, bytes]] = {}
         self.database = Database.scratch(FORMAT.schema)
@@ -41,6 +59,7 @@ class Draft:
         self._described: dict[str, tuple[StateSpec, Codec]] = {}
         self._sources: list[tuple[int, bytes]] = []
         self._sharing: set[int] = set()
+        self._depends: list[tuple[int, bytes, int, int, bytes]] = []
         self._counted: dict[int, tuple[Codec, Tallies]] = {}
         self._uncounted: set[int] = set()
         self._is_indexed = self._has_timer_arrivals = self._is_out_of_order = False
@@ -68,10 +87,11 @@ class Draft:
             self.state_id(state),
         )
 
-    def note_specs(self, outlines: list[Outline]) -> None:
+    def note_specs(self, outlines: list[Outline], is_for_a_release: bool) -> None:
         """Record the specs that the run is made for, if the live one is not the only one."""
         if outlines:
             self.database.set_meta("specs", outlines)
+            self.database.set_meta("for_release", is_for_a_release)
 
     def note_old_codec(self, state: StateSpec, codec: Codec) -> None:
         """Record the codec that reads what a state held before, where the run changes its schema."""
@@ -164,6 +184,12 @@ class Draft:
         if len(self._sources) >= paging.PAGE_ROWS:
             self._write_buffers()
 
+    def add_dependency(self, group: int, owner: bytes, kind: int, state: StateSpec, key: bytes) -> None:
+        """Record what else the group for the key `owner` must be planned again for, if it changes."""
+        self._depends.append((group, owner, kind, self.state_id(state), key))
+        if len(self._depends) >= paging.PAGE_ROWS:
+            self._write_buffers()
+
     def share_rows(self, *groups: int) -> None:
         """Note that these groups write one row, so that they cannot stay apart."""
         self.shares_rows = True
@@ -172,7 +198,8 @@ class Draft:
     def _write_buffers(self) -> None:
         self.database.execute_many("insert into sources values (?, ?)", self._sources)
         self.split(self._sharing)
-        self._sources, self._sharing = [], set()
+        self.database.execute_many("insert into depends values (?, ?, ?, ?, ?)", self._depends)
+        self._sources, self._sharing, self._depends = [], set(), []
 
     def split(self, groups: Iterable[int]) -> None:
         """Let these groups be written in several transactions."""
@@ -192,7 +219,9 @@ class Draft:
         if execute(f"select {too_large} from {sizes}")[0][0]:
             execute(f"insert or ignore into split select grp from {sizes} group by grp having {too_large}")
         timers = [self.state_id(state) for state in self.changed_states() if state.is_timers]
-        if (timers and keep_moves_together(self.database, timers)) or self._is_out_of_order:
+        is_regrouped = bool(timers) and keep_moves_together(self.database, timers)
+        self.is_entangled |= self.shares_rows or is_regrouped or bool(execute(CONTESTED_KEYS))
+        if is_regrouped or self._is_out_of_order:
             renumber(self.database, "grp, seq")  # A group's changes must be consecutive.
         if execute("select 1 from split limit 1"):
             phase = f"case when after is null then {SPLIT_DELETE} else {SPLIT_WRITE} end"
@@ -215,6 +244,7 @@ class Draft:
             "about": asdict(header.about),
             "typed": header.typed and asdict(header.typed),
             "part": key_range,
+            "entangled": self.is_entangled or None,
             "status": PLANNED,
         }
         for name, value in meta.items():
@@ -236,4 +266,5 @@ class Draft:
             self.shares_rows = True
             execute(f"insert or ignore into split select r.grp {shared}")
             execute(f"insert or ignore into split select c.grp {shared}")
+        self.is_entangled |= bool(execute(f"select 1 {pairs} where r.grp != c.grp limit 1"))
         execute(f"delete from reads where rowid in (select r.rowid {pairs})")

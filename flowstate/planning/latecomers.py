@@ -138,7 +138,7 @@ def _selected(scan: Scan) -> Iterator[Entry]:
     """What the scan finds but for Flow's own states. Its warnings were given when the move was planned."""
     pages = scan.pages()
     while True:
-        with reporting.without_warnings():
+        with reporting.gathering_warnings([]):
             page = next(pages, None)
         if page is None:
             return

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
 
 from flowstate.errors import RefusedError, UsageError
@@ -22,6 +21,7 @@ from flowstate.values.codec import Codec, same_payload
 from flowstate.values.files import records
 from flowstate.values.files.encoding import LineError
 from flowstate.values.files.user_file import UserFile
+from flowstate.workers.task import NOT_SENT
 
 # An encoded key, and the first line of each different text that the file gives it.
 _Given = tuple[bytes, dict[str, int]]
@@ -32,18 +32,25 @@ class Import(Planner):
     """The values in a `file`, for the keys that it names."""
 
     file: UserFile
+    # The file, sorted on disk once it is read. That brings a key that is given twice together.
+    _sorted: list[Spool] = field(default_factory=list, metadata=NOT_SENT)
 
     def header(self) -> Header:
         self.state.check_not_joined()
         return new_header(self.catalog.store, "import")
 
+    def scan_for_new_keys(self) -> None:
+        return None
+
     def plan(self, header: Header) -> Planned:
-        """The file is sorted on disk first, which brings a key that is given twice together."""
-        catalog, state, file = self.catalog, self.state, self.file
+        catalog, state, only = self.catalog, self.state, self.criteria.only
         codec, batch, done = catalog.codec(state), Batch(catalog), 0
-        with contextlib.closing(Spool(_read(catalog, file, state, codec))) as spool, file.named_in_errors():
-            total = len(spool)
-            for page in paging.in_pages(_by_key(spool), lambda given: sum(map(len, given[1]))):
+        if not self._sorted:
+            self._sorted.append(Spool(_read(catalog, self.file, state, codec)))
+        (spool,), total = self._sorted, len(self._sorted[0])
+        given = (one for one in _by_key(spool) if only is None or only.has(one[0]))
+        with self.file.named_in_errors():
+            for page in paging.in_pages(given, lambda one: sum(map(len, one[1]))):
                 _plan_page(batch, state, codec, page)
                 done += len(page)
                 catalog.report("Planning", done, done / total)

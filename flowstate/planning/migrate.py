@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from flowstate.errors import DecodeError, FlowStateError, StoreError, UserCodeError, public_class
+from flowstate.errors import DecodeError, FlowStateError, StoreError, UserCodeError
 from flowstate.flow.keys import Key
 from flowstate.planning import independence
 from flowstate.planning.batch import Batch
@@ -36,6 +36,9 @@ class Migrate(Planner):
         label, path = self.state.label, os.path.relpath(name)
         return migration_header(self.catalog, "migrate", label, self.criteria, name, digest, path)
 
+    def code(self) -> list[str]:
+        return [*super().code(), f"the script {os.path.relpath(self.script.name)}"]
+
     def digest_aliases(self) -> Sequence[str]:
         return script_text.digests(self.script.source)[1:]
 
@@ -54,6 +57,7 @@ class Migrate(Planner):
             os.chdir(folder)  # The caller's paths must mean what they did, wherever the script went.
         merge_equal_triggers(batch)
         part, keys = self.seal(batch, header), self.criteria.part
+        part.database.set_meta("modules", self.script.imported_files())
         if keys is None:
             return Planned(part)
         independence.check_writes_inside(part, keys, state.key)
@@ -68,6 +72,7 @@ def _call_for_each(batch: Batch, scan: Scan, state: StateSpec, script: Script) -
         nonlocal has_returned
         try:
             has_returned |= function(context, Key(schema, entry.key)) is not None
+            batch.depend_on_row(entry)
         except (DecodeError, StoreError, KeyboardInterrupt):
             raise
         except BaseException as error:
@@ -75,7 +80,7 @@ def _call_for_each(batch: Batch, scan: Scan, state: StateSpec, script: Script) -
             message = f"The migration raised on {place}, so nothing was written.\n"
             message += users_traceback(error, script.root)
             if isinstance(error, FlowStateError):
-                raise public_class(error)(message) from None
+                raise error.reworded(message) from None
             raise UserCodeError(message) from error
 
     for page in scan.pages():

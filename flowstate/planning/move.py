@@ -23,6 +23,7 @@ from flowstate.planning.transfer import payload_in
 from flowstate.planning.triggers import merge_equal_triggers, warn_of_past_due
 from flowstate.reporting import Tally, warn
 from flowstate.runs.header import Header
+from flowstate.runs.part import CLAIMED
 from flowstate.selecting.pages import by_key, by_state, decode_each
 from flowstate.selecting.scan import Page, Scan
 from flowstate.states.state import Entry, StateSpec
@@ -59,6 +60,9 @@ class Move(Planner):
             )
         return header
 
+    def code(self) -> list[str]:
+        return [*super().code(), *(f"the column {name} = {given}" for name, given in self.columns.items())]
+
     def check_can_be_cut(self) -> None:
         if not self._route.rekeying.keeps_keys:
             raise dependent_parts(
@@ -80,7 +84,7 @@ class Move(Planner):
         with contextlib.closing(Landings(route)) as landings:
             move = _Move(route, scan, batch, landings)
             for page in scan.pages():
-                batch.add_rejected(page.rejected)
+                batch.add_unselected(page)
                 move.plan_page(page)
                 check_within_shard(batch.created, route.source, self.criteria.shard)
             scan.finish("Nothing was written.")
@@ -100,6 +104,8 @@ class _Move:
         self._scan = scan
         self._batch = batch
         self._landings = landings
+        # Where a new key must hold nothing, so that two keys are not merged.
+        self._holders = route.holders() if route.is_whole and not route.rekeying.keeps_keys else []
         self._strays = 0
         self._flows_own: Counter[str] = Counter()
 
@@ -117,6 +123,8 @@ class _Move:
             if arriving is leaving:
                 passed.append(entry)
                 return
+            for holder in self._holders:
+                batch.depend_on_key(holder, target.state.owner(target.key), CLAIMED)
             if not self._landings.is_reached(entry):
                 leaving.clear(self._codec(entry.state))
             arriving.stored, arriving.packed = arriving.stored or target, entry.packed

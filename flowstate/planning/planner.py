@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from flowstate.flow.scope import Scope
 from flowstate.planning.batch import Batch
+from flowstate.reading import review
+from flowstate.runs.briefs import with_brief
 from flowstate.runs.header import Header
 from flowstate.runs.part import Part
 from flowstate.selecting.criteria import Criteria
@@ -16,6 +18,8 @@ from flowstate.selecting.scan import Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
+from flowstate.values.codecs import Codecs
+from flowstate.workers.task import NOT_SENT
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,18 @@ class Planned:
     """A fresh part, and what can be judged only beside the others.
 
     `doubts` are warnings that hold if every part has them. `reads_outside` names a key that it read outside
-    its range, by the address of each such state.
+    its range, by the address of each such state. `codecs` are those that its preview will use.
     """
 
     part: Part
     doubts: Sequence[str] = ()
     reads_outside: Mapping[str, str] = field(default_factory=dict)
+    codecs: Codecs = field(default_factory=Codecs, metadata=NOT_SENT)
+
+    def as_sent(self) -> Planned:
+        """With its fields counted, so that its launcher can show it without reading its changes."""
+        review.count_for_preview(self.part, self.codecs)
+        return replace(self, part=with_brief(self.part))
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,14 @@ class Planner(ABC):
     def scan(self) -> Scan:
         """The pass over its keys."""
         return Scan(self.catalog, self.states, self.criteria, writes=True)
+
+    def scan_for_new_keys(self) -> Scan | None:
+        """The pass that finds the keys that it would select now. None if it takes its keys from elsewhere."""
+        return self.scan()
+
+    def code(self) -> list[str]:
+        """For people: the expressions and scripts that planning runs."""
+        return [f"the condition {self.criteria.where.test}"] if self.criteria.where else []
 
     def digest_aliases(self) -> Sequence[str]:
         """For a migration: other digests that an earlier run of it may have recorded."""

@@ -10,7 +10,6 @@ from flowstate.errors import RefusedError
 from flowstate.flow import order
 from flowstate.planning import latecomers
 from flowstate.planning.draft import Draft
-from flowstate.planning.in_parts import FreshPart
 from flowstate.planning.planner import Planned
 from flowstate.planning.transfer import Transfer
 from flowstate.planning.triggers import warn_of_past_due
@@ -48,7 +47,7 @@ def undo_header(run: RunRecord, store: Store, home: Home) -> Header:
 
 
 @dataclass(frozen=True)
-class UndoPart(Task[FreshPart]):
+class UndoPart(Task[Planned]):
     """Plan the reverse of what one part's journal says may have been written."""
 
     activity = "Planning"
@@ -57,7 +56,7 @@ class UndoPart(Task[FreshPart]):
     header: Header
     codecs: Codecs
 
-    def run(self, job: Job) -> FreshPart:
+    def run(self, job: Job) -> Planned:
         journal, draft = self.journals[job.number], Draft()
         part = journal.part
         numbers = _copy_outline(part, draft, {})
@@ -65,12 +64,12 @@ class UndoPart(Task[FreshPart]):
             draft.note_other_schema(part.other_schema.reversed())
         draft.add(change.inverse(numbers[change.state]) for change in journal.sent())
         warn_of_past_due(inverse := draft.seal(self.header, key_range=part.key_range), "restored")
-        return FreshPart(Planned(inverse), self.codecs)
+        return Planned(inverse, codecs=self.codecs)
 
 
 def plan_undo(run: RunRecord, header: Header, codecs: Codecs, runner: Runner) -> RunRecord:
     inverses = runner.map(UndoPart(run.journals, header, codecs), len(run.parts))
-    undo = RunRecord.draft([fresh.planned.part for fresh in inverses])
+    undo = RunRecord.draft([inverse.part for inverse in inverses])
     if header.undoes and not header.undoes.is_of([part.size for part in undo.parts]):
         raise RefusedError(f"Run {run.id} was being written while its undo was planned. Wait for it to end.")
     return undo
@@ -111,7 +110,7 @@ def _transferred(
     if part.other_schema:
         draft.note_other_schema(part.other_schema)
     if not part.specs:
-        draft.note_specs([specs.outline(spec, own_targets.values()) for spec in catalog.specs()])
+        draft.note_specs([specs.outline(spec, own_targets.values()) for spec in catalog.specs()], False)
 
     def moved(change: Change) -> Change:
         key = order.decode(change.key)
@@ -135,7 +134,7 @@ def _copy_outline(part: Part, draft: Draft, targets: dict[int, StateSpec]) -> di
     for number, state in (part.states | targets).items():
         draft.record_state(state, part.codec_description(number))
         numbers[number] = draft.state_id(state)
-    draft.note_specs(part.specs)
+    draft.note_specs(part.specs, part.is_for_a_release)
     draft.shares_rows = part.shares_rows
     draft.split(part.split_groups())
     return numbers

@@ -14,7 +14,8 @@ from flowstate.planning.triggers import merge_equal_triggers
 from flowstate.reporting import spelled
 from flowstate.runs.header import Header, new_header
 from flowstate.selecting.criteria import Criteria
-from flowstate.selecting.timers import TimerCriteria, selected_timers
+from flowstate.selecting.scan import Scan
+from flowstate.selecting.timers import TimerCriteria, scan_of_timers, selected_timers
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry
@@ -52,6 +53,9 @@ class Reschedule(Planner):
             self.catalog.store, "timers clear" if self.at is self.shift is None else "timers set"
         )
 
+    def scan(self) -> Scan:
+        return scan_of_timers(self.catalog, self.computation, self.criteria, self.wanted, writes=True)
+
     def plan(self, header: Header) -> Planned:
         catalog, wanted = self.catalog, self.wanted
         batch = Batch(catalog, counts_rows=not wanted.orphans)
@@ -62,7 +66,8 @@ class Reschedule(Planner):
             batch.guard_absence(lacked, timer.state.owner(timer.key))
 
         for page in selected_timers(catalog, self.computation, self.criteria, wanted, writes=True):
-            batch.plan_page(page, step)
+            batch.add_unselected(page)
+            batch.plan_page(page.selected, step)
         merge_equal_triggers(batch)
         remarks = [] if self.at is None else [f"The new trigger is {times.describe(self.at)}"]
         return Planned(self.seal(batch, header, *wanted.remarks(), *remarks))

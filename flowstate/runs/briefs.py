@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from flowstate.runs.change import Change
 from flowstate.runs.change_rows import COLUMNS, from_row, to_row
-from flowstate.runs.part import FORMAT, Part
+from flowstate.runs.part import FORMAT, Part, number_in_writing_order
 from flowstate.runs.standing import EFFECTS
 from flowstate.runs.tallies import Tally
 from flowstate.storage.database import Database
@@ -45,7 +46,9 @@ def recorded_tallies(part: Part, state: int, names: CodecNames) -> list[Tally] |
 
 def brief_of(part: Part) -> Parcel:
     brief = Database.scratch(FORMAT.schema)
-    brief.execute_many("insert into meta values (?, ?)", part.outline.execute("select * from meta"))
+    brief.execute_many(
+        "insert into meta values (?, ?)", part.outline.execute("select * from meta where name != 'recipe'")
+    )
     brief.execute_many("insert into states values (?, ?, ?)", part.outline.execute("select * from states"))
     brief.set_meta("effects", part.describe_effects())
     changes = [
@@ -61,6 +64,13 @@ def brief_of(part: Part) -> Parcel:
     brief.set_version(part.version)
     brief.commit()
     return Parcel(FORMAT, opened=brief)
+
+
+def with_brief(part: Part) -> Part:
+    """A fresh part as a worker hands it over: with its brief, and ready for a shared home as it is."""
+    brief = brief_of(part)
+    number_in_writing_order(part.database)
+    return replace(part, brief=brief)
 
 
 def _change(part: Part, seq: int) -> Change:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from flowstate.runs.header import About, Header
 from flowstate.runs.history import History
 from flowstate.runs.lease import Lease
+from flowstate.runs.part import Part
 from flowstate.runs.record import RunRecord
 
 
@@ -39,8 +40,20 @@ class Home(ABC):
         """Wait for the lease under which a migration is checked against the others, and begins."""
 
     @abstractmethod
-    def keep(self, run: RunRecord, lease: Lease, about: About | None = None) -> None:
-        """Copy a run in, unless it is here already. `about` replaces what it says of who made it."""
+    def keep(
+        self, run: RunRecord, lease: Lease, about: About | None = None, recipe: bytes | None = None
+    ) -> None:
+        """Copy a run in, unless it is here already. `about` replaces what it says of who made it.
+
+        A `recipe` lets any process that has the run catch it up.
+        """
+
+    @abstractmethod
+    def recipe(self, run_id: str) -> bytes | None: ...
+
+    @abstractmethod
+    def replace_parts(self, run: RunRecord, fresh: Mapping[int, Part], lease: Lease) -> None:
+        """Put parts that were caught up in place of those of a run that has sent nothing. Open it again after."""
 
     @abstractmethod
     def forget(self, run: Header, lease: Lease) -> None:

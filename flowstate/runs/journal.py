@@ -93,10 +93,8 @@ class Journal:
 
     def pending_reads(self) -> Iterator[Read]:
         """What the groups that are still to be written have read."""
-        groups = f"select grp from changes where {_PENDING}"
-        return map(
-            Read._make, self.database.stream(f"select * from reads where not idle and grp in ({groups})")
-        )
+        self.database  # noqa: B018 - it brings the marks into the file.
+        return self.part.reads(f"not idle and grp in (select grp from changes where {_PENDING})")
 
     def effective(self, state: int | None = None) -> Iterator[Change]:
         """All but those of an undo that found the old value already there; of one state, or of all."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from flowstate.runs.header import About, Header
 from flowstate.runs.history import History, Listing
 from flowstate.runs.home import Home
 from flowstate.runs.lease import Lease
+from flowstate.runs.part import Part
 from flowstate.runs.record import RunRecord
 from flowstate.storage.database import disk_errors, remove_abandoned
 from flowstate.storage.store import Location
@@ -49,9 +51,19 @@ class LocalHome(Home):
     def open(self, run_id: str) -> RunRecord:
         return record_file.open_run(self.run_path(run_id))
 
-    def keep(self, run: RunRecord, lease: Lease, about: About | None = None) -> None:
+    def keep(
+        self, run: RunRecord, lease: Lease, about: About | None = None, recipe: bytes | None = None
+    ) -> None:
         if not self.holds(run.id):
-            record_file.save_in_home(run, self.folder("runs") / self.run_path(run.id).name, about)
+            record_file.save_in_home(run, self.folder("runs") / self.run_path(run.id).name, about, recipe)
+
+    def recipe(self, run_id: str) -> bytes | None:
+        return record_file.read_recipe(self.run_path(run_id)) if self.holds(run_id) else None
+
+    def replace_parts(self, run: RunRecord, fresh: Mapping[int, Part], lease: Lease) -> None:
+        """Each part knows when it was planned, so a kill between two does no harm."""
+        for number, part in fresh.items():
+            record_file.replace_part(run, self.run_path(run.id), number, part)
 
     def forget(self, run: Header, lease: Lease) -> None:
         run_id = run.id

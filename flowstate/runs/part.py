@@ -44,17 +44,24 @@ FORMAT = FileFormat(
         create table reads (grp integer not null, idle integer not null, state integer not null,
             key blob not null, digest blob not null);
         create table sources (grp integer primary key, key blob not null);
+        create table depends (grp integer not null, owner blob not null, kind integer not null,
+            state integer not null, key blob not null);
     """,
 )
 # In SQL: how many of some changes have each of the EFFECTS.
 TOTALS = ", ".join(f"total({test})" for test in EFFECTS)
+# The `idle` of a value that a selection's condition turned down.
+REJECTED = 2
+# What else a group `depends` on, which only catching up looks at: the row that it was CALLED for, or that was SEEN
+# beside the selected ones; or all the rows that a state has for a key, which it LOOKED at or CLAIMED for itself.
+CALLED, SEEN, LOOKED, CLAIMED = range(4)
 
 
 class Read(NamedTuple):
-    """A value that a group read and left alone. An `idle` group changed nothing."""
+    """A value that a group read and left alone. An `idle` group changed nothing, or was REJECTED."""
 
     group: int
-    idle: bool
+    idle: int
     state: int
     key: bytes
     digest: bytes
@@ -146,6 +153,23 @@ class Part:
         found = self.outline.optional_meta("typed")
         return TypedCommand(**found) if found else None
 
+    @cached_property
+    def is_for_a_release(self) -> bool:
+        """Whether it writes for another schema or spec, which the pipeline's present code must not meet."""
+        recorded = self.outline.optional_meta("for_release")
+        return self.other_schema is not None or bool(self.specs if recorded is None else recorded)
+
+    @property
+    def read_at(self) -> int | None:
+        """The store's timestamp from before its rows were read."""
+        found: int | None = self.outline.optional_meta("read_at")
+        return found
+
+    @cached_property
+    def is_caught_up(self) -> bool:
+        """Whether it was last planned while the pipeline was stopped for it."""
+        return bool(self.outline.optional_meta("caught_up"))
+
     @property
     def version(self) -> int:
         """The oldest format that can hold it."""
@@ -203,6 +227,11 @@ class Part:
 
     def reads(self, condition: str = "1") -> Iterator[Read]:
         condition += " and not idle" if self.drops_idle_reads else ""
+        if self.is_caught_up:  # A joined table never stops, so it is caught up once.
+            joined = [
+                str(number) for number, state in self.states.items() if state.is_joined and state.owns_table
+            ]
+            condition += f" and state not in ({', '.join(joined)})"
         return map(Read._make, self.database.stream(f"select * from reads where {condition}"))
 
     def idle_reads(self) -> Iterator[Read]:
@@ -229,8 +258,10 @@ class Part:
         self.database.copy_to(copy)
         if about:
             copy.set_meta("about", asdict(about))
-        if self.drops_idle_reads and copy.execute("select 1 from reads where idle limit 1"):
+        statement = "select 1 from reads where idle union all select 1 from depends limit 1"
+        if self.drops_idle_reads and copy.execute(statement):
             copy.execute("delete from reads where idle")
+            copy.execute("delete from depends")
             copy.execute("vacuum")
 
 

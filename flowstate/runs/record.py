@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -51,6 +51,11 @@ class RunRecord:
     def without_idle_reads(self) -> RunRecord:
         """A draft that does not depend on the keys that it passed over, which may be many more than it changes."""
         return RunRecord.draft([replace(part, drops_idle_reads=True) for part in self.parts])
+
+    def with_parts(self, fresh: Mapping[int, Part]) -> RunRecord:
+        """A planned run as it will be once some parts, by their numbers, are replaced."""
+        journals = [Journal(fresh[at]) if at in fresh else old for at, old in enumerate(self.journals)]
+        return RunRecord(self.header, journals)
 
     def close(self) -> None:
         for journal in self.journals:

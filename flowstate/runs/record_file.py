@@ -44,31 +44,37 @@ def open_run(path: Path) -> RunRecord:
         return RunRecord(header, [Journal(_opened(_beside(path, number))) for number in range(count)])
 
 
-def save_as_one_file(run: RunRecord, path: Path, about: About) -> None:
+def read_recipe(path: Path) -> bytes | None:
+    with contextlib.closing(Database.open(path, FORMAT)) as head:
+        found = head.execute("select value from meta where name = 'recipe'")
+    return bytes(found[0][0]) if found else None
+
+
+def save_as_one_file(run: RunRecord, path: Path, about: About, recipe: bytes | None) -> None:
     """Write a plan file, which appears only once it is whole and durable."""
     if len(run.parts) == 1:
-        _save_part(run.parts[0], path, about)
+        _save_part(run.parts[0], path, about, recipe)
         return
-    with _new_head(run, path, about) as head:
+    with _new_head(run, path, about, recipe) as head:
         for number, part in enumerate(run.parts):
             with part.file.as_file() as file, disk_errors(file), file.open("rb") as stream:
                 pieces = iter(partial(stream.read, _PIECE_BYTES), b"")
                 head.execute_many("insert into pieces values (?, ?)", ((number, piece) for piece in pieces))
 
 
-def save_in_home(run: RunRecord, path: Path, about: About | None) -> None:
+def save_in_home(run: RunRecord, path: Path, about: About | None, recipe: bytes | None) -> None:
     """Write a run's files. The one at `path` appears last."""
     run.check_is_whole()
     if len(run.parts) == 1:
-        _save_part(run.parts[0], path, about)
+        _save_part(run.parts[0], path, about, recipe)
         return
     paths = [_beside(path, number) for number in range(len(run.parts))]
     try:
-        with _new_head(run, path, about or run.header.about):
+        with _new_head(run, path, about or run.header.about, recipe):
             for part, own in zip(run.parts, paths, strict=True):
                 with disk_errors(own):
                     own.unlink(missing_ok=True)  # From an attempt that was killed.
-                _save_part(part, own, None)
+                _save_part(part, own)
     except BaseException:
         with contextlib.suppress(OSError):
             for own in () if path.exists() else paths:
@@ -85,17 +91,34 @@ def save_forgotten(run: RunRecord, path: Path) -> None:
         stub.publish(path, run.header.version, overwrite=True)
 
 
-def _save_part(part: Part, path: Path, about: About | None) -> None:
+def replace_part(run: RunRecord, path: Path, number: int, part: Part) -> None:
+    """Replace the file of one part of the run at `path`, all at once."""
+    if len(run.parts) == 1:
+        _save_part(part, path, run.header.about, read_recipe(path), overwrite=True)
+    else:
+        _save_part(part, _beside(path, number), overwrite=True)
+
+
+def _save_part(
+    part: Part, path: Path, about: About | None = None, recipe: bytes | None = None, overwrite: bool = False
+) -> None:
     with contextlib.closing(NewFile(path.parent, FORMAT)) as copy:
         part.copy_to(copy.database, about)
-        copy.publish(path, part.version)
+        _add_recipe(copy.database, recipe)
+        copy.publish(path, part.version, overwrite)
+
+
+def _add_recipe(database: Database, recipe: bytes | None) -> None:
+    if recipe:
+        database.execute("insert or replace into meta values ('recipe', ?)", recipe)
 
 
 @contextlib.contextmanager
-def _new_head(run: RunRecord, path: Path, about: About) -> Iterator[Database]:
+def _new_head(run: RunRecord, path: Path, about: About, recipe: bytes | None) -> Iterator[Database]:
     with contextlib.closing(NewFile(path.parent, FORMAT)) as head:
         _start(head.database, _PIECES, run.header, about)
         head.database.set_meta("parts", len(run.parts))
+        _add_recipe(head.database, recipe)
         yield head.database
         head.publish(path, _VERSION_OF_A_HEAD)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import io
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,7 +50,8 @@ class SharedHome(Home):
         self._cypress = cypress
         self._location = location
         self._local = local
-        self._journals: dict[str, list[SharedJournal]] = {}
+        # By the run's id: how often its parts had been replaced, and their journals.
+        self._journals: dict[str, tuple[int, list[SharedJournal]]] = {}
         self._children: list[str] = []  # As last listed.
 
     def workspace_prefix(self, name: str) -> str:
@@ -110,13 +113,13 @@ class SharedHome(Home):
         if listing.is_forgotten:
             self._journals.pop(run_id, None)
             return RunRecord(listing.header, [], last_status=listing.own_status, last_sent=_sent(attributes))
-        if run_id not in self._journals:
-            self._journals[run_id] = [
-                self._journal(run_id, n, attributes["run"]) for n in range(len(recorded))
-            ]
-        for journal, own in zip(self._journals[run_id], recorded, strict=True):
+        revision, journals = self._journals.get(run_id, (None, []))
+        if revision != (record := attributes["run"]).get("revision", 0):
+            journals = [self._journal(run_id, number, record) for number in range(len(recorded))]
+            self._journals[run_id] = record.get("revision", 0), journals
+        for journal, own in zip(journals, recorded, strict=True):
             journal.catch_up(own)
-        return RunRecord(listing.header, self._journals[run_id])
+        return RunRecord(listing.header, journals)
 
     def _journal(
         self, run_id: str, number: int, record: Value, copy: Database | None = None
@@ -127,12 +130,28 @@ class SharedHome(Home):
         part = Part(Parcel(FORMAT, None, node, cypress, copy), brief, bool(record.get("drops_idle_reads")))
         return SharedJournal(part, cypress=cypress, attribute=f"{self.path}/{run_id}/@parts/{number}")
 
-    def keep(self, run: RunRecord, lease: Lease, about: About | None = None) -> None:
+    def keep(
+        self, run: RunRecord, lease: Lease, about: About | None = None, recipe: bytes | None = None
+    ) -> None:
         if self._attributes(run.id) is None:
             path = f"{self.path}/{run.id}"
-            if copy := upload.send(run, about or run.header.about, self._cypress, path, lease):
-                self._journals[run.id] = [self._journal(run.id, 0, {}, copy)]
+            if copy := upload.send(run, about or run.header.about, recipe, self._cypress, path, lease):
+                self._journals[run.id] = 0, [self._journal(run.id, 0, {}, copy)]
             self._local.note_shared(run.id, self._location)
+
+    def recipe(self, run_id: str) -> bytes | None:
+        if not self._cypress.exists(node := f"{self.path}/{run_id}/{upload.RECIPE}"):
+            return self._local.recipe(run_id)
+        self._cypress.read_file(node, data := io.BytesIO())
+        return data.getvalue()
+
+    def replace_parts(self, run: RunRecord, fresh: Mapping[int, Part], lease: Lease) -> None:
+        record = self._attributes(run.id)["run"]
+        record |= {"revision": record.get("revision", 0) + 1, "states": list(run.with_parts(fresh).labels)}
+        if copy := upload.replace(
+            fresh, record, run.header.about, self._cypress, f"{self.path}/{run.id}", lease
+        ):
+            self._journals[run.id] = record["revision"], [self._journal(run.id, 0, record, copy)]
 
     def forget(self, run: Header, lease: Lease) -> None:
         """It also removes the chain's workspaces that `history` last saw."""
@@ -198,23 +217,28 @@ class SharedHome(Home):
         """Returns whether the folder now knows all that the local copy does."""
         with contextlib.closing(self._local.open(run_id)) as run:
             if (listing := self.listing(run_id)) is None:
-                self.keep(run, lease)
+                self.keep(run, lease, recipe=self._local.recipe(run_id))
                 return True
             if listing.is_forgotten or run.is_forgotten or not run.standing.sent:
                 return True
             is_undone = self.history().status(run_id) == UNDONE
-            for own, shared in zip(run.journals, self.open(run_id).journals, strict=True):
+            pairs = list(zip(run.journals, self.open(run_id).journals, strict=True))
+            if any(own.part.read_at != shared.part.read_at for own, shared in pairs):
+                return self._stays(run_id, "was caught up otherwise elsewhere")
+            for own, shared in pairs:
                 for marking in upload.unshared_marks(own, shared):
                     if is_undone:
-                        path = self._local.run_path(run_id)
-                        warn(
-                            f"Run {run_id} was undone elsewhere. Only {path} knows what this home wrote, so it stays."
-                        )
-                        return False
+                        return self._stays(run_id, "was undone elsewhere")
                     shared.mark(marking, lease)
                 if shared.status != APPLIED and own.status not in (PLANNED, shared.status):
                     shared.set_status(own.status, lease)
         return True
+
+    def _stays(self, run_id: str, reason: str) -> bool:
+        warn(
+            f"Run {run_id} {reason}. Only {self._local.run_path(run_id)} knows what this home wrote, so it stays."
+        )
+        return False
 
 
 def _journals(attributes: Value) -> list[Value]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -25,9 +25,12 @@ if TYPE_CHECKING:
 
 # A part's brief has the name of the part's file, and then this.
 BRIEF = ".brief"
+RECIPE = "recipe"
 
 
-def send(run: RunRecord, about: About, cypress: Cypress, path: str, lease: Lease) -> Database | None:
+def send(
+    run: RunRecord, about: About, recipe: bytes | None, cypress: Cypress, path: str, lease: Lease
+) -> Database | None:
     """Make the nodes of a run at `path`, all at once. Parts that jobs have left on the cluster are only moved.
 
     For a run of one part, it returns the file that it sent, so that nobody need fetch that again.
@@ -42,15 +45,36 @@ def send(run: RunRecord, about: About, cypress: Cypress, path: str, lease: Lease
             return
         transaction.create(path, "map_node", _attributes(run, about, has_briefs))
         for number, part in enumerate(run.parts):
-            if staged:
-                _move(transaction, part, f"{path}/{number}")
-            else:
-                sent = _write(transaction, part, about, f"{path}/{number}", has_briefs)
+            sent = _put(transaction, part, about, f"{path}/{number}", has_briefs)
+        if recipe:
+            transaction.create(f"{path}/{RECIPE}", "file", {})
+            transaction.append(f"{path}/{RECIPE}", recipe)
 
     cypress.change(create, lease.ids)
     for number, part in enumerate(staged):
         assert part.brief is not None
         part.file.node, part.brief.node = f"{path}/{number}", f"{path}/{number}{BRIEF}"
+    return sent
+
+
+def replace(
+    fresh: Mapping[int, Part], record: Value, about: About, cypress: Cypress, path: str, lease: Lease
+) -> Database | None:
+    """Give the run at `path` some new parts and a new `record`, all at once. It returns what `send` does."""
+    has_briefs, sent = bool(record.get("has_briefs")), None
+
+    def swap(transaction: MasterTransaction) -> None:
+        nonlocal sent
+        if cypress.get(f"{path}/@run/revision") == record["revision"]:  # An earlier attempt has landed.
+            return
+        for number, part in fresh.items():
+            for suffix in ("", BRIEF):
+                transaction.remove(f"{path}/{number}{suffix}")
+            sent = _put(transaction, part, about, f"{path}/{number}", has_briefs)
+            transaction.set(f"{path}/@parts/{number}", describe(Journal(part).standing, []))
+        transaction.set(f"{path}/@run", record)
+
+    cypress.change(swap, lease.ids)
     return sent
 
 
@@ -69,16 +93,14 @@ def _attributes(run: RunRecord, about: About, has_briefs: bool) -> dict[str, Val
     return {"run": record, "parts": journals, "forgotten": run.is_forgotten}
 
 
-def _move(transaction: MasterTransaction, part: Part, node: str) -> None:
-    assert part.brief is not None
-    transaction.move(part.file.node, node)
-    transaction.move(part.brief.node, node + BRIEF)
-
-
-def _write(
+def _put(
     transaction: MasterTransaction, part: Part, about: About, node: str, with_brief: bool
 ) -> Database | None:
-    """Returns the file that it sent, for a part that has no brief to be known by."""
+    """Move or send a part. Returns the file that it sent, for a part that has no brief to be known by."""
+    if part.file.node and part.brief:
+        transaction.move(part.file.node, node)
+        transaction.move(part.brief.node, node + BRIEF)
+        return None
     with temporary_file(FORMAT) as file:
         part.copy_to(file.database, about)
         number_in_writing_order(file.database)

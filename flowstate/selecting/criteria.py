@@ -19,6 +19,7 @@ from flowstate.values import times
 
 if TYPE_CHECKING:
     from flowstate.selecting.named_keys import NamedKeys
+    from flowstate.selecting.only_keys import OnlyKeys
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Criteria:
     limit: int | None = None
     is_by_share: bool = False  # By a shard or a sample, even one of every key.
     part: KeyRange | None = None
+    only: OnlyKeys | None = None
 
     @classmethod
     def parse(

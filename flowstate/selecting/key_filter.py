@@ -36,12 +36,15 @@ class KeyFilter:
         self._keys = keys
         self._prefix = key_text.parse_prefix(source.key, criteria.prefix)
         # Named whole keys of one state are looked up, whether they hold a value or not.
-        self.are_whole_keys = keys is not None and keys.is_whole(source)
+        self.only = criteria.only
+        self.are_whole_keys = self.only is not None or (keys is not None and keys.is_whole(source))
         self.is_by_lookup = self.are_whole_keys and not source.is_wildcard
 
     def starts(self) -> Iterator[StoredKey] | None:
         """What the selected keys may start with, in order. None if it could be anything."""
-        if self._keys is not None and (self.are_whole_keys or next(self._keys.starts(self._source))):
+        if self.only is not None:
+            starts = self.only.in_order()
+        elif self._keys is not None and (self.are_whole_keys or next(self._keys.starts(self._source))):
             starts = self._keys.starts(self._source)
         elif self._matched_starts == [[]]:
             return None
@@ -85,7 +88,7 @@ class KeyFilter:
             tests.append(lambda key: Fingerprint64(order.encode(schema.given_values(key))) < below)
         if criteria.match:
             tests.append(MatchTest(criteria.match, schema))
-        if keys is not None and not self.is_by_lookup:
+        if keys is not None and (self.only is not None or not self.is_by_lookup):
             tests.append(lambda key: bool(keys.states_named(source, key)))
         return tests
 

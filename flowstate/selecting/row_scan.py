@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -123,12 +124,18 @@ class RowScan:
             return streams[0]
         return (sorted(itertools.chain(*pieces), key=by_key) for pieces in paging.aligned(streams, by_key))
 
-    def _rows_of(self, source: StateSpec) -> Iterator[list[KeyedRow]]:
+    def write_times(self, since: int) -> Iterator[list[KeyedRow]]:
+        """Each row that it would read, in no order and with no value, but with IS_NEWER if it was written `since`."""
+        catalog = replace(self.catalog, store=self.catalog.store.written_since(since))
+        for source in itertools.chain(*self.sources(names_left_out=False)):
+            yield from self._rows_of(source, catalog)
+
+    def _rows_of(self, source: StateSpec, catalog: Catalog | None = None) -> Iterator[list[KeyedRow]]:
         if (bounds := self.criteria.bounds(source.key)) is None:
             return
         keys = KeyFilter(self.criteria, source, self.named_keys)
         tests, count = keys.tests(), 0
-        pages = sources.read(self.catalog, source, self.context, keys, bounds, self._stamped)
+        pages = sources.read(catalog or self.catalog, source, self.context, keys, bounds, self._stamped)
         for rows in pages:
             cancelling.check_current()
             count += len(rows)

@@ -31,11 +31,15 @@ _HOPELESS = 20
 
 
 class Page(NamedTuple):
-    """All the entries that were `read` for some keys: those `selected`, and those `rejected` for their value."""
+    """All the entries that were `read` for some keys: those `selected`, and those `rejected` for their value.
+
+    `bystanders` are others that decide, just by being there, whether their key is selected.
+    """
 
     selected: list[Entry]
     rejected: Sequence[Entry]
     read: list[Entry]
+    bystanders: Sequence[Entry] = ()
 
 
 class Scan(RowScan):
@@ -88,9 +92,15 @@ class Scan(RowScan):
                     self._filter(where, entries) if where else (self._within_limit(entries), [])
                 )
                 self._found += len(selected)
-                yield Page(selected, rejected, read)
+                yield Page(selected, rejected, read, self._bystanders(read, selected))
                 if not self._room:
                     return
+
+    def _bystanders(self, read: list[Entry], selected: list[Entry]) -> list[Entry]:
+        if not (self._writes and self.scope and (self.criteria.is_by_age or self.context != self.scope)):
+            return []
+        chosen = set(map(id, selected))
+        return [entry for entry in read if id(entry) not in chosen and not entry.state.is_timers]
 
     def all_rows(self) -> Iterator[Sequence[KeyedRow]]:
         """The selected rows, for a job that does not need them unpacked or merged."""

@@ -9,6 +9,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from flowstate.flow import order, tables
 from flowstate.flow.keys import KeySchema, StoredKey
@@ -22,6 +24,9 @@ from flowstate.states.internal import ANY_NAME
 from flowstate.states.state import StateSpec
 from flowstate.storage import paging
 from flowstate.storage.store import Row
+
+if TYPE_CHECKING:
+    from flowstate.selecting.only_keys import OnlyKeys
 
 # A row with its state and key. The row is None for a named key that has none.
 KeyedRow = tuple[StateSpec, StoredKey, Row | None]
@@ -65,6 +70,8 @@ def read(
         pages = paging.scan(catalog.store, source.table, source.span((), *bounds), stamped)
     elif keys.is_by_lookup:
         return _look_up(catalog, source, filter(source.can_hold, starts) if scope else starts, stamped)
+    elif keys.only is not None:
+        pages = _look_up_ranges(catalog, source, filter(source.can_hold, starts), keys.only, stamped)
     else:
         starts = filter(source.can_hold, starts) if keys.are_whole_keys else starts
         pages = read_ranges(catalog, source, starts, keys.are_whole_keys, stamped)
@@ -89,6 +96,20 @@ def _look_up(
         waiting = iter(page)
         for rows in catalog.rows.look_up_rows(state, page, stamped=stamped):
             yield [(state, next(waiting), row) for row in rows]
+
+
+def _look_up_ranges(
+    catalog: Catalog, source: StateSpec, starts: Iterator[StoredKey], only: OnlyKeys, stamped: bool
+) -> Iterator[list[Row]]:
+    """The rows of a few keys among many. It lists keys first, so that no other key's value is read."""
+    listing = replace(catalog, store=catalog.store.written_since(0))
+    fetch, size = partial(catalog.store.lookup, source.table, stamped=stamped), paging.PageSize()
+    for rows in read_ranges(listing, source, starts, are_whole=True):
+        owners = (order.encode(source.owner(source.key_of(row))) for row in rows)
+        wanted = [
+            paging.row_key(source.table, row) for row, key in zip(rows, owners, strict=True) if only.has(key)
+        ]
+        yield from (list(filter(None, found)) for found in paging.look_up(fetch, wanted, size))
 
 
 def read_ranges(

@@ -14,7 +14,7 @@ from flowstate.flow.text import printable_name
 from flowstate.reporting import counted, did_you_mean, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.pages import by_key
-from flowstate.selecting.scan import Scan
+from flowstate.selecting.scan import Page, Scan
 from flowstate.selecting.sources import read_ranges
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
@@ -63,17 +63,25 @@ class TimerCriteria:
         return [f"Selected: due {side} {times.describe(at)}" for side, at in bounds.items() if at is not None]
 
 
-def selected_timers(
+def scan_of_timers(
     catalog: Catalog, computation: str | None, criteria: Criteria, wanted: TimerCriteria, writes: bool
-) -> Iterator[list[Entry]]:
-    """Pages of the selected timers of one computation, or of all, in key order."""
+) -> Scan:
+    """The pass over the timers of one computation or of all, and for orphans over their keys' states too."""
     scope = _scope(catalog, computation)
     context = None
     if wanted.orphans:
         declared = [f"{name}/*" for name in scope.timers if name in catalog.spec.computations]
         own = names.scope(catalog, declared).labels if declared else frozenset()
         context = replace(scope, labels=own, computations=scope.timers)
-    scan, has_found = Scan(catalog, scope, criteria, context=context, writes=writes), False
+    return Scan(catalog, scope, criteria, context=context, writes=writes)
+
+
+def selected_timers(
+    catalog: Catalog, computation: str | None, criteria: Criteria, wanted: TimerCriteria, writes: bool
+) -> Iterator[Page]:
+    """Pages whose `selected` entries are the wanted timers, in key order."""
+    scan, has_found = scan_of_timers(catalog, computation, criteria, wanted, writes), False
+    scope = scan.scope or Scope()
     scan.check_looks_only_at_keys("A choice of timers")
     misses = _Misses(scan, catalog.timers(computation)) if writes and computation is not None else None
     for page in scan.pages():
@@ -84,7 +92,7 @@ def selected_timers(
         has_found |= bool(timers)
         if misses:
             misses.see(timers)
-        yield timers
+        yield page._replace(selected=timers)
     if misses:
         misses.warn(is_narrowed=replace(criteria, keys=None).is_narrow or not wanted.takes_all)
     streams = sorted({stream for name in scope.timers for stream in catalog.timer_streams(name)})

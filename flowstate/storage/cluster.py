@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from functools import cached_property, partial
 from flowstate.errors import RefusedError, StoreError, UsageError
 from flowstate.flow import tables, yson
 from flowstate.flow.columns import is_true, parse_columns
-from flowstate.flow.run_state import RunState
+from flowstate.flow.run_state import RunState, Versions
 from flowstate.flow.scope import Scope
 from flowstate.flow.spec import dig
 from flowstate.flow.tables import Table
@@ -22,6 +23,7 @@ from flowstate.storage.cypress import Cypress
 from flowstate.storage.failures import AccessError
 from flowstate.storage.retry import retry
 from flowstate.storage.store import (
+    IS_NEWER,
     WRITTEN_AT,
     DeadAddressError,
     Location,
@@ -52,6 +54,7 @@ class ClusterStore:
         self._types: dict[str, str] = {}
         self._path = path
         self._has_controller = True
+        self._since: int | None = None
         self.location = self.origin = Location(path, connection.url)
         try:
             version = _attributes(connection, path, "pipeline_format_version").get("pipeline_format_version")
@@ -84,9 +87,32 @@ class ClusterStore:
             current, target = dig(answer, "pipeline_state"), dig(self.dynamic_spec(), "target_state")
         return RunState(str(current or "unknown").lower(), str(target or "").lower(), saved=answer is None)
 
+    def versions(self) -> Versions:
+        _, spec_version = self._versioned("get-pipeline-spec", "spec")
+        dynamic_spec, version = self._versioned("get-pipeline-dynamic-spec", "dynamic_spec")
+        return Versions(spec_version, version, str(dig(dynamic_spec, "target_state") or "").lower())
+
+    def set_target(self, target: str, expected_version: int) -> int:
+        parameters = {"pipeline_path": self._path, "flow_command": "set-pipeline-dynamic-spec"}
+        change = {"spec": target, "path": "/target_state", "expected_version": expected_version}
+        self._has_controller = True  # What it last saved may lag behind this request.
+        return int(self._connection.call("flow_execute", parameters, yson.dumps(change))["version"])
+
+    def timestamp(self) -> int:
+        return int(retry(lambda: self._connection.call("generate_timestamp", {}))["timestamp"])
+
+    def written_since(self, timestamp: int) -> ClusterStore:
+        view = copy.copy(self)
+        view._since = timestamp
+        return view
+
     def _document(self, command: str, row: str) -> Value:
+        return self._versioned(command, row)[0]
+
+    def _versioned(self, command: str, row: str) -> tuple[Value, int]:
         answer = self._ask_controller(command)
-        return dig(self._saved(row)[0], "value") if answer is None else dig(answer, "spec")
+        found, name = (self._saved(row)[0], "value") if answer is None else (answer, "spec")
+        return dig(found, name), int(dig(found, "version") or 0)
 
     def _ask_controller(self, command: str) -> Value:
         """The controller's answer, or None. One that fails is not asked again: each try may cost seconds."""
@@ -98,7 +124,7 @@ class ClusterStore:
 
     def _saved(self, *names: str) -> list[Value]:
         """What the controller last saved. A stopped pipeline often has none running."""
-        fetch = partial(self.lookup, tables.saved_by_controller(self._path))
+        fetch = partial(self._look_up, tables.saved_by_controller(self._path), extra={})
         pages = paging.look_up(fetch, [[name] for name in names], paging.PageSize(len(names)))
         return [dig(row, "value") for rows in pages for row in rows]
 
@@ -138,19 +164,32 @@ class ClusterStore:
         """On a cluster, tables are their owner's to create."""
 
     def lookup(self, table: Table, keys: Sequence[RowKey], stamped: bool = False) -> Page:
-        extra = _WITH_TIMESTAMPS if stamped else {}
-        page = retry(lambda: _lookup(self._connection_to(table), table, keys, extra))
+        if self._since is not None:
+            times = _WITH_TIMESTAMPS | {"column_names": [*table.key_names, *_time_columns(table)]}
+            return _mark_newer(self._look_up(table, keys, times), table, self._since)
+        page = self._look_up(table, keys, _WITH_TIMESTAMPS if stamped else {})
         return _stamp(page) if stamped else page
+
+    def _look_up(self, table: Table, keys: Sequence[RowKey], extra: dict[str, Value]) -> Page:
+        return retry(lambda: _lookup(self._connection_to(table), table, keys, extra))
 
     def read(
         self, table: Table, span: Span, limit: int, keys_only: bool = False, stamped: bool = False
     ) -> Page:
-        text, placeholders = query.select(table, span, limit, keys_only)
+        if self._since is not None and not keys_only:
+            page = self._select(table, span, limit, [*table.key_names, *_time_columns(table)], stamped=True)
+            return _mark_newer(page, table, self._since)
+        page = self._select(table, span, limit, table.key_names if keys_only else None, stamped)
+        return _stamp(page) if stamped else page
+
+    def _select(
+        self, table: Table, span: Span, limit: int, columns: Sequence[str] | None, stamped: bool
+    ) -> Page:
+        text, placeholders = query.select(table, span, limit, columns)
         parameters = {"query": text, "placeholder_values": placeholders} | (
             _WITH_TIMESTAMPS if stamped else {}
         )
-        page = retry(lambda: self._connection_to(table).rows("select_rows", parameters))
-        return _stamp(page) if stamped else page
+        return retry(lambda: self._connection_to(table).rows("select_rows", parameters))
 
     @contextlib.contextmanager
     def transaction(self, atomic: bool = True) -> Iterator[Transaction]:
@@ -259,4 +298,17 @@ def _stamp(page: Page) -> Page:
     for row in rows:
         if stamps := [stamp for name in names if (stamp := row.pop(name, None))]:
             row[WRITTEN_AT] = max(stamps) >> 30
+    return page
+
+
+def _time_columns(table: Table) -> list[str]:
+    """Flow writes only the cells that change, so each has its own time."""
+    return [f"$timestamp:{column.name}" for column in table.values]
+
+
+def _mark_newer(page: Page, table: Table, since: int) -> Page:
+    rows = list(filter(None, page.rows))
+    for name in _time_columns(table):
+        for row in [row for row in rows if (row.get(name) or 0) > since]:
+            row[IS_NEWER] = True
     return page

@@ -75,6 +75,12 @@ class Cypress:
         parameters = {"path": path, "prerequisite_transaction_ids": list(leases)}
         self.connection.call_once("set", parameters, yson.dumps(value, binary=True))
 
+    def unset(self, path: str, leases: Sequence[str]) -> None:
+        """Remove an attribute, if it is there and all the `leases` still last."""
+        self.connection.call_once(
+            "remove", {"path": path, "force": True, "prerequisite_transaction_ids": list(leases)}
+        )
+
     def remove(self, path: str, seconds: float) -> None:
         """Remove a node and all under it, if it is there. It tries for so many `seconds`."""
         parameters = {"path": path, "recursive": True, "force": True}
@@ -169,7 +175,10 @@ class MasterTransaction:
         self.create(path, "file", {})
         with source.open("rb") as stream:
             for piece in iter(partial(stream.read, _PIECE_BYTES), b""):
-                self._call("write_file", {"path": yson.with_attributes(path, {"append": True})}, piece)
+                self.append(path, piece)
+
+    def append(self, path: str, data: bytes) -> None:
+        self._call("write_file", {"path": yson.with_attributes(path, {"append": True})}, data)
 
     def move(self, source: str, path: str) -> None:
         self._call("move", {"source_path": source, "destination_path": path})

@@ -12,8 +12,10 @@ from flowstate.flow.yson import Value
 from flowstate.storage.store import Span
 
 
-def select(table: Table, span: Span, limit: int, keys_only: bool) -> tuple[str, dict[str, Value]]:
-    """The query's text, and the values of its placeholders."""
+def select(
+    table: Table, span: Span, limit: int, columns: Sequence[str] | None
+) -> tuple[str, dict[str, Value]]:
+    """The query's text, and the values of its placeholders. With no `columns`, it takes them all."""
     placeholders: dict[str, Value] = {}
 
     def literal(column: Column, value: Value) -> str:
@@ -37,9 +39,9 @@ def select(table: Table, span: Span, limit: int, keys_only: bool) -> tuple[str, 
         conditions.append(compare(table.keys[-1:], "=", [span.name]))
     if span.after is not None:
         conditions.append(compare(table.keys, ">", span.after))
-    columns = ", ".join(map(_quoted, table.key_names)) if keys_only else "*"
+    selected = ", ".join(map(_quoted, columns)) if columns else "*"
     where = f" where {' and '.join(conditions)}" if conditions else ""
-    return f"{columns} from {_quoted(table.path)}{where} limit {limit}", placeholders
+    return f"{selected} from {_quoted(table.path)}{where} limit {limit}", placeholders
 
 
 def _quoted(name: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 from flowstate.errors import UsageError
 from flowstate.flow import order, yson
-from flowstate.flow.run_state import RunState
+from flowstate.flow.run_state import RunState, Versions
 from flowstate.flow.scope import Scope
 from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
@@ -116,6 +116,19 @@ class SnapshotStore:
 
     def run_state(self) -> RunState:
         return self.manifest.run_state
+
+    def versions(self) -> Versions:
+        return Versions(0, 0, self.manifest.run_state.target)
+
+    def set_target(self, target: str, expected_version: int) -> int:
+        raise UsageError(f"{self.location} is a snapshot, which neither runs nor stops.")
+
+    def timestamp(self) -> int:
+        return 0
+
+    def written_since(self, timestamp: int) -> SnapshotStore:
+        """No worker writes to a snapshot."""
+        return self
 
     def computations_with_timer_pages(self) -> list[Value]:
         if not self.manifest.has_paged_timers:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from flowstate.errors import StoreError
-from flowstate.flow.run_state import RunState
+from flowstate.flow.run_state import RunState, Versions
 from flowstate.flow.scope import Scope
 from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
@@ -24,6 +24,8 @@ RowKey = list[Value]
 
 # The cell of a stamped row that holds its last write, in Unix seconds.
 WRITTEN_AT = "$written_at"
+# The cell that is true in a row from `written_since`, if the row has been.
+IS_NEWER = "$is_newer"
 # A store stops a page near this size, however many rows were asked for.
 MOST_PAGE_BYTES = 12 * MIB
 
@@ -137,6 +139,18 @@ class Store(Protocol):
     def dynamic_spec(self) -> Value: ...
 
     def run_state(self) -> RunState: ...
+
+    def versions(self) -> Versions:
+        """Only a cluster has these."""
+
+    def set_target(self, target: str, expected_version: int) -> int:
+        """One try at changing the pipeline's target, unless its dynamic spec has moved on. Gives the new version."""
+
+    def timestamp(self) -> int:
+        """A moment for `written_since`. A read that begins after it sees every write from before it."""
+
+    def written_since(self, timestamp: int) -> Store:
+        """The same store, whose rows need have only their keys, and IS_NEWER if they were written after a moment."""
 
     def computations_with_timer_pages(self) -> list[Value]:
         """Those that keep timers in `timer_pages`, which we cannot read."""

@@ -71,6 +71,20 @@ def parse_shift(given: object) -> float:
     return -_span_seconds(text) if match[1] == "-" else _span_seconds(text)
 
 
+def parse_duration(given: object) -> float:
+    """The seconds in a length of time above zero: a number of them, a timedelta, or text such as "10m"."""
+    text = f"{given}".strip()
+    if isinstance(given, timedelta):
+        seconds = given.total_seconds()
+    elif isinstance(given, (int, float)) and not isinstance(given, bool):
+        seconds = given
+    else:
+        seconds = _span_seconds(text) if (match := _SPAN.fullmatch(text)) and not match[1] else 0
+    if not 0 < seconds < 10**9:
+        raise UsageError(f'"{shortened(text)}" is not a length of time, such as 90s, 10m or 30d.')
+    return seconds
+
+
 def _span_seconds(text: str) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in _SPAN_PART.findall(text))
 

@@ -59,7 +59,7 @@ def from_bytes(
     root: str = "",
 ) -> Any:
     """Read a value back. It gets this process's `store` and `progress`, and finds its scripts under `root`."""
-    return _Unpacker(inputs, store, progress, root).unpack(json.loads(data))
+    return Unpacker(inputs, store, progress, root).unpack(json.loads(data))
 
 
 @dataclasses.dataclass
@@ -95,9 +95,10 @@ class Packer:
             return (
                 ("yson", yson.dumps(value, binary=True)) if not hasattr(value, "key") else ("same", value.key)
             )
-        return self._with_files(value) or _of_ours(value) or _of_a_user(value)
+        return self.with_files(value) or _of_ours(value) or _of_a_user(value)
 
-    def _with_files(self, value: Any) -> tuple[Any, ...] | None:
+    def with_files(self, value: Any) -> tuple[Any, ...] | None:
+        """The kind and the parts of a value that refers to a file."""
         match value:
             case Parcel():
                 there = self._within_reach(value)
@@ -167,7 +168,8 @@ def _described(error: Exception) -> tuple[Any, ...]:
     ours = as_ours(error)
     if type(ours) is FlowStateError and ours is not error:
         ours = ours.wrapped(after="\n" + "".join(traceback.format_exception(error)))
-    return "error", errors.public_class(ours).__name__, str(ours), ours.bad_rows, ours.consequence
+    kind = next(kind for kind in type(ours).__mro__ if kind.__module__ == errors.__name__)
+    return "error", kind.__name__, str(ours), ours.bad_rows, ours.consequence
 
 
 def _error(kind: str, message: str, bad_rows: int, consequence: str) -> FlowStateError:
@@ -227,7 +229,7 @@ class _SentChoice(CodecChoice):
 
 
 @dataclasses.dataclass
-class _Unpacker:
+class Unpacker:
     """Reads what a Packer made."""
 
     inputs: Path
@@ -242,9 +244,9 @@ class _Unpacker:
         if kind == "bytes":
             return base64.b64decode(parts[0])
         parts = list(map(self.unpack, parts))
-        return _COLLECTIONS[kind](parts) if kind in _COLLECTIONS else self._put_together(kind, parts)
+        return _COLLECTIONS[kind](parts) if kind in _COLLECTIONS else self.put_together(kind, parts)
 
-    def _put_together(self, kind: str, parts: list[Any]) -> Any:
+    def put_together(self, kind: str, parts: list[Any]) -> Any:
         builders: dict[str, Any] = {
             "same": lambda value: value,
             "missing": lambda: MISSING,

@@ -54,6 +54,8 @@ class Job:
     number: int
     claim: Claim | None
     progress: Progress | None
+    # Whether it may have begun long after its task was started, so that what was checked then may not hold.
+    has_waited: bool = False
 
     def report(self, activity: str, rows: int, fraction: float | None = None) -> None:
         if self.progress:

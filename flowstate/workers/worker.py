@@ -23,7 +23,7 @@ from flowstate.workers import portable
 from flowstate.workers.briefing import ANSWER, BRIEFING, CLAIM, STOP, TASK, Answer, Briefing
 from flowstate.workers.shelves import ClusterShelf, LocalShelf, Shelf
 from flowstate.workers.start_job import SHIPPED
-from flowstate.workers.task import Job
+from flowstate.workers.task import Holding, Job
 
 # All the workers together note their progress about this often. On a cluster, each note is a master write.
 _NOTES_A_SECOND = 8
@@ -33,7 +33,7 @@ class Worker(Job):
     """A process's one job: part `number` of the task whose files are in the folder `inputs`."""
 
     def __init__(self, inputs: Path, number: int, client_config: Any) -> None:
-        super().__init__(number, None, self._note_progress)
+        super().__init__(number, None, self._note_progress, has_waited=True)
         self._inputs = inputs
         self._briefing: Briefing = portable.from_bytes((inputs / BRIEFING).read_bytes())
         location, proxy, address = self._briefing.location, self._briefing.proxy, self._briefing.shelf
@@ -59,14 +59,14 @@ class Worker(Job):
 
     def run(self) -> None:
         """Do the part and publish the answer, unless an earlier job of this part has."""
-        claim, transaction = self._read(CLAIM), self._briefing.transaction
         if not self._is_on_cluster:
-            self.claim = claim
+            self.claim = self._read(CLAIM)  # The launcher's own, if the task writes.
             self._answer(())
-        elif transaction:
+        elif transaction := self._briefing.transaction:
             self._answer([transaction])
         else:
-            with claim.lease_of_part(self.number) as self.claim:
+            holding: Holding = self._read(CLAIM)
+            with holding.lease_of_part(self.number) as self.claim:
                 if self.claim:
                     self._answer(self.claim.ids)
 

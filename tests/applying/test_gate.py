@@ -59,6 +59,8 @@ def test_nothing_is_written_or_kept_unless_confirmed(cli, shop):
         "unchanged": 0,
         "conflicts": 0,
         "in_doubt": 0,
+        "caught_up": 0,
+        "stopped_seconds": 0.0,
     }
     cli(*CLEAR, "--commit", "--max-changes", "0", status=3)
     cli(*CLEAR, "--commit", status=3, FLOWSTATE_READ_ONLY="1")

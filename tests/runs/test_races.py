@@ -20,7 +20,7 @@ def migration(cli, shop):
 def test_a_run_in_parts_that_is_open_can_be_read_after_it_is_forgotten(cli, migration):
     run = cli.commit(*migration)["run"]
     found = flowstate.find_run(run)
-    with found._file() as record:
+    with found._record() as record:
         cli("history", run, "--forget", "--commit")
         assert (record.status, record.size) == ("applied", 7)
 

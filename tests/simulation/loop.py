@@ -92,6 +92,10 @@ class Loop:
     def in_background(self, work):
         return self._start_thread(self.process, work)
 
+    def alarm(self, seconds, error):
+        """No simulated script hangs, so a time limit is always met between two steps."""
+        return contextlib.nullcontext()
+
     @contextlib.contextmanager
     def every(self, seconds, work):
         def repeat():

@@ -8,33 +8,19 @@ import cramjam
 from yt import yson
 from yt.yt.flow.library.python.pipeline_tables import PIPELINE_TABLES
 
-from .values import AFTER_ALL, YtError, as_bytes, evaluate, loads, sort_key
+from .controller import Controller
+from .values import AFTER_ALL, as_bytes, evaluate, loads, sort_key
 
 
-class Pipeline:
+class Pipeline(Controller):
     """`config` is a runner's pipeline.yson. Table schemas come from Flow's own package."""
 
     def __init__(self, cluster, path, config, tables=PIPELINE_TABLES):
-        self.cluster, self.path = cluster, path
-        self.spec, self.dynamic_spec = config["spec"], config.get("dynamic_spec", {})
         cluster.attributes[path] = {"pipeline_format_version": 1}
-        cluster.controllers[path] = self._control
         for name in tables:
             cluster.create_table(f"{path}/{name}", loads(yson.dumps(list(PIPELINE_TABLES[name]["schema"]))))
         self.states, self.timers = cluster.tables[f"{path}/states"], cluster.tables[f"{path}/timers"]
-        self.set_run_state("stopped")
-
-    def set_run_state(self, state, target=None):
-        self.run_state = state
-        self.dynamic_spec["target_state"] = target or {"working": "completed"}.get(state, state)
-        persisted = self.cluster.tables[f"{self.path}/flow_state_obsolete"]
-        view = {"execution_spec": {"pipeline_state": {"version": 1, "value": state}}}
-        persisted.put({"key": "spec", "value": {"version": 1, "value": self.spec}})
-        persisted.put({"key": "dynamic_spec", "value": {"version": 1, "value": self.dynamic_spec}})
-        persisted.put({"key": "flow_view", "value": view})
-
-    def stop_controller(self):
-        del self.cluster.controllers[self.path]
+        super().__init__(cluster, path, config)
 
     def key(self, computation, *values):
         """The stored key for the values of the columns that have no expression."""
@@ -95,17 +81,24 @@ class Pipeline:
         assert list(state) == ["payload"], f"a companion state holds only a payload: {state}"
         return as_bytes(state["payload"])
 
+    def work(self, table, row, is_deleted=False):
+        """Write or delete a row now, as a worker would. There are none unless it is working or draining."""
+        names = [name for name in table.key_columns if "expression" not in table.columns[name]]
+        with self.cluster._lock:
+            if self.run_state in ("working", "draining"):
+                table.put(row, timestamp := self.cluster.timestamp())
+                if is_deleted:
+                    table.store(table.parse_key({name: row[name] for name in names}), None, timestamp)
+
+    def work_payload(self, computation, name, key, payload):
+        """The same for a companion's state. None deletes."""
+        row = {"computation_id": computation, "key": self.key(computation, *key), "name": name}
+        self.work(self.states, row | {"state": {"payload": payload}}, is_deleted=payload is None)
+
     def _control(self, command, argument):
-        if command == "get-pipeline-state":
-            return {"pipeline_state": self.run_state}
-        if command == "read-states":
-            return self._read_states(argument)
-        if command not in ("get-pipeline-spec", "get-pipeline-dynamic-spec"):
-            raise YtError(f"The stand-in controller has no command {command!r}")
-        spec = self.spec if command == "get-pipeline-spec" else self.dynamic_spec
-        for step in filter(None, argument.get("path", "").split("/")):
-            spec = spec[step]
-        return {"spec": spec, "version": 1}
+        return (
+            self._read_states(argument) if command == "read-states" else super()._control(command, argument)
+        )
 
     def _read_states(self, argument):
         """Enough of `yt flow read-states --key '{...}'` to time it."""

@@ -186,7 +186,7 @@ def test_a_pipeline_that_starts_stops_every_part(cli, shop, migration):
 
 def test_an_undo_is_stale_if_any_part_has_gone_on(pipeline, shop, migration):
     run = pipeline.state(WORDS).select().plan_migrate(migration()[-1], jobs=2).apply(jobs=1)
-    with run._file() as record:
+    with run._record() as record:
         first, second = ((journal, [next(journal.changes())]) for journal in record.journals)
         first[0].mark([(WAITING, first[1])], Lease())
         undo = run.plan_undo(jobs=1)

@@ -31,7 +31,7 @@ def test_each_part_gives_its_result_with_the_files_that_it_made(runners, pipelin
     add_words(shop, 30)
     task = clearing(pipeline)
     with runners.for_planning(task.header, 3) as runner:
-        parts = [result.planned.part for result in runner.map(task, 3)]
+        parts = [result.part for result in runner.map(task, 3)]
         assert [part.key_range["number"] for part in parts] == [0, 1, 2]
         assert sum(part.database.execute("select count(*) from changes")[0][0] for part in parts) == 31
 

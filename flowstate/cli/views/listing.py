@@ -17,17 +17,30 @@ if TYPE_CHECKING:
 def show_states(terminal: Terminal, pipeline: Pipeline) -> None:
     from flowstate.cli.views import layout
 
-    states = pipeline.states()
+    states, window = pipeline.states(), pipeline.window
     taken_at = times.iso(pipeline.taken_at)
     if terminal.form != "text":
         age = {"taken_at": taken_at, "edited": pipeline.edited} if taken_at else {}
-        record = {"run_state": pipeline.run_state, **age, "states": list(map(asdict, states))}
+        opened = window and asdict(window) | {"since": times.iso(window.since)}
+        record = {
+            "run_state": pipeline.run_state,
+            **age,
+            "window": opened,
+            "states": list(map(asdict, states)),
+        }
         terminal.records([record], many=False)
         return
     rows = [[found.state, found.kind, ", ".join(found.key) or "-", _place(found)] for found in states]
     about = [pipeline.describe()]
     if taken_at:
         about.append(f"Taken at {taken_at}, and {'edited' if pipeline.edited else 'unchanged'} since")
+    if window:
+        purpose = f"run {window.run}" if window.run else "a snapshot"
+        about.append(
+            printing.safe(
+                f"Its window is open: {window.user} stopped it for {purpose}, at {times.iso(window.since)}"
+            )
+        )
     heading = [terminal.out.paint(line, "dim") for line in about]
     terminal.show([*heading, *layout.table(terminal.out, ["STATE", "KIND", "KEY", "TABLE"], rows)])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import inspect
 import os
 import sys
@@ -56,6 +57,21 @@ class Script:
             return cls(name, name.encode(), function)
         suffix = "" if definition.__name__ == "migrate" else f":{name}"
         return cls(f"{path.resolve()}{suffix}", UserFile(path).read_bytes() + suffix.encode(), function)
+
+    def imported_files(self) -> dict[str, str]:
+        """The digest of each module imported from the script's folder, by its path from the current one."""
+        folder = f"{Path(self.root + self.name).parent}{os.sep}"
+        modules = () if self.function else list(sys.modules.items())
+        files = {
+            name: vars(module).get("__file__") for name, module in modules if type(module) is types.ModuleType
+        }
+        return {
+            os.path.relpath(file): hashlib.sha256(Path(file).read_bytes()).hexdigest()
+            for name, file in files.items()
+            # Not those of a virtual environment in that folder.
+            if f"{file}".startswith(folder + name.partition(".")[0]) and name.partition(".")[0] != "flowstate"
+            if file and file.isprintable() and Path(file).is_file()
+        }
 
     def load(self) -> Function:
         """The function. A script file is run for it, with its folder first on the import path."""

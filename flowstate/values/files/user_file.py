@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import io
 import os
 import tempfile
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from flowstate import limits
-from flowstate.errors import UsageError
+from flowstate.errors import RefusedError, UsageError
 from flowstate.values.files.encoding import too_long
 
 
@@ -35,6 +36,20 @@ class UserFile:
         self._needs_copy = is_reread and not (isinstance(self._source, Path) and self._source.is_file())
         self._copy: IO[bytes] | None = None
         self._is_copied = False
+        self._digest = ""
+
+    @property
+    def path(self) -> Path | None:
+        """Where it can be read again by a later process. None for a pipe or an open file."""
+        return self._source if isinstance(self._source, Path) and self._source.is_file() else None
+
+    def digest(self) -> str:
+        """Of its bytes, as they were when it was first read to its end."""
+        if not self._digest:
+            with self.open() as stream:
+                while stream.read(limits.MIB):
+                    pass
+        return self._digest
 
     @contextlib.contextmanager
     def open(self) -> Iterator[io.RawIOBase]:
@@ -57,7 +72,10 @@ class UserFile:
         except OSError as error:
             raise UsageError(f"Cannot read {self.name}: {error.strerror}.") from None
         with opened as stream:
-            yield _Reader(stream, self.name, self._copy)
+            yield (reader := _Reader(stream, self.name, self._copy))
+        if reader.digest and reader.digest != (self._digest or reader.digest):
+            raise RefusedError(f"{self.name} has changed since it was first read. Plan the change again.")
+        self._digest = reader.digest or self._digest
         self._is_copied = True
 
     def read_bytes(self) -> bytes:
@@ -82,6 +100,8 @@ class _Reader(io.RawIOBase):
         self._stream = stream
         self._name = name
         self._copy = copy
+        self._hash = hashlib.sha256()
+        self.digest = ""  # Once it has been read to its end.
 
     def readable(self) -> bool:
         return True
@@ -96,5 +116,7 @@ class _Reader(io.RawIOBase):
         data = data.encode(errors="surrogateescape") if isinstance(data, str) else data
         if self._copy is not None:
             self._copy.write(data)
+        self._hash.update(data)
+        self.digest = "" if data else self._hash.hexdigest()
         buffer[: len(data)] = data
         return len(data)

@@ -1,0 +1,117 @@
+"""The record on a pipeline that it was stopped for a write, and whether that window is still open."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, fields
+from datetime import datetime
+from typing import Final
+
+from flowstate.applying import gate
+from flowstate.applying.options import WriteOptions
+from flowstate.errors import RefusedError
+from flowstate.flow.yson import Value
+from flowstate.reporting import spelled
+from flowstate.runs.history import Commands
+from flowstate.storage.store import Store
+from flowstate.values import times
+
+# The phases of a window. docs/architecture.md has their table.
+STOPPING: Final = "stopping"
+STOPPED: Final = "stopped"
+STARTING: Final = "starting"
+
+_ATTRIBUTE, LEASE_KEY = "flowstate_window", "flowstate_window_lease"
+
+
+@dataclass(frozen=True)
+class Window:
+    """A pipeline's stop for a write: the `run` that it is for, the `user` who stopped it, and `since` when.
+
+    One for a snapshot has no run.
+    """
+
+    run: str | None
+    user: str | None
+    since: datetime
+
+
+@dataclass(frozen=True)
+class WindowRecord:
+    """A window as its pipeline's attribute holds it. `root` is the first run in the chain of its `run`.
+
+    The versions are the pipeline's: from before the stop while it is STOPPING, and from after it then. `home` is
+    the pipeline's address if its runs are shared.
+    """
+
+    phase: str
+    run: str | None
+    root: str | None
+    home: str | None
+    user: str | None
+    host: str | None
+    since: float
+    spec_version: int
+    dynamic_version: int
+
+    def describe(self) -> Value:
+        return asdict(self)
+
+    @property
+    def public(self) -> Window:
+        since = times.from_seconds(self.since)
+        assert since is not None
+        return Window(self.run, self.user, since)
+
+    def is_open(self, store: Store) -> bool:
+        """It is over once anyone else has changed the target or a spec. In doubt, it is open."""
+        assert store.cypress is not None
+        now = store.versions()
+        is_unchanged = now.dynamic == self.dynamic_version
+        if now.spec != self.spec_version:
+            return False
+        if self.phase == STOPPING:
+            is_about_to = is_unchanged and bool(store.cypress.lockers(store.location.path, LEASE_KEY))
+            return now.target == "stopped" or is_about_to
+        has_not_started = self.phase == STARTING and store.run_state().effective == "starting"
+        return is_unchanged or has_not_started
+
+    def explained(self, store: Store) -> str:
+        """Who has the pipeline stopped, and how to end that."""
+        purpose = f"run {self.run}" if self.run else "a snapshot"
+        lines = [
+            f"{store.location.path} has an open window: {self.user} on {self.host} stopped it for {purpose}, at "
+            f"{times.describe(self.since)}. If that command has died:"
+        ]
+        if self.run is None:
+            return "\n".join([*lines, f"  start it:  {gate.flow_command(store, 'start-pipeline')}"])
+        commands, where = Commands(self.run, self.home), "" if self.home else f", on {self.host}"
+        apply, undo = (
+            spelled(command.removesuffix(")") + "restart=True)", f"{command} --restart")
+            for command in (commands.apply, commands.undo)
+        )
+        return "\n".join([*lines, f"  finish it{where}: {apply}", f"  or undo it{where}: {undo}"])
+
+
+def attribute_of(store: Store) -> str:
+    return f"{store.location.path}/@{_ATTRIBUTE}"
+
+
+def open_record(store: Store) -> WindowRecord | None:
+    """The record of a pipeline's window, if it has one that is open."""
+    found = store.cypress.get(f"{store.location.path}/@", attributes=[_ATTRIBUTE]) if store.cypress else None
+    if not (node := (found or {}).get(_ATTRIBUTE)):
+        return None
+    try:
+        record = WindowRecord(**{field.name: node[field.name] for field in fields(WindowRecord)})
+    except (KeyError, TypeError):
+        raise RefusedError(f"{attribute_of(store)} is damaged, or is from a newer flowstate.") from None
+    return record if record.is_open(store) else None
+
+
+def own_window(store: Store, options: WriteOptions, root: str | None) -> WindowRecord | None:
+    """The open window of the chain of runs with this `root`. Another's is refused, unless that is allowed."""
+    record = open_record(store)
+    if record is None or (root is not None and record.root == root):
+        return record
+    options.allow.require("open-window", record.explained(store))
+    return None

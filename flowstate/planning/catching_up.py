@@ -1,0 +1,103 @@
+"""Catching a plan up with what was written since it was made: planning again, for only the keys that need it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from flowstate import reporting
+from flowstate.errors import DecodeError, FlowStateError, RefusedError, UserCodeError
+from flowstate.planning.changed_keys import ChangedKeys
+from flowstate.planning.in_parts import PlanPart
+from flowstate.planning.independence import check_independent
+from flowstate.planning.merging import merge
+from flowstate.planning.planner import Planned, Planner
+from flowstate.planning.recipe import Recipe
+from flowstate.planning.timer_checks import check_timers
+from flowstate.reporting import Tally
+from flowstate.runs.briefs import with_brief
+from flowstate.runs.header import Header
+from flowstate.runs.journal import Journal
+from flowstate.runs.part import Part
+from flowstate.runs.record import RunRecord
+from flowstate.selecting.only_keys import OnlyKeys
+from flowstate.storage.database import Database
+from flowstate.workers.task import Job, Runner, Task
+
+_GROUPS = "select grp from changes union select grp from reads union select grp from depends"
+
+
+@dataclass(frozen=True)
+class CaughtUp:
+    """How many `keys` of a part were planned again, and the `part` that replaces it, unless it stays as it is."""
+
+    keys: int
+    part: Part | None = None
+    reads_outside: Mapping[str, str] = field(default_factory=dict)
+
+    def as_sent(self) -> CaughtUp:
+        return replace(self, part=with_brief(self.part)) if self.part else self
+
+
+@dataclass(frozen=True)
+class CatchUpPart(Task[CaughtUp]):
+    """Make a part what it would be if the `planning` were done now."""
+
+    activity = "Catching up"
+
+    planning: PlanPart
+    parts: Sequence[Part]
+
+    def run(self, job: Job) -> CaughtUp:
+        old, planner = self.parts[job.number], self.planning.planner_of(job.number)
+        now, copy = planner.catalog.store.timestamp(), old.database.scratch_copy()
+        copy.execute("begin")
+        outside = dict(copy.meta("reads_outside"))
+        ChangedKeys(copy, old.states, planner.catalog, copy.meta("read_at")).find(planner.scan_for_new_keys())
+        keys = OnlyKeys(key for (key,) in copy.stream("select key from dirty"))
+        if not len(keys):
+            has_joined = any(state.is_joined and state.owns_table for state in old.states.values())
+            return CaughtUp(0, _sealed(copy, now, outside) if has_joined else None, outside)
+        if (new := self._plan_only(keys, planner, old)) and merge(copy, old, new.part):
+            outside |= new.reads_outside
+            check_timers(Journal(part := _sealed(copy, now, outside)), planner.catalog)
+            return CaughtUp(len(keys), part, outside)
+        whole = planner.plan(self.planning.header)
+        count = max(len(keys), whole.part.database.execute(f"select count(*) from ({_GROUPS})")[0][0])
+        return CaughtUp(count, _sealed(whole.part.database, now, whole.reads_outside), whole.reads_outside)
+
+    def _plan_only(self, keys: OnlyKeys, planner: Planner, old: Part) -> Planned | None:
+        """The plan of these keys alone. None if it may depend on the other keys' calls."""
+        if old.outline.optional_meta("entangled") or planner.criteria.limit is not None:
+            return None
+        warnings: list[str | Tally] = []  # They speak of these keys as if there were no others.
+        try:
+            with reporting.gathering_warnings(warnings):
+                return replace(planner, criteria=replace(planner.criteria, only=keys)).plan(
+                    self.planning.header
+                )
+        except FlowStateError as error:
+            may_need_others = isinstance(error, (RefusedError, UserCodeError, DecodeError))
+            if may_need_others and next(old.sources(), None):
+                return None
+            for warning in warnings:
+                reporting.warn(warning)
+            raise
+
+
+def _sealed(file: Database, read_at: int, reads_outside: Mapping[str, str]) -> Part:
+    for name, value in {"read_at": read_at, "reads_outside": dict(reads_outside), "caught_up": True}.items():
+        file.set_meta(name, value)
+    file.set_version((part := Part.of(file)).version)
+    file.commit()
+    return part
+
+
+def catch_up(run: RunRecord, recipe: Recipe, header: Header, runner: Runner) -> tuple[int, dict[int, Part]]:
+    """How many keys of a run were planned again, and the new parts by their numbers."""
+    task = CatchUpPart(PlanPart(recipe.planner, header, recipe.first), run.parts)
+    results = runner.map(task, len(run.parts))
+    fresh = {number: result.part for number, result in enumerate(results) if result.part}
+    outside = {name: key for result in results for name, key in result.reads_outside.items()}
+    check_independent(run.with_parts(fresh), outside)
+    return sum(result.keys for result in results), fresh

@@ -1,0 +1,26 @@
+"""A set of whole keys that narrows any selection: those that must be planned or copied again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from flowstate.flow import order
+from flowstate.flow.keys import StoredKey
+from flowstate.storage.database import Database
+
+
+class OnlyKeys:
+    """Keys, as `flow.order` encodes them, sorted on disk. They are meant for every computation that may have them."""
+
+    def __init__(self, keys: Iterable[bytes] = ()) -> None:
+        self._database = Database.scratch("create table keys (key blob primary key) without rowid;")
+        self._database.execute_many("insert or ignore into keys values (?)", ((key,) for key in keys))
+
+    def __len__(self) -> int:
+        return int(self._database.execute("select count(*) from keys")[0][0])
+
+    def has(self, key: bytes) -> bool:
+        return bool(self._database.execute("select 1 from keys where key = ?", key))
+
+    def in_order(self) -> Iterator[StoredKey]:
+        return (order.decode(key) for (key,) in self._database.stream("select key from keys"))
