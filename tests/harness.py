@@ -109,7 +109,9 @@ class Cli:
 
 
 def _expect(done, status):
-    assert done.status == status, f"exit {done.status}\n{done.out[-800:]}\n{done.err[-2500:]}"
+    assert done.status in (status if isinstance(status, tuple) else [status]), (
+        f"exit {done.status}\n{done.out[-800:]}\n{done.err[-2500:]}"
+    )
     return done
 
 

@@ -95,7 +95,9 @@ def _apply(given: Arguments, plan: Plan | Run, is_fresh: bool) -> Outcome:
     question = None if given.commit else _question(given, plan)
     if question:
         confirm(given, question)
-    run = plan.apply(**_options(given), check_first=bool(question) or not is_fresh, message=given.message)
+    # Catching up runs the user's script again.
+    with given.terminal.running_users_code() if given.restart or given.stop else contextlib.nullcontext():
+        run = plan.apply(**_options(given), check_first=bool(question) or not is_fresh, message=given.message)
     there = ["--pipeline", run.shared_in] if run.shared_in else []
     return Outcome(run.summary, shlex.join([run.id or "RUN", *there]))
 
