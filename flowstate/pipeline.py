@@ -180,12 +180,40 @@ class Pipeline:
         catalog, criteria = self._scanning(options)
         return check(catalog, states, criteria, None if was is None else catalog.choices.earlier(was))
 
-    def snapshot(self, path: FilePath, *states: str, **options: Unpack[ScanOptions]) -> SnapshotSummary:
-        """Copy the spec and the rows, as stored, to a local file that must not exist. `open` takes that file."""
-        from flowstate.reading.snapshot import take_snapshot
+    def snapshot(
+        self,
+        path: FilePath,
+        *states: str,
+        restart: bool = False,
+        stop: bool = False,
+        stop_timeout: timedelta | float | str | None = None,
+        allow: Iterable[str] = (),
+        dry_run: bool = False,
+        **options: Unpack[ScanOptions],
+    ) -> SnapshotSummary:
+        """Copy the spec and the rows, as stored, to a local file that must not exist. `open` takes that file.
 
+        With `restart` or `stop`, which are as for `Plan.apply`, a running pipeline is stopped after the copy, and
+        the file is caught up, so that it is consistent. A `dry_run` reads no rows, and only raises what is known now.
+        """
+        from flowstate.applying.options import WriteOptions
+        from flowstate.reading.snapshot import NewSnapshot
+
+        window = WriteOptions(
+            allow=Allowances(allow),
+            read_only=self.read_only,
+            restart=restart,
+            stop=stop,
+            stop_timeout=stop_timeout,
+        )
         catalog, criteria = self._scanning(options)
-        return take_snapshot(catalog, os.fspath(path), states, criteria)
+        snapshot = NewSnapshot(catalog, os.fspath(path), states, criteria)
+        take = snapshot.take
+        if window.stops and self._store.cypress:
+            from flowstate.applying.windowed_snapshot import WindowedSnapshot
+
+            take = WindowedSnapshot(snapshot, window).take
+        return snapshot.summary() if dry_run else take()
 
     def diff(
         self,

@@ -219,20 +219,16 @@ INPUT_FORMAT = click.option(
     type=click.Choice(["yson", "json", "raw", "hex"]),
     help="How the value is written. By default: JSON if it is valid, else the codec's text.",
 )
-CONFIRMATION = _all(
-    flag("--commit", "--yes", "-y", "commit", help="Write without asking."),
-    flag("--dry-run", help="Show what would change, and keep nothing."),
+COMMIT = flag("--commit", "--yes", "-y", "commit", help="Write without asking.")
+CONFIRMATION = _all(COMMIT, flag("--dry-run", help="Show what would change, and keep nothing."))
+ALLOW = click.option(
+    "--allow",
+    shell_complete=_complete_allowances,
+    metavar="NAME",
+    multiple=True,
+    help="Lift the refusal that names it.",
 )
-GATE = _all(
-    flag("--force", help="Write to a paused pipeline."),
-    click.option(
-        "--allow",
-        shell_complete=_complete_allowances,
-        metavar="NAME",
-        multiple=True,
-        help="Lift the refusal that names it.",
-    ),
-)
+GATE = _all(flag("--force", help="Write to a paused pipeline."), ALLOW)
 WINDOW = _all(
     flag("--restart", help="Stop the pipeline just for this, and start it again."),
     flag("--stop", help="Stop the pipeline for this, and leave it stopped."),

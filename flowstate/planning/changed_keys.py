@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from operator import itemgetter
 
 from flowstate import cancelling
@@ -55,7 +54,7 @@ class ChangedKeys:
         self._numbers = {state.address: number for number, state in states.items()}
         self._catalog = catalog
         self._since = since
-        self._times = replace(catalog, store=catalog.store.written_since(since))
+        self._times = catalog.written_since(since)
 
     def find(self, scan: Scan | None) -> None:
         """Fill the table `dirty` with the keys to plan again. It reads no value but those on another cluster."""

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flowstate.errors import UsageError
-from flowstate.flow import tables
+from flowstate.flow.run_state import RunState
+from flowstate.reading.copying import Copied, copy_rows
 from flowstate.reporting import spelled, warn
 from flowstate.selecting.criteria import Criteria
-from flowstate.selecting.pages import by_state
 from flowstate.selecting.scan import Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
@@ -24,62 +24,76 @@ from flowstate.storage.snapshot import Manifest, SnapshotWriter
 class SnapshotSummary:
     """A snapshot that was taken: how many states it covers, how many of their rows it holds, and its size.
 
-    One that is `partial` holds only selected keys, so restoring it deletes nothing.
+    One that is `partial` holds only selected keys, so restoring it deletes nothing. One that stopped the pipeline
+    `caught_up` with some keys, by copying or dropping their rows, and had it down for `stopped_seconds`.
     """
 
     states: int
     rows: int
     bytes: int
     partial: bool
+    caught_up: int = 0
+    stopped_seconds: float = 0.0
 
 
-def take_snapshot(
-    catalog: Catalog, target: str, states: Sequence[str], criteria: Criteria
-) -> SnapshotSummary:
-    path, original = _new_file(target), as_snapshot(catalog.store)
-    store, scope = catalog.store, names.with_held_timers(catalog, names.scope(catalog, states, system=True))
-    scan, labels, count = Scan(catalog, scope, criteria, stamped=True), set(scope.labels), 0
-    scan.check_looks_only_at_keys("A snapshot")
-    at_start = store.run_state()
-    with contextlib.closing(SnapshotWriter(path)) as writer:
-        for table in (tables.states(catalog.spec.path), tables.partition_states(catalog.spec.path)):
-            writer.add(store.actual_table(table))
-        for state in (
-            *map(catalog.usable, names.labelled(catalog, scope)),
-            *map(catalog.timers, scope.timers),
-        ):
-            writer.add(state.table)
-        for page in scan.all_rows():
-            for state, rows in by_state(page).items():
-                writer.add(state.table, [row for _, _, row in rows if row])
-                if not state.is_timers:
-                    labels.add(state.label)
-                    count += len(rows)
-        scan.finish("No snapshot was made.")
-        run_state = store.run_state() if at_start.at_rest else at_start
+class NewSnapshot:
+    """A snapshot that is yet to be taken: its `path`, and the `scan` of its rows. Making one reads no value."""
+
+    def __init__(self, catalog: Catalog, target: str, states: Sequence[str], criteria: Criteria) -> None:
+        self.catalog, self.path, self._states = catalog, _new_file(target), states
+        self._scope = names.with_held_timers(catalog, names.scope(catalog, states, system=True))
+        self.scan = Scan(catalog, self._scope, criteria, stamped=True)
+        self.scan.check_looks_only_at_keys("A snapshot")
+
+    def afresh(self) -> NewSnapshot:
+        """The same, with the tables and the computations that there are now."""
+        return NewSnapshot(replace(self.catalog), str(self.path), self._states, self.scan.criteria)
+
+    def take(self) -> SnapshotSummary:
+        """Copy the rows, whatever the pipeline is doing."""
+        store = self.catalog.store
+        at_start = store.run_state()
+        with contextlib.closing(SnapshotWriter(self.path)) as file:
+            copied = copy_rows(self.scan, file)
+            run_state = store.run_state() if at_start.at_rest else at_start
+            summary = self.describe(file, copied, run_state)
+            file.publish()
+        if not run_state.at_rest:
+            option = spelled('allow="inconsistent-snapshot"', "--allow inconsistent-snapshot")
+            advice = f" For a consistent one, add {spelled('restart=True', '--restart')}."
+            warn(
+                f"The pipeline was {run_state.effective}, so the snapshot's rows are from different moments. "
+                f"Restoring it needs {option}.{'' if as_snapshot(store) else advice}"
+            )
+        return replace(summary, bytes=self.path.stat().st_size)
+
+    def describe(self, file: SnapshotWriter, copied: Copied, run_state: RunState) -> SnapshotSummary:
+        """Give a file that has its rows all else that it needs from the store. The summary lacks its size."""
+        catalog, store, keys = self.catalog, self.catalog.store, self.scan.named_keys
+        summary, original = self.summary(copied), as_snapshot(store)
         manifest = Manifest(
             store.origin,
             run_state,
-            replace(scope, labels=frozenset(labels)),
+            replace(self._scope, labels=self._scope.labels | copied.labels),
             has_paged_timers=bool(catalog.paged_timers),
-            is_partial=criteria.is_narrow or store.is_partial,
-            is_sample=criteria.sample is not None or store.is_sample,
+            is_partial=summary.partial,
+            is_sample=self.scan.criteria.sample is not None or store.is_sample,
         )
         if original:
             manifest = replace(manifest, taken_at=original.manifest.taken_at)
         if original and original.is_edited:
-            writer.note_edited()
-        if (original and original.is_by_state) or (scan.named_keys and scan.named_keys.names_states):
-            writer.note_by_state()
-        writer.note_paged_timers(catalog.paged_timers)
-        writer.finish(manifest, catalog.spec.node, catalog.rows.dynamic_spec)
-    if not run_state.at_rest:
-        option = spelled('allow="inconsistent-snapshot"', "--allow inconsistent-snapshot")
-        warn(
-            f"The pipeline was {run_state.effective}, so the snapshot's rows are from different moments. "
-            f"Restoring it needs {option}."
-        )
-    return SnapshotSummary(len(labels), count, path.stat().st_size, manifest.is_partial)
+            file.note_edited()
+        if (original and original.is_by_state) or (keys and keys.names_states):
+            file.note_by_state()
+        file.note_paged_timers(catalog.paged_timers)
+        file.describe(manifest, catalog.spec.node, catalog.rows.dynamic_spec)
+        return summary
+
+    def summary(self, copied: Copied | None = None) -> SnapshotSummary:
+        """That of what was `copied`, or of no rows. It lacks the file's size."""
+        copied, is_partial = copied or Copied(), self.scan.criteria.is_narrow or self.catalog.store.is_partial
+        states = len(self._scope.labels | copied.labels)
+        return SnapshotSummary(states, copied.rows, 0, is_partial, copied.caught_up)
 
 
 def _new_file(target: str) -> Path:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -126,7 +125,7 @@ class RowScan:
 
     def write_times(self, since: int) -> Iterator[list[KeyedRow]]:
         """Each row that it would read, in no order and with no value, but with IS_NEWER if it was written `since`."""
-        catalog = replace(self.catalog, store=self.catalog.store.written_since(since))
+        catalog = self.catalog.written_since(since)
         for source in itertools.chain(*self.sources(names_left_out=False)):
             yield from self._rows_of(source, catalog)
 

@@ -110,8 +110,15 @@ class Scan(RowScan):
 
     def selected_rows(self, source: StateSpec) -> Iterator[list[KeyedRow]]:
         """One source's selected rows, for criteria that look only at keys."""
+        return self._selected(self.rows([source]))
+
+    def selected_write_times(self, source: StateSpec, since: int) -> Iterator[list[KeyedRow]]:
+        """The same rows with no values, but with IS_NEWER if they were written `since`."""
+        return self._selected(self._rows_of(source, self.catalog.written_since(since)))
+
+    def _selected(self, pages: Iterator[list[KeyedRow]]) -> Iterator[list[KeyedRow]]:
         where, keys = self.criteria.where, self.named_keys
-        for rows in self.rows([source]):
+        for rows in pages:
             if keys and keys.names_states:
                 rows = [row for row in rows if keys.names(row[0], row[1])]
             if where:

@@ -102,7 +102,7 @@ def _look_up_ranges(
     catalog: Catalog, source: StateSpec, starts: Iterator[StoredKey], only: OnlyKeys, stamped: bool
 ) -> Iterator[list[Row]]:
     """The rows of a few keys among many. It lists keys first, so that no other key's value is read."""
-    listing = replace(catalog, store=catalog.store.written_since(0))
+    listing = catalog.written_since(0)
     fetch, size = partial(catalog.store.lookup, source.table, stamped=stamped), paging.PageSize()
     for rows in read_ranges(listing, source, starts, are_whole=True):
         owners = (order.encode(source.owner(source.key_of(row))) for row in rows)

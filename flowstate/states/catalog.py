@@ -71,6 +71,13 @@ class Catalog:
         other.choices = replace(self.choices, option=choice)
         return other
 
+    def written_since(self, timestamp: int) -> Catalog:
+        """The same, whose rows have no values, and have IS_NEWER if they were written since then."""
+        other = copy.copy(self)
+        other.store = self.store.written_since(timestamp)
+        other.rows = StateRows(other.store)
+        return other
+
     def specs(self) -> list[PipelineSpec]:
         """The specs that a write is made for. None are listed if that is only the live one."""
         given = [catalog.spec for catalog in (self, self.next) if catalog and catalog.given_spec]

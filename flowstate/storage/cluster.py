@@ -98,8 +98,9 @@ class ClusterStore:
         self._has_controller = True  # What it last saved may lag behind this request.
         return int(self._connection.call("flow_execute", parameters, yson.dumps(change))["version"])
 
-    def timestamp(self) -> int:
-        return int(retry(lambda: self._connection.call("generate_timestamp", {}))["timestamp"])
+    def timestamp(self, table: Table | None = None) -> int:
+        connection = self._connection_to(table) if table else self._connection
+        return int(retry(lambda: connection.call("generate_timestamp", {}))["timestamp"])
 
     def written_since(self, timestamp: int) -> ClusterStore:
         view = copy.copy(self)

@@ -17,6 +17,7 @@ from flowstate.flow.run_state import RunState, Versions
 from flowstate.flow.scope import Scope
 from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
+from flowstate.storage import paging
 from flowstate.storage.database import Database, FileFormat, NewFile
 from flowstate.storage.store import (
     MOST_PAGE_BYTES,
@@ -123,7 +124,7 @@ class SnapshotStore:
     def set_target(self, target: str, expected_version: int) -> int:
         raise UsageError(f"{self.location} is a snapshot, which neither runs nor stops.")
 
-    def timestamp(self) -> int:
+    def timestamp(self, table: Table | None = None) -> int:
         return 0
 
     def written_since(self, timestamp: int) -> SnapshotStore:
@@ -171,17 +172,36 @@ class SnapshotStore:
 
 
 class SnapshotWriter:
-    """A new snapshot, which appears at its path only on `finish`."""
+    """A new snapshot, which appears at its path only on `publish`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file = NewFile(path.parent, FORMAT)
         self._file.database.start_filling(FORMAT.schema)
+        self._file.database.execute("pragma secure_delete = on")
         self._rows = _Rows(self._file.database)
+        self._version = FORMAT.version
 
     def add(self, table: Table, rows: Sequence[Row] = ()) -> None:
         self._rows.create(table)
         self._rows.put(table, rows)
+
+    def renew(self, table: Table) -> None:
+        """Add a table. If it is there with other columns, its rows go."""
+        self._rows.create(table)
+        if self._rows.find(table)[1] != table:
+            self._rows.reset(table)
+
+    def keys(self, table: Table, after: bytes, last: bytes = b"\xff") -> Iterator[list[bytes]]:
+        """Pages of the keys of a stretch of rows, as `flow.order` encodes them. Rows may be removed meanwhile."""
+        statement = "select key from rows where table_id = ? and key > ? and key <= ? order by key limit ?"
+        number = self._rows.find(table)[0]
+        while found := self._file.database.execute(statement, number, after, last, paging.PAGE_ROWS):
+            (after,) = found[-1]
+            yield [key for (key,) in found]
+
+    def remove(self, table: Table, keys: Iterable[bytes]) -> None:
+        self._rows.remove(table, keys)
 
     def note_paged_timers(self, computations: list[Value]) -> None:
         self._file.database.set_meta("paged_timers", computations)
@@ -193,13 +213,21 @@ class SnapshotWriter:
         self._file.database.set_meta("by_state", True)
 
     def finish(self, manifest: Manifest, spec: Value, dynamic_spec: Value, overwrite: bool = False) -> None:
+        self.describe(manifest, spec, dynamic_spec)
+        self.publish(overwrite)
+
+    def describe(self, manifest: Manifest, spec: Value, dynamic_spec: Value) -> None:
+        self._version = manifest.version
         for name, value in (
             ("manifest", manifest.describe()),
             ("spec", spec),
             ("dynamic_spec", dynamic_spec),
         ):
             self._file.database.set_meta(name, value)
-        self._file.publish(self._path, manifest.version, overwrite)
+
+    def publish(self, overwrite: bool = False) -> None:
+        """Once it is described: flush it to the disk, and give it its name."""
+        self._file.publish(self._path, self._version, overwrite)
 
     def close(self) -> None:
         self._file.close()
@@ -231,6 +259,14 @@ class _Rows:
         self._database.execute(
             "insert or ignore into tables values (?, ?)", number, yson.dumps(table.describe())
         )
+
+    def reset(self, table: Table) -> None:
+        """Empty a table, and give it these columns."""
+        number = self.find(table)[0]
+        self._tables[table.cluster, table.path] = number, table
+        self._database.execute("delete from rows where table_id = ?", number)
+        self._database.execute("delete from tables where id = ?", number)
+        self.create(table)
 
     def lookup(self, table: Table, keys: Sequence[RowKey], stamped: bool = False) -> Page:
         number, statement = (
@@ -303,8 +339,11 @@ class _Rows:
         self.put(table, rows, int(time.time()))
 
     def delete(self, table: Table, keys: Sequence[RowKey]) -> None:
+        self.remove(table, map(order.encode, keys))
+
+    def remove(self, table: Table, keys: Iterable[bytes]) -> None:
         statement = f"delete from rows where table_id = {self.find(table)[0]} and key = ?"
-        self._database.execute_many(statement, ((order.encode(key),) for key in keys))
+        self._database.execute_many(statement, zip(keys))
 
     def commit(self, lease: str | None = None) -> None:
         self._database.commit()

@@ -146,8 +146,11 @@ class Store(Protocol):
     def set_target(self, target: str, expected_version: int) -> int:
         """One try at changing the pipeline's target, unless its dynamic spec has moved on. Gives the new version."""
 
-    def timestamp(self) -> int:
-        """A moment for `written_since`. A read that begins after it sees every write from before it."""
+    def timestamp(self, table: Table | None = None) -> int:
+        """A moment for `written_since`. A read that begins after it sees every write from before it.
+
+        It is by the clock of the pipeline's cluster, or of the one that holds `table`.
+        """
 
     def written_since(self, timestamp: int) -> Store:
         """The same store, whose rows need have only their keys, and IS_NEWER if they were written after a moment."""

@@ -52,7 +52,7 @@ class MemoryCluster(Cluster):
         self.attributes = Attributes(self.master)
         self.versions = []
 
-    def timestamp(self):
+    def timestamp(self, table=None):
         return yson.YsonUint64(int(clock.now()) << 30 | next(self._serial))
 
     def commit(self, writes):

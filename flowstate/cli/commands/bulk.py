@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
+from functools import partial
+
 from flowstate.cli import options
 from flowstate.cli.arguments import Arguments, file_or_stdin
-from flowstate.cli.confirming import carry_out, refuse_early
+from flowstate.cli.confirming import carry_out, confirm, refuse_early
 from flowstate.cli.options import command
 from flowstate.reporting import counted
 from flowstate.values import printing
@@ -68,6 +71,9 @@ def import_command(given: Arguments, file: str) -> None:
     options.file_argument(),
     options.STATES,
     options.SELECTION,
+    options.COMMIT,
+    options.WINDOW,
+    options.ALLOW,
     options.FORMAT,
     options.UNDECLARED,
 )
@@ -75,19 +81,30 @@ def snapshot_command(given: Arguments, file: str, state_names: tuple[str, ...]) 
     """Copy the spec and the rows, as stored, to a FILE that must not exist.
 
     Every command takes that file in place of a pipeline. By default it holds all but joined tables. With a
-    selection it is partial, and restoring it deletes nothing.
+    selection it is partial, and restoring it deletes nothing. With --restart it is consistent: the pipeline is
+    stopped after the copy, just to catch up.
 
     \b
-    Example:
+    Examples:
       flowstate snapshot //home/shop/pipeline before.flowstate
+      flowstate snapshot //home/shop/pipeline backup.flowstate --restart --commit
     """
-    taken = given.pipeline.snapshot(file, *state_names, **given.scan_options)
+    window = {name: getattr(given, name) for name in ("restart", "stop", "stop_timeout", "allow")}
+    take = partial(given.pipeline.snapshot, file, *state_names, **window, **given.scan_options)
+    if (given.restart or given.stop) and not given.commit and given.pipeline.taken_at is None:
+        take(dry_run=True)
+        then = "start it again" if given.restart else "leave it stopped"
+        confirm(given, f"This will copy {given.address}, stop it to catch up, and {then}. Go ahead?")
+    taken = take()
     if given.terminal.form == "text":
-        partial = " It is partial." if taken.partial else ""
+        remarks = " It is partial." if taken.partial else ""
+        remarks += f" Caught up with {counted(taken.caught_up, 'key')}." if taken.caught_up else ""
         counts = f"{counted(taken.rows, 'row')} of {counted(taken.states, 'state')}"
         given.terminal.show(
-            [printing.safe(f"Saved {counts} in {file} ({printing.size(taken.bytes)}).{partial}")]
+            [printing.safe(f"Saved {counts} in {file} ({printing.size(taken.bytes)}).{remarks}")]
         )
+    elif given.restart or given.stop:
+        given.terminal.records([asdict(taken)], many=False)
 
 
 @command(

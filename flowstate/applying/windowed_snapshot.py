@@ -1,0 +1,108 @@
+"""A snapshot that stops the pipeline itself: copy while it runs, stop it, catch up, and start it again."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+from flowstate.applying import gate
+from flowstate.applying.options import WriteOptions
+from flowstate.applying.window import Stop
+from flowstate.errors import FlowStateError, RefusedError, as_ours
+from flowstate.planning.recipe import spec_digest
+from flowstate.reading.copying import Timestamps, catch_up_rows, copy_rows, timestamps
+from flowstate.reading.snapshot import NewSnapshot, SnapshotSummary
+from flowstate.reporting import warn
+from flowstate.storage.snapshot import SnapshotWriter
+
+
+class WindowedSnapshot:
+    """A NewSnapshot of a pipeline on a cluster, with `restart` or `stop`. Making one refuses what is known now."""
+
+    def __init__(self, snapshot: NewSnapshot, options: WriteOptions) -> None:
+        if options.read_only:
+            raise gate.read_only_error("A snapshot that does not stop the pipeline still works.")
+        self._snapshot, self._options, self._store = snapshot, options, snapshot.catalog.store
+        self._spec = spec_digest(snapshot.catalog.live.spec.node)
+        self._stop = Stop(self._store, options, None)
+        self._stop.check()
+        self._is_published = self._is_closing = False
+
+    def take(self) -> SnapshotSummary:
+        with contextlib.closing(SnapshotWriter(self._snapshot.path)) as file:
+            since = timestamps(self._snapshot.scan)
+            copy_rows(self._snapshot.scan, file)
+            self._check_spec()
+            with self._stop:
+                try:
+                    summary = self._stop_and_catch_up(file, since)
+                    # No start is waiting, and a file that cannot be saved must call the stop off.
+                    if self._options.stop:
+                        self._publish(file)
+                    failure = self._close()
+                except BaseException as error:
+                    if self._is_published:
+                        self._snapshot.path.unlink(missing_ok=True)
+                    raise _reported(error, f"No snapshot was made. {self._call_off()}") from None
+                seconds = self._stop.seconds
+            try:
+                self._publish(file)
+            except BaseException as error:
+                raise _reported(error, f"No snapshot was made.\n{failure or ''}") from None
+        if failure:
+            raise failure.wrapped(
+                after=f"\nThe snapshot is consistent, and is saved in {self._snapshot.path}."
+            )
+        return replace(summary, bytes=self._snapshot.path.stat().st_size, stopped_seconds=seconds)
+
+    def _stop_and_catch_up(self, file: SnapshotWriter, since: Timestamps) -> SnapshotSummary:
+        limit = self._stop.time_limit()
+        self._stop.open(limit)
+        versions = self._stop.versions or self._store.versions()
+        self._check_spec()
+        with limit.enforced():
+            now = self._snapshot.afresh()
+            copied = catch_up_rows(now.scan, file, since)
+            summary = now.describe(file, copied, run_state := self._store.run_state())
+        gate.check_unchanged(self._store, versions)
+        if not run_state.at_rest:
+            raise RefusedError(f"{self._store.location.path} is {run_state.effective} again. Take it again.")
+        return summary
+
+    def _check_spec(self) -> None:
+        if spec_digest(self._store.spec()) != self._spec:
+            raise RefusedError(
+                f"{self._store.location.path} has a new spec since the snapshot began. Take it again."
+            )
+
+    def _close(self) -> FlowStateError | None:
+        """Close the window. A failure to do so does not spoil the snapshot, so it is returned."""
+        self._is_closing = True
+        try:
+            self._stop.close()
+        except RefusedError as error:
+            return error
+        except FlowStateError as error:
+            start = gate.flow_command(self._store, "start-pipeline")
+            return error.wrapped(after=f"\nThe pipeline may still be stopped. To start it: {start}")
+        return None
+
+    def _call_off(self) -> str:
+        """A signal may come after the request to start, which must not be taken for someone else's."""
+        with contextlib.suppress(FlowStateError):
+            if self._is_closing and self._store.versions().target == "completed":
+                return f"{self._store.location.path} was told to start."
+        return self._stop.call_off()
+
+    def _publish(self, file: SnapshotWriter) -> None:
+        if not self._is_published:
+            file.publish()
+            self._is_published = True
+
+
+def _reported(error: BaseException, said: str) -> BaseException:
+    """The error, with what has become of the pipeline."""
+    if isinstance(error, (FlowStateError, OSError, MemoryError)):
+        return as_ours(error).wrapped(after=f"\n{said.rstrip()}")
+    warn(said.rstrip())
+    return error

@@ -1,0 +1,129 @@
+"""Copying the rows of one key range into one snapshot file, and catching that copy up with later writes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from operator import itemgetter
+
+from flowstate import cancelling, reporting
+from flowstate.flow import order, tables
+from flowstate.flow.scope import Scope
+from flowstate.flow.tables import Table
+from flowstate.selecting.only_keys import OnlyKeys
+from flowstate.selecting.pages import by_state
+from flowstate.selecting.scan import Scan
+from flowstate.selecting.sources import KeyedRow
+from flowstate.states import names
+from flowstate.states.state import StateSpec
+from flowstate.storage import paging
+from flowstate.storage.snapshot import SnapshotWriter
+from flowstate.storage.store import IS_NEWER, RowKey
+
+# A moment on each cluster that holds some of the tables, by a table's `cluster`. Each has a clock of its own.
+Timestamps = Mapping[str, int]
+
+_NO_SNAPSHOT = "No snapshot was made."
+
+
+@dataclass
+class Copied:
+    """What a file holds, timers apart: the `labels` of its states, and their `rows`. Some keys were `caught_up`."""
+
+    labels: set[str] = field(default_factory=set)
+    rows: int = 0
+    caught_up: int = 0
+
+    def count(self, page: Sequence[KeyedRow]) -> None:
+        """Add a page of one source."""
+        if page and not page[0][0].is_timers:
+            self.labels.update(state.label for state in set(map(itemgetter(0), page)))
+            self.rows += len(page)
+
+
+def timestamps(scan: Scan) -> Timestamps:
+    """The present moment, for a copy that is about to begin and will be caught up."""
+    by_cluster = {table.cluster: table for table in tables_of(scan)}
+    return {cluster: scan.catalog.store.timestamp(table) for cluster, table in by_cluster.items()}
+
+
+def copy_rows(scan: Scan, file: SnapshotWriter) -> Copied:
+    """Put a scan's rows in an empty file."""
+    copied = Copied()
+    for table in tables_of(scan):
+        file.add(table)
+    for page in scan.all_rows():
+        copied.count(page)
+        for state, rows in by_state(page).items():
+            file.add(state.table, [row for _, _, row in rows if row])
+    scan.finish(_NO_SNAPSHOT)
+    return copied
+
+
+def catch_up_rows(scan: Scan, file: SnapshotWriter, since: Timestamps) -> Copied:
+    """Make a file what `copy_rows` would make it now. It reads only the values that were written `since`."""
+    with reporting.gathering_warnings([]):  # The copy has given them.
+        sources = list(itertools.chain(*scan.sources()))
+    copied, changed = Copied(), []
+    for table in tables_of(scan):
+        file.renew(table)
+        own = [source for source in sources if _place(source.table) == _place(table)]
+        own.sort(key=lambda source: order.encode(list(source.span().equal)))
+        if own:
+            rows = _catch_up_table(scan, own, file, since[table.cluster], copied)
+            changed.append(map(partial(_owner, own[0]), rows))
+    copied.caught_up = len(OnlyKeys(itertools.chain(*changed)))
+    scan.finish(_NO_SNAPSHOT)
+    return copied
+
+
+def tables_of(scan: Scan) -> list[Table]:
+    """The tables that a snapshot describes, even if it has no rows of them."""
+    catalog, scope = scan.catalog, scan.scope or Scope()
+    flows = tables.states(catalog.spec.path), tables.partition_states(catalog.spec.path)
+    found = {_place(table): catalog.store.actual_table(table) for table in flows}
+    for state in (*map(catalog.usable, names.labelled(catalog, scope)), *map(catalog.timers, scope.timers)):
+        found.setdefault(_place(state.table), state.table)
+    return list(found.values())
+
+
+def _catch_up_table(
+    scan: Scan, sources: Sequence[StateSpec], file: SnapshotWriter, since: int, copied: Copied
+) -> Iterator[RowKey]:
+    """Walk a table's write times and the file's rows together. Gives each row that it has fetched or removed."""
+    table, size, after = sources[0].table, paging.PageSize(), b""
+    fetch, key_names = partial(scan.catalog.store.lookup, table, stamped=True), table.key_names
+    for source in sources:
+        for page in filter(None, scan.selected_write_times(source, since)):
+            copied.count(page)
+            listed = {order.encode(list(map(row.get, key_names))): row for _, _, row in page if row}
+            last = max(after, *listed)
+            for held in file.keys(table, after, last):
+                gone = [key for key in held if key not in listed]
+                file.remove(table, gone)
+                yield from map(order.decode, gone)
+                for key in held:
+                    if key in listed and IS_NEWER not in listed[key]:
+                        del listed[key]
+            wanted, after = [paging.row_key(table, row) for row in listed.values()], last
+            for rows in paging.look_up(fetch, wanted, size):
+                cancelling.check_current()
+                file.add(table, list(filter(None, rows)))
+            yield from wanted
+    for gone in file.keys(table, after):
+        file.remove(table, gone)
+        yield from map(order.decode, gone)
+
+
+def _owner(source: StateSpec, key: RowKey) -> bytes:
+    """What is equal for all the rows of one key of one computation. `source` is any in the row's table."""
+    row = dict(zip(source.table.key_names, key, strict=True))
+    is_in_row = source.is_timers or not source.owns_table
+    computation = row.get("computation_id") if is_in_row else source.computation
+    return order.encode([computation, source.owner(source.key_of(row))])
+
+
+def _place(table: Table) -> tuple[str, str]:
+    return table.cluster, table.path
