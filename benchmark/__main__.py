@@ -18,6 +18,7 @@ from benchmark import fixtures, parts
 from benchmark.exploring import exploring, exploring_growth
 from benchmark.measuring import FLOWSTATE, measure
 from benchmark.rekeying import rekeying
+from benchmark.windows import window_growth, windows
 from tests import shop as sample
 from tests.standin import Cluster, serve
 
@@ -161,6 +162,7 @@ def main():
     sections = {section.__name__: section for section in (peers, layouts, releases, sharing, latency, growth)}
     sections |= {"processes": parts.processes, "operation": parts.operation, "rekeying": rekeying}
     sections |= {"exploring": exploring, "exploring-growth": exploring_growth}
+    sections |= {"windows": windows, "window-growth": window_growth}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--keys", type=int, default=50_000)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
