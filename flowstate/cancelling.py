@@ -59,8 +59,15 @@ class TimeLimit(Cancellation):
     @contextlib.contextmanager
     def enforced(self) -> Iterator[None]:
         """End the block at the deadline: between its steps, or else in the middle of one."""
-        with self.watched(), clock.alarm(self.deadline - clock.monotonic(), StoreError(self.message)):
-            yield
+        try:
+            with self.watched(), clock.alarm(self.deadline - clock.monotonic(), _TimeIsUp()):
+                yield
+        except _TimeIsUp:
+            raise StoreError(self.message) from None
+
+
+class _TimeIsUp(KeyboardInterrupt):
+    """What a TimeLimit raises in the middle of a step. A script's own `except Exception` does not swallow it."""
 
 
 _current: ContextVar[Cancellation] = ContextVar("cancellation")

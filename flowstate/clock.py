@@ -31,7 +31,7 @@ class Clock(Protocol):
 
     def every(self, seconds: float, work: Callable[[], None]) -> contextlib.AbstractContextManager[None]: ...
 
-    def alarm(self, seconds: float, error: Exception) -> contextlib.AbstractContextManager[None]: ...
+    def alarm(self, seconds: float, error: BaseException) -> contextlib.AbstractContextManager[None]: ...
 
 
 class SystemClock:
@@ -66,7 +66,7 @@ class SystemClock:
             has_ended.set()
 
     @contextlib.contextmanager
-    def alarm(self, seconds: float, error: Exception) -> Iterator[None]:
+    def alarm(self, seconds: float, error: BaseException) -> Iterator[None]:
         def ring(*_: object) -> None:
             raise error
 
@@ -117,6 +117,6 @@ def every(seconds: float, work: Callable[[], None]) -> contextlib.AbstractContex
     return current.every(seconds, work)
 
 
-def alarm(seconds: float, error: Exception) -> contextlib.AbstractContextManager[None]:
+def alarm(seconds: float, error: BaseException) -> contextlib.AbstractContextManager[None]:
     """Raise `error` in the block once it has lasted this long, even inside a user's code, where that can be done."""
     return current.alarm(seconds, error)

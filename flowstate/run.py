@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from flowstate.allowances import Allowances
 from flowstate.applying import gate
 from flowstate.applying.options import WriteOptions
+from flowstate.applying.window_record import open_record
 from flowstate.applying.write import Write
 from flowstate.changes import Changes
 from flowstate.plan import Plan
@@ -166,6 +167,16 @@ class Run(Changes):
             with runners.for_planning(header, len(run.parts)) as runner:
                 undo = replay.plan_undo(run, header, self._choices, runner)
         return Plan(undo, self._catalog, self._settings, runners, self)
+
+    def undo_in_window(self) -> Run | None:
+        """Its undo, if that is applied and has left their window open. Applying that with `restart` closes it."""
+        history = self._where.home_for_writing().history()
+        undo = history.undone_by(self._header.id)
+        record = open_record(self._catalog.store) if undo else None
+        if not (undo and record and record.root == self._header.root):
+            return None
+        where = replace(self._where, listing=history.runs[undo], path=None)
+        return Run(where, self._settings, self._choices, self._undeclared)
 
     def plan_for(
         self,

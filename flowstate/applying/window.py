@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -12,25 +13,25 @@ from flowstate.applying import gate
 from flowstate.applying.options import WriteOptions
 from flowstate.applying.window_record import (
     LEASE_KEY,
+    RUN,
     STARTING,
     STOPPED,
     STOPPING,
     WindowRecord,
     attribute_of,
+    open_record,
     own_window,
 )
 from flowstate.cancelling import TimeLimit
 from flowstate.errors import FlowStateError, RefusedError, StoreError
 from flowstate.flow.run_state import Versions
-from flowstate.reporting import note, spelled, warn
+from flowstate.reporting import note, spelled
 from flowstate.runs.header import Header
 from flowstate.storage.failures import AccessError
 from flowstate.storage.identity import whoami
 from flowstate.storage.retry import retry, retry_seconds
 from flowstate.storage.store import LockedError, Store
 
-# Flow's name for the target of a pipeline that is to run.
-_RUN = "completed"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
@@ -48,9 +49,11 @@ class Stop:
         self._options = options
         self._run, self._root, self._home = run.id if run else None, run.root if run else None, home
         self._locks = contextlib.ExitStack()
-        self._lease: list[str] = []
+        self._lease = ""
         self._record: WindowRecord | None = None  # None if the pipeline is not ours to start.
-        self._has_asked_to_stop = self.is_taken_over = False
+        self._may_have_asked = self._is_given_up = False
+        # Whether another command opened the window, and whether a failure may have left it open.
+        self.is_taken_over = self.is_left_open = False
         # Those that the pipeline must keep from now on.
         self.versions: Versions | None = None
 
@@ -72,13 +75,15 @@ class Stop:
         run_state = self._store.run_state()
         if run_state.at_rest:
             return None
-        if run_state.saved or run_state.effective == "unknown":
+        if run_state.saved:
+            raise RefusedError(
+                f"No controller of {self._path} answers, so it cannot be stopped. It was last {run_state.current}.\n"
+                "Try again soon. If the pipeline was killed, start it first."
+            )
+        if run_state.effective == "unknown":
             gate.check_run_state(self._store, replace(self._options, force=False))
-        if run_state.effective not in ("working", "starting") or run_state.target not in (
-            _RUN,
-            "working",
-            "",
-        ):
+        is_to_run = run_state.target in (RUN, "working", "")
+        if not (is_to_run and run_state.effective in ("working", "starting")):
             raise RefusedError(
                 f"{self._path} is {run_state.current}, with the target {run_state.target}, so it is someone else's "
                 f"to start.\nWait until it works, or stop it first: {gate.flow_command(self._store, 'stop-pipeline')}"
@@ -101,16 +106,30 @@ class Stop:
             self._locks.close()
             return
         self.is_taken_over = found is not None
-        since = found.since if found else clock.now()
         record = WindowRecord(
-            STOPPING, self._run, self._root, self._home, *whoami(), since, now.spec, now.dynamic
+            STOPPING,
+            self._run,
+            self._root,
+            self._home,
+            *whoami(),
+            since=found.since if found else clock.now(),
+            spec_version=now.spec,
+            dynamic_version=now.dynamic,
+            lease=self._lease,
+            restarts=self._options.restart,
         )
-        if found is None or now.target != "stopped":
+        if found and now.target == "stopped":
+            self._enter_stopped(record, now.dynamic)
+        else:
             self._write(record)
             note(f"Stopping {self._path}.")
-        self._record = record
-        self._ask_to_stop()
-        self._wait_until_stopped(limit)
+            self._ask_to_stop(record)
+        for _ in _looks():
+            is_at_rest = self._store.run_state().at_rest
+            self._check_is_ours()
+            if is_at_rest:
+                return
+            limit.check()
 
     def _take_lease(self) -> None:
         transaction = self._locks.enter_context(self._cypress.transaction())
@@ -125,21 +144,23 @@ class Stop:
                 ) from None
 
         retry(lock)
-        self._lease = [transaction.id]
+        self._lease = transaction.id
 
     def _write(self, record: WindowRecord) -> None:
         """Each step is recorded before it is taken, and only while the lease lasts."""
         self._record = record
-        self._cypress.set(attribute_of(self._store), record.describe(), self._lease)
+        self._cypress.set(attribute_of(self._store), record.describe(), [self._lease])
 
-    def _ask_to_stop(self) -> None:
-        assert self._record is not None
-        record, self._has_asked_to_stop = self._record, True
+    def _ask_to_stop(self, record: WindowRecord) -> None:
+        self._may_have_asked = True
         try:
             version = retry(partial(self._set_target, "stopped", record.dynamic_version))
-        except (AccessError, RefusedError):
-            self._has_asked_to_stop = False
+        except AccessError:
+            self._may_have_asked = False
             raise
+        self._enter_stopped(record, version)
+
+    def _enter_stopped(self, record: WindowRecord, version: int) -> None:
         self.versions = Versions(record.spec_version, version, "stopped")
         self._write(replace(record, phase=STOPPED, dynamic_version=version))
 
@@ -154,21 +175,10 @@ class Stop:
             if now.target == target:
                 return now.dynamic
             if now.dynamic != expected_version:
-                raise RefusedError(
+                raise self._given_up(
                     f"Someone has just changed the target or the dynamic spec of {self._path}."
                 ) from None
             raise
-
-    def _wait_until_stopped(self, limit: TimeLimit) -> None:
-        assert self.versions is not None
-        pause = _FIRST_PAUSE
-        while True:
-            is_at_rest = self._store.run_state().at_rest
-            gate.check_unchanged(self._store, self.versions)
-            if is_at_rest:
-                return
-            limit.check()
-            clock.sleep(pause := min(pause * 1.5, _LONGEST_PAUSE))
 
     # Ending
 
@@ -176,80 +186,100 @@ class Stop:
         """Once the work is done: start the pipeline or, if that was asked for, leave it stopped."""
         if self._record is None:
             note(f"{self._path} was stopped already, and stays so.")
-            return
-        if self._options.restart:
-            self._start()
-            note(f"{self._path} is working again, after {self.seconds:.1f} s.")
-            return
-        self._check_is_ours()
-        self._remove()
-        note(f"{self._path} stays stopped. To start it: {gate.flow_command(self._store, 'start-pipeline')}")
+        elif self._options.restart:
+            note(f"{self._path} is {self._start(self._record)}, after {self.seconds:.1f} s.")
+        else:
+            self._check_is_ours()
+            self._remove()
+            note(f"{self._path} stays stopped. {self._how_to_start}")
 
     def call_off(self) -> str:
         """After a failure that left the rows as they were: start what this command stopped. Says how things stand."""
-        if self._record is None or self.is_taken_over:
+        if self._record is None or self.is_taken_over or self._is_given_up:
             return self.leave_open()
+        if not self._may_have_asked:
+            self._try_to_remove()
+            return f"{self._path} was not stopped."
         try:
-            if self._has_asked_to_stop and self.versions is None:
-                self._ask_to_stop()  # That request may yet arrive, and would stop the pipeline in silence.
-            if self.versions is None:
-                self._remove()
-                return f"{self._path} was not stopped."
-            self._start()
+            if self.versions is None:  # That request may yet arrive, and would stop the pipeline in silence.
+                self._ask_to_stop(self._record)
+            return f"{self._path} is {self._start(self._record)}."
+        except RefusedError as refusal:
+            return str(refusal)
         except FlowStateError as failure:
-            return str(failure) if isinstance(failure, RefusedError) else f"{failure}\n{self._may_be_stopped}"
-        return f"{self._path} is working again."
+            # Whoever has taken a run's window over may have written half of it, so a plain start is no advice.
+            self.is_left_open = True
+            return f"{failure}\n{self._may_be_stopped} {'' if self._run else self._how_to_start}".rstrip()
 
     def leave_open(self) -> str:
         """After a failure that may have left half a write, which the pipeline must not meet. Says how things stand."""
-        if self._record is None:
+        if self._record is None or self._is_given_up:
             return ""
         try:
-            with contextlib.suppress(StoreError):
-                self._check_is_ours()
-        except RefusedError:
-            return f"Its window is over, and flowstate will not start {self._path}."
+            found = open_record(self._store)
+        except FlowStateError:
+            self.is_left_open = True
+            return self._may_be_stopped
+        if found is None or found.since != self._record.since:
+            return str(self._given_up(f"Someone else has ended the window of {self._path}."))
+        self.is_left_open = True
         return f"{self._path} stays stopped, with its window open."
 
     @property
     def _may_be_stopped(self) -> str:
-        return f"{self._path} may still be stopped. To start it: {gate.flow_command(self._store, 'start-pipeline')}"
+        return f"{self._path} may still be stopped, with its window open."
+
+    @property
+    def _how_to_start(self) -> str:
+        return f"To start it: {gate.flow_command(self._store, 'start-pipeline')}"
 
     def _check_is_ours(self) -> None:
+        assert self.versions is not None
         try:
-            if self.versions:
-                gate.check_unchanged(self._store, self.versions)
+            gate.check_unchanged(self._store, self.versions)
         except RefusedError as error:
-            with contextlib.suppress(StoreError):
-                self._remove()
-            raise error.wrapped(after=" So flowstate will not start it.") from None
+            raise self._given_up(str(error)) from None
 
-    def _start(self) -> None:
-        assert self._record is not None and self.versions is not None
-        self._check_is_ours()
-        self._write(replace(self._record, phase=STARTING, dynamic_version=self.versions.dynamic))
-        version = retry(partial(self._set_target, _RUN, self.versions.dynamic))
-        deadline, pause = clock.monotonic() + retry_seconds(), _FIRST_PAUSE
-        for looks in itertools.count(1):
+    def _given_up(self, reason: str) -> RefusedError:
+        """End a window that someone else's change has made void. Returns the error to raise."""
+        self._is_given_up = True
+        self._try_to_remove()
+        return RefusedError(f"{reason} If it is stopped, flowstate will not start it.")
+
+    def _start(self, record: WindowRecord) -> str:
+        """Start it and close the window. Returns what it then is."""
+        assert self.versions is not None
+        self._write(replace(record, phase=STARTING, dynamic_version=self.versions.dynamic))
+        self._check_is_ours()  # Last, since the compare-and-set does not cover the spec.
+        version = retry(partial(self._set_target, RUN, self.versions.dynamic))
+        deadline = clock.monotonic() + retry_seconds()
+        for looks in _looks():
             if (state := self._store.run_state().current) in ("working", "completed"):
                 break
             if self._store.versions().dynamic != version:
-                self._remove()
-                raise RefusedError(
-                    f"Someone has changed the target of {self._path} as it was starting. It is {state}."
+                raise self._given_up(
+                    f"Someone has changed the target or the dynamic spec of {self._path} as it was starting."
                 )
             if clock.monotonic() >= deadline and looks > 1:
                 raise StoreError(
                     f"{self._path} was told to start, and is still {state} after {retry_seconds():g} s. Its "
                     "controller's log says why. To wait longer, set FLOWSTATE_RETRY_SECONDS."
                 )
-            clock.sleep(pause := min(pause * 1.5, _LONGEST_PAUSE))
-        try:
-            self._remove()
-        except StoreError as error:
-            warn(
-                f"The record of the window is left, and counts for nothing now that the pipeline runs: {error}"
-            )
+        self._try_to_remove()
+        return "working again" if state == "working" else state
 
     def _remove(self) -> None:
-        self._cypress.unset(attribute_of(self._store), self._lease)
+        self._cypress.unset(attribute_of(self._store), [self._lease])
+
+    def _try_to_remove(self) -> None:
+        """For a window that is over, whose record counts for nothing if it is left."""
+        with contextlib.suppress(StoreError):
+            self._remove()
+
+
+def _looks() -> Iterator[int]:
+    """Counts from 1 for ever, with ever longer pauses between."""
+    pause = _FIRST_PAUSE
+    for count in itertools.count(1):
+        yield count
+        clock.sleep(pause := min(pause * 1.5, _LONGEST_PAUSE))

@@ -20,6 +20,9 @@ STOPPING: Final = "stopping"
 STOPPED: Final = "stopped"
 STARTING: Final = "starting"
 
+# Flow's name for the target of a pipeline that is to run.
+RUN: Final = "completed"
+
 _ATTRIBUTE, LEASE_KEY = "flowstate_window", "flowstate_window_lease"
 
 
@@ -40,7 +43,8 @@ class WindowRecord:
     """A window as its pipeline's attribute holds it. `root` is the first run in the chain of its `run`.
 
     The versions are the pipeline's: from before the stop while it is STOPPING, and from after it then. `home` is
-    the pipeline's address if its runs are shared.
+    the pipeline's address if its runs are shared. `lease` is that of the command that wrote it, and `restarts` is
+    whether that command was to start the pipeline again.
     """
 
     phase: str
@@ -52,6 +56,8 @@ class WindowRecord:
     since: float
     spec_version: int
     dynamic_version: int
+    lease: str
+    restarts: bool
 
     def describe(self) -> Value:
         return asdict(self)
@@ -69,11 +75,14 @@ class WindowRecord:
         is_unchanged = now.dynamic == self.dynamic_version
         if now.spec != self.spec_version:
             return False
-        if self.phase == STOPPING:
-            is_about_to = is_unchanged and bool(store.cypress.lockers(store.location.path, LEASE_KEY))
-            return now.target == "stopped" or is_about_to
-        has_not_started = self.phase == STARTING and store.run_state().effective == "starting"
-        return is_unchanged or has_not_started
+        if self.phase == STOPPED:
+            return is_unchanged
+        if self.phase == STARTING:
+            return is_unchanged or _is_yet_to_start(store)
+        if now.target == "stopped":
+            return True
+        is_alive = self.lease in store.cypress.lockers(store.location.path, LEASE_KEY)
+        return is_unchanged and (is_alive or _is_yet_to_start(store))
 
     def explained(self, store: Store) -> str:
         """Who has the pipeline stopped, and how to end that."""
@@ -85,11 +94,17 @@ class WindowRecord:
         if self.run is None:
             return "\n".join([*lines, f"  start it:  {gate.flow_command(store, 'start-pipeline')}"])
         commands, where = Commands(self.run, self.home), "" if self.home else f", on {self.host}"
+        option = "restart" if self.restarts else "stop"
         apply, undo = (
-            spelled(command.removesuffix(")") + "restart=True)", f"{command} --restart")
+            spelled(f"{command.removesuffix(')')}{option}=True)", f"{command} --{option}")
             for command in (commands.apply, commands.undo)
         )
         return "\n".join([*lines, f"  finish it{where}: {apply}", f"  or undo it{where}: {undo}"])
+
+
+def _is_yet_to_start(store: Store) -> bool:
+    run_state = store.run_state()
+    return run_state.target == RUN and run_state.current in ("stopped", "draining")
 
 
 def attribute_of(store: Store) -> str:

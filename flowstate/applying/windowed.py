@@ -38,7 +38,7 @@ class WindowedWrite(Write):
 
     def check(self, runs_gate: bool, reads_keys: bool) -> Summary:
         """Its `stopped_seconds` are those of a window that applying it would take over."""
-        window = self._stop.check() if runs_gate else None
+        window = self._look() if runs_gate else None
         with self.home.newest(self.given) as run:
             self._check_may_restart(run)
             recipe = self._recipe_for(run, is_in_own_window=window is not None)
@@ -58,7 +58,7 @@ class WindowedWrite(Write):
         self._check_may_restart(run)
         if not is_pending:
             return self._close_window(already_applied(run))
-        window = self._stop.check()
+        window = self._look()
         will_stop = window is None and not store.run_state().at_rest
         recipe = self._recipe_for(run, is_in_own_window=window is not None)
         if will_stop and self.options.restart and not run.size:
@@ -73,11 +73,8 @@ class WindowedWrite(Write):
         self._keep(run, lease, about, True, self.kept_recipe or (recipe.to_bytes() if recipe else None))
         with self._stop, contextlib.ExitStack() as opened:
             kept = opened.enter_context(contextlib.closing(self.home.open(run.id)))
-            for journal in kept.journals if recipe else ():
-                if (
-                    journal.status != PLANNED
-                ):  # Any other status would say that it was caught up in this window.
-                    journal.set_status(PLANNED, lease)
+            if recipe:  # Any other status would say that it was caught up in this window.
+                _set_planned(kept, lease)
             with self._called_off_on_failure():
                 kept, skips_some = self._stop_and_catch_up(kept, recipe, lease)
                 opened.callback(kept.close)
@@ -85,6 +82,10 @@ class WindowedWrite(Write):
             return self._write_and_close(ending, skips_some)
 
     # Before the stop
+
+    def _look(self) -> window_record.WindowRecord | None:
+        """Refuse a pipeline that is not ours to stop. Returns the window that this would take over, if any."""
+        return self._stop.check() and self._own_window()
 
     def _pass_gate(self, run: RunRecord) -> None:
         guards.check_may_write(run, self.catalog.store, self.home, self.options)
@@ -149,13 +150,24 @@ class WindowedWrite(Write):
         gate.check_run_state(self.catalog.store, self.options)
         return self.home.open(run.id) if fresh else run, False
 
+    def _begin(self, run: RunRecord, lease: Lease) -> Ending:
+        """If this fails, the status may have been set all the same, and a migration would count as having run."""
+        was_planned = run.status == PLANNED
+        try:
+            return super()._begin(run, lease)
+        except BaseException:
+            if was_planned:
+                with contextlib.suppress(FlowStateError), contextlib.closing(self.home.open(run.id)) as now:
+                    _set_planned(now, lease)
+            raise
+
     def _write_and_close(self, ending: Ending, skips_some: bool) -> Summary:
         before = ending.run.standing
         try:
             summary = self._write(ending, skips_some)
         except BaseException as error:
             if ending.has_skipped and isinstance(error, FlowStateError) and error.summary:
-                error.summary = self._close(error.summary)
+                error.summary = self._close(error.summary, has_skipped=True)
                 raise
             is_untouched = ending.final is not None and _has_not_moved(before, ending.final)
             raise self._reported(
@@ -170,7 +182,7 @@ class WindowedWrite(Write):
         except BaseException as error:
             said = self._stop.call_off()
             raise self._reported(
-                error, f"{said}\n{self._advice()}" if self._stop.is_taken_over else said
+                error, f"{said}\n{self._advice()}" if self._stop.is_left_open else said
             ) from None
 
     # Closing it
@@ -180,17 +192,16 @@ class WindowedWrite(Write):
 
     def _close_window(self, summary: Summary) -> Summary:
         """For a run that is applied: take over the window that it has left open, if it has."""
-        window = window_record.own_window(self.catalog.store, self.options, self.given.header.root)
-        if window is None and self.options.restart:
+        if self._own_window() is None and self.options.restart:
             return summary
         with self._stop:
             with self._called_off_on_failure():
                 self._stop.open(self._stop.time_limit())
             return self._close(summary)
 
-    def _close(self, summary: Summary) -> Summary:
+    def _close(self, summary: Summary, has_skipped: bool = False) -> Summary:
         try:
-            if self._stop.is_taken_over and self.options.restart:
+            if self._stop.is_taken_over and self.options.restart and not has_skipped:
                 self._check_no_other_is_unfinished()
             self._stop.close()
         except BaseException as error:
@@ -239,6 +250,12 @@ class WindowedWrite(Write):
             if summary and isinstance(error, KeyboardInterrupt)
             else error
         )
+
+
+def _set_planned(run: RunRecord, lease: Lease) -> None:
+    for journal in run.journals:
+        if journal.status != PLANNED:
+            journal.set_status(PLANNED, lease)
 
 
 def _has_not_moved(before: Standing, after: Standing) -> bool:

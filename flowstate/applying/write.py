@@ -115,11 +115,19 @@ class Write:
     def _pass_gate(self, run: RunRecord) -> None:
         guards.check_may_write(run, self.catalog.store, self.home, self.options)
         if run.size:
-            if window_record.own_window(self.catalog.store, self.options, run.header.root):
+            if self._own_window():
                 warn(
                     f"This run's window stays open. Only {spelled('restart=True', '--restart')} starts the pipeline."
                 )
             self._check_run_state()
+
+    def _own_window(self) -> window_record.WindowRecord | None:
+        """The open window of this run's chain. Another's is refused, unless that is allowed."""
+        record = window_record.own_window(self.catalog.store, self.options, self.given.header.root)
+        if record and record.run and not self.home.holds(record.run):
+            # The same plan file, applied from another home. Only that one knows what it has written.
+            self.options.allow.require("open-window", record.explained(self.catalog.store))
+        return record
 
     def _check_run_state(self) -> None:
         gate.check_run_state(self.catalog.store, self.options)

@@ -53,7 +53,8 @@ def carry_out(given: Arguments, plan: Plan | Run, is_fresh: bool = True) -> Outc
     except (FlowStateError, Interrupted) as error:
         if stopped := error.summary:
             with contextlib.suppress(StoreError):  # The error in hand matters more, and names the run too.
-                _summarize(given, Outcome(stopped))
+                applied = error.run if stopped.status == "applied" else None  # Only its undo is offered.
+                _summarize(given, Outcome(stopped, _arguments(applied)) if applied else Outcome(stopped))
         raise
     try:
         _summarize(given, outcome)
@@ -98,8 +99,12 @@ def _apply(given: Arguments, plan: Plan | Run, is_fresh: bool) -> Outcome:
     # Catching up runs the user's script again.
     with given.terminal.running_users_code() if given.restart or given.stop else contextlib.nullcontext():
         run = plan.apply(**_options(given), check_first=bool(question) or not is_fresh, message=given.message)
+    return Outcome(run.summary, _arguments(run))
+
+
+def _arguments(run: Run) -> str:
     there = ["--pipeline", run.shared_in] if run.shared_in else []
-    return Outcome(run.summary, shlex.join([run.id or "RUN", *there]))
+    return shlex.join([run.id or "RUN", *there])
 
 
 def _question(given: Arguments, plan: Plan | Run) -> str | None:

@@ -160,7 +160,9 @@ def undo_command(given: Arguments, run: str) -> None:
     Example:
       flowstate undo rename.plan
     """
-    carry_out(given, _on_its_own_cluster(given, run).plan_undo(**given.workers), is_fresh=False)
+    found = _on_its_own_cluster(given, run)
+    done = found.undo_in_window() if given.restart or given.stop else None
+    carry_out(given, done or found.plan_undo(**given.workers), is_fresh=False)
 
 
 def _on_its_own_cluster(given: Arguments, run: str) -> flowstate.Run:
