@@ -1,9 +1,12 @@
 """What people do, through the public library. Each command is a process of its own, on one machine."""
 
+from collections import defaultdict
+from functools import partial
+
 import flowstate
 from tests.simulation.cluster import URL
 from tests.simulation.ledger import Report, Run
-from tests.simulation.migrations import SCRIPTS
+from tests.simulation.migrations import SCRIPTS, changes_to, planned
 from tests.simulation.pipeline import PATH, Row
 
 ADDRESS = f"{URL}:{PATH}"
@@ -47,7 +50,10 @@ class User:
         began, selection = self.ledger.now, self.open().state(row.state).select(keys=[row.key])
         number = self.chance.choice([None, self.world.pipeline.fresh_number(row)])
         plan = selection.plan_set({"n": number}) if number else selection.plan_clear()
-        self.apply(self._enter(plan, began, _changes_of(plan)), plan)
+        self.apply(
+            self._enter(plan, began, numbers_of(plan.changes()), model=partial(changes_to, {row: number})),
+            plan,
+        )
 
     @command(weight=3)
     def resume(self):
@@ -108,10 +114,10 @@ class User:
 
     def apply(self, run, plan):
         """Apply a flowstate.Plan or Run, and enter what it says in the ledger."""
-        options = self._options() | self._workers() | {"again": run.again}
+        options = self._options() | self._workers() | self._window() | {"again": run.again}
         process, began = self.world.loop.process, self.ledger.now
-        process.run = run
-        run.was_applied = True
+        process.run, process.began, process.options = run, self.world.loop.time, defaultdict(bool, options)
+        process.machine, run.was_applied = self.machine, True
         self.world.log(f"applies {run} with {[name for name, value in options.items() if value]}")
         summary = error = None
         try:
@@ -131,6 +137,10 @@ class User:
     def _options(self):
         return {"skip_conflicts": self.chance.random() < 0.25, "check_first": self.chance.random() < 0.5}
 
+    def _window(self):
+        way = self.world.controller and self.chance.choice([*["restart"] * 8, "stop", None])
+        return {way: True, "stop_timeout": "3s" if self.world.has_workers else "1s"} if way else {}
+
     def _workers(self):
         """The arguments that say where a run's parts go: this process, local ones, or an operation."""
         if not self.world.has_workers or self.chance.random() < 0.25:
@@ -149,7 +159,8 @@ class User:
         else:
             script = self.world.folder.parent / f"{name}.py"
             plan = self.open().state("old/count").select().plan_migrate(script, **options)
-        return self._enter(plan, began, _changes_of(plan), migration=name, again=again), plan
+        details = {"migration": name, "again": again, "model": partial(planned, name)}
+        return self._enter(plan, began, numbers_of(plan.changes()), **details), plan
 
     def _enter(self, plan, began, changes, **details):
         run = Run(f"run {len(self.ledger.runs) + 1}", plan.id, self.machine, changes, began, **details)
@@ -168,13 +179,15 @@ class User:
         return [
             run
             for run in self.ledger.runs
-            if run.changes
+            if (run.changes or (run.was_applied and self.world.controller))
             and (is_common or run.machine == self.machine or (self.world.is_shared and not run.file))
         ]
 
     def _begun_runs(self):
         """Mostly those that came as far as a transaction. Any other may have been stopped before it was kept."""
         tried = [run for run in self._known_runs() if run.was_applied]
+        if self.world.controller:  # A window may be open for one that has not.
+            return tried
         return tried if self.chance.random() < 0.2 else [run for run in tried if run.offered]
 
     def _choose(self, runs):
@@ -182,8 +195,10 @@ class User:
         return runs and (runs[-1] if self.chance.random() < 0.75 else self.chance.choice(runs))
 
 
-def _changes_of(plan):
+def numbers_of(changes):
+    """The numbers before and after, by row."""
+
     def number(value):
         return value and int(value["n"] if "n" in value else value["trigger_timestamp"])
 
-    return {Row(one.state, one.key[0]): (number(one.before), number(one.after)) for one in plan.changes()}
+    return {Row(one.state, one.key[0]): (number(one.before), number(one.after)) for one in changes}

@@ -18,6 +18,8 @@ FAULTS = []
 _EXPOSURE = {"set": 6, "start_operation": 12, "start_transaction": 1, "commit_transaction": 2, "lock": 1}
 _EXPOSURE_IN_A_BATCH = {"start_transaction": 8, "commit_transaction": 20, "insert_rows": 2, "lookup_rows": 1}
 _DECISIVE = 6
+# In a world with windows: the chance that a worker writes during a request.
+_WORK = 0.02
 
 
 def deliver(world, request):
@@ -27,9 +29,14 @@ def deliver(world, request):
     if world.loop.time < process.cut_off_until:
         raise ConnectionError("the network is down")
     exposure = _exposure(request)
+    if world.controller and chance.random() < _WORK:
+        rivals.work(world)
     process.countdown -= exposure >= _DECISIVE
     if exposure >= _DECISIVE and process.countdown == 0:
-        strike = chance.choice([frozen] * 4 + [killed, killed, outage, interrupted])
+        cuts = [frozen] * 4 + [killed, killed, outage, interrupted]
+        strike = chance.choice(
+            [*cuts, killed, interrupted, *[pipeline_starts] * 3] if world.controller else cuts
+        )
     elif world.faults and chance.random() < process.risk * exposure:
         strike = chance.choice(world.faults)
     else:
@@ -40,6 +47,8 @@ def deliver(world, request):
 
 def _exposure(request):
     parameters = request.parameters
+    if parameters.get("flow_command") == "set-pipeline-dynamic-spec":
+        return 20
     is_in_a_batch = parameters.get("type") == "tablet" or is_tablet_id(parameters.get("transaction_id", ""))
     return (_EXPOSURE_IN_A_BATCH if is_in_a_batch else _EXPOSURE).get(request.command, 0.2)
 

@@ -2,10 +2,12 @@
 
 import importlib
 import pkgutil
+import weakref
 from unittest.mock import patch
 
 from flowstate import reporting
-from flowstate.applying import comparison
+from flowstate.applying import comparison, windowed, write
+from flowstate.reading import review
 from flowstate.storage import cypress, database, retry
 from flowstate.workers import bundle, worker
 
@@ -36,6 +38,29 @@ def set_batch_rows(rows):
 
 def run_worker(inputs, number):
     worker.Worker(inputs, number, None).run()
+
+
+def watching_plans(current_world, changes_of):
+    """Patches that show the world each plan as it is about to be written, since catching up replaces it."""
+    begin, catch_up = write.Write._begin, windowed.catch_up
+    read_at = weakref.WeakKeyDictionary()
+
+    def watched_catch_up(*arguments):
+        world = current_world()
+        read_at[world.loop.process] = world.ledger.now
+        return catch_up(*arguments)
+
+    def watched_begin(self, run, lease):
+        world = current_world()
+        if world.controller and not run.header.undoes:
+            changes = changes_of(review.changes(run, self.catalog.choices))
+            world.enter_plan(changes, read_at.pop(world.loop.process, None))
+        return begin(self, run, lease)
+
+    return [
+        patch.object(windowed, "catch_up", watched_catch_up),
+        patch.object(write.Write, "_begin", watched_begin),
+    ]
 
 
 def replacements():

@@ -25,6 +25,8 @@ class Run:
     migration: str | None = None
     again: bool = False
     file: object = None
+    # If it can be caught up: a function from all rows to the changes that planning it then would give.
+    model: object = None
     # Whether anyone has tried to apply it, and to forget it.
     was_applied: bool = False
     may_be_forgotten: bool = False
@@ -85,6 +87,8 @@ class Ledger:
         self.commits, self.runs = [], []
         # What `apply` returned or raised, and what lists of runs said.
         self.outcomes, self.listings = [], []
+        # In a world with windows: the controller's events, and the plans that catching up gave.
+        self.events, self.catch_ups = [], []
 
     @property
     def now(self):

@@ -25,6 +25,12 @@ class Process:
     risk: float = 0.0
     # The run that it is applying, to which its commits are credited.
     run: object = None
+    # When it began to apply that, where, with what options, and the lease in the last window that it recorded.
+    began: float = 0.0
+    machine: str | None = None
+    options: dict = field(default_factory=dict)
+    window_lease: str | None = None
+    read_spec_at: float = 0.0
     # If positive, it is cut short after that many more of the requests that decide a batch.
     countdown: int = 0
     is_alive: bool = True

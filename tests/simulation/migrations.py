@@ -32,6 +32,27 @@ SCRIPTS = {
 }
 
 
+def planned(name, rows):
+    """The changes that a script, or the move, would plan from these rows."""
+    counts = {row.key: number for row, number in rows.items() if row.state == "old/count"}
+    if name == "increment":
+        after = {Row("old/count", key): number + 1 for key, number in counts.items()}
+    elif name == "copy":
+        after = {Row("new/count", key): number for key, number in counts.items()}
+    elif name == "total":
+        total = Row("new/count", "total")
+        after = dict.fromkeys(Row("old/count", key) for key in counts)
+        after |= {total: rows.get(total, 0) + sum(counts.values())} if counts else {}
+    else:
+        old = {row: number for row, number in rows.items() if row.state.startswith("old/")}
+        after = dict.fromkeys(old) | {Row(f"new{row.state[3:]}", row.key): n for row, n in old.items()}
+    return changes_to(after, rows)
+
+
+def changes_to(after, rows):
+    return {row: (rows.get(row), number) for row, number in after.items() if rows.get(row) != number}
+
+
 def write_scripts(folder):
     for name, script in SCRIPTS.items():
         (folder / f"{name}.py").write_text(f"def migrate(ctx, key):\n    {script.body}\n")

@@ -41,6 +41,20 @@ class SimulatedPipeline(Pipeline):
         super().__init__(cluster, PATH, config, _TABLES)
         self._fresh = itertools.count(100, 100)
 
+    def _tick(self):
+        """It moves by the clock, in `controller.py`, and not at each request."""
+
+    def enter(self, state):
+        self.run_state = state
+        self.transitions.append(state)
+        self._save()
+
+    def edit(self, name):
+        """Change the `spec` or the `dynamic_spec`, in a way that bears on no state."""
+        document = getattr(self, name)
+        document["revision"] = document.get("revision", 0) + 1
+        self._save()
+
     def fresh_number(self, row):
         """A number that no row has held, and that no migration arrives at."""
         return next(self._fresh) + (_FAR_FUTURE if row.state.endswith("@timers") else 0)

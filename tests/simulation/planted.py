@@ -3,8 +3,10 @@
 import contextlib
 from unittest.mock import patch
 
-from flowstate.applying import gate
+from flowstate.applying import gate, windowed
 from flowstate.applying.comparison import Comparison
+from flowstate.applying.window import Stop
+from flowstate.applying.window_record import WindowRecord
 from flowstate.runs.change import Change, Verdict
 from flowstate.runs.header import Reversal
 from flowstate.runs.history import History
@@ -115,6 +117,28 @@ def a_saved_undo_of_a_forgotten_run_is_never_stale():
         patch.object(Reversal, "is_of", lambda reversal, sent: not sent or is_of(reversal, sent)),
     ):
         yield
+
+
+@bug
+def a_window_is_called_off_on_half_a_run():
+    return patch.object(windowed, "_has_not_moved", lambda *_: True)
+
+
+@bug
+def a_window_is_recorded_only_after_the_stop():
+    write = Stop._write
+
+    def write_late(stop, record):
+        stop._record = record
+        if record.phase != "stopping":
+            write(stop, record)
+
+    return patch.object(Stop, "_write", write_late)
+
+
+@bug
+def a_window_outlasts_another_s_change():
+    return patch.object(WindowRecord, "is_open", lambda *_: True)
 
 
 def _misjudging(right, wrong):

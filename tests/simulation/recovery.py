@@ -1,7 +1,14 @@
 """The end of a schedule. All faults are over, and someone takes back every run as the safety page says to."""
 
+from functools import partial
+
 import flowstate
 from tests.simulation.commands import User
+from tests.simulation.controller import RUN
+from tests.simulation.loop import Process
+from tests.simulation.window_invariants import our_stop
+
+_SETTLED_SECONDS = 0.3
 
 
 class Rescuer(User):
@@ -12,6 +19,9 @@ class Rescuer(User):
 
     def _workers(self):
         return {"jobs": 1}
+
+    def _window(self):
+        return {}
 
     def take_back(self, root):
         """Finish the unfinished undos above a run, newest first. Then perhaps finish the run, and undo it."""
@@ -28,6 +38,87 @@ class Rescuer(User):
             self.apply(root, self.find(root))
         if statuses.get(root) in ("applied", "unfinished"):
             self.apply(*self.plan_undo(root))
+
+
+class Restarter(Rescuer):
+    """One who does as an open window's message says."""
+
+    def _window(self):
+        return {"restart": True}
+
+    def take_over(self, run):
+        if self.chance.random() < 0.5:
+            self.apply(run, self.find(run))
+        else:
+            self.apply(*self.plan_undo(run))
+
+
+def end_the_window(world):
+    """See that the pipeline runs or that its window shows, take that over, and stop it. Yields what is wrong."""
+    ledger, controller = world.ledger, world.controller
+    window = controller.record and User(world, "laptop").open().window
+    if not window:
+        yield from _silent_stops(world)
+    controller.recover()
+    world.loop.sleep(_SETTLED_SECONDS)
+    if window and controller.target == "stopped":
+        run = next(run for run in ledger.runs if run.id == window.run)
+        last = next(event for event in reversed(ledger.events) if event.what == "record")
+        user = Restarter(world, last.process.command.machine)
+        if not (error := _attempt(world, partial(user.take_over, run))):
+            if world.pipeline.run_state != "working" or controller.record:
+                yield f"The window of {run} was taken over, and the pipeline is {world.pipeline.run_state}"
+        elif _is_undisturbed(ledger, run.root) and len(ledger.runs) == 1:
+            yield f"The window of {run} cannot be taken over: {error}"
+    elif controller.record and controller.target == RUN:
+        error = _attempt(world, Restarter(world, "laptop").edit)
+        if "has an open window" in str(error):
+            yield f"A window that is over is in the way: {error}"
+    # Any window that is left ends with this.
+    for what in ("stopped", "dynamic spec", *(["spec"] if controller.record else [])):
+        controller.ask(what)
+    world.loop.sleep(_SETTLED_SECONDS)
+
+
+def _silent_stops(world):
+    """With no window showing, the pipeline may be down only by someone else's hand, or because `stop` was given."""
+    ledger = world.ledger
+    changes = [
+        event for event in ledger.events if event.what in ("stopped", "paused", RUN, "spec", "dynamic spec")
+    ]
+    if not changes or not (last := changes[-1]).run:
+        return
+    if last.what == RUN:
+        if world.pipeline.run_state not in ("working", "paused") and not _was_overtaken(changes):
+            yield f"{last.process.name} has left a start that did nothing, and no window shows"
+        return
+    closers = [one.process.command for one in ledger.events if one.what == "record" and one.time >= last.time]
+    if (
+        our_stop(ledger)
+        and not _was_overtaken(changes)
+        and not any(one.options["stop"] for one in closers[-1:])
+    ):
+        yield f"{last.process.name} has left the pipeline stopped, and no window shows"
+
+
+def _was_overtaken(changes):
+    """Whether someone changed the spec once the last command had begun. No compare-and-set covers that."""
+    return any(one.what == "spec" and one.time >= changes[-1].process.command.began for one in changes)
+
+
+def _attempt(world, work):
+    """Do it in a process of its own. Returns the error, if it is refused or meets a conflict."""
+    errors = []
+
+    def attempt():
+        try:
+            work()
+        except (flowstate.RefusedError, flowstate.ConflictError) as error:
+            world.log(f"{type(error).__name__}: {error}")
+            errors.append(error)
+
+    world.start(Process("the rescuer"), attempt).main.join()
+    return errors[0] if errors else None
 
 
 def take_everything_back(world):

@@ -1,4 +1,4 @@
-"""Those who write without flowstate: another program, and the pipeline's own workers."""
+"""Those who write without flowstate: another program, the pipeline's own workers, and people who steer it."""
 
 from tests.simulation.loop import Process
 from tests.simulation.pipeline import Row
@@ -17,6 +17,24 @@ def write_a_row(world):
     world.commit_as(Process("a rival"), {row: number})
 
 
+def work(world):
+    """As a worker, if there are any: write, add or delete a key's number or timer."""
+    if world.pipeline.run_state in ("working", "draining"):
+        chance = world.chance
+        row = Row(
+            chance.choice(["old/count", "old/count", "old/@timers"]), chance.choice([*world.keys, "eve"])
+        )
+        is_deleted = row in world.ledger.tables[-1] and chance.random() < 0.35
+        world.commit_as(Process("a worker"), {row: None if is_deleted else world.pipeline.fresh_number(row)})
+
+
+def meddle(world):
+    """As a person: stop, pause or start the pipeline, start it and stop it again, or change a spec."""
+    deeds = ["stopped", "paused", "completed", "completed,stopped", "spec", "dynamic spec"]
+    for what in world.chance.choice(deeds).split(","):
+        world.controller.ask(what)
+
+
 def start_the_pipeline(world):
     """It works for a few seconds, and is stopped again."""
 
@@ -27,6 +45,8 @@ def start_the_pipeline(world):
                 write_a_row(world)
         world.set_working(False)
 
-    if world.working_since is None:
+    if world.controller:
+        meddle(world)
+    elif world.working_since is None:
         world.set_working(True)
         world.start(Process("the pipeline"), work)

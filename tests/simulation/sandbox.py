@@ -21,6 +21,7 @@ from flowstate import StoreError, clock
 from flowstate.storage import connection
 from tests.simulation import children, faults, internals
 from tests.simulation.cluster import URL, MemoryTransport
+from tests.simulation.commands import numbers_of
 from tests.simulation.migrations import write_scripts
 
 _IN_MEMORY = "/dev/shm"
@@ -62,6 +63,7 @@ class Sandbox(contextlib.ExitStack):
             patch.object(fcntl, "flock", self._lock),
             patch.object(logging.getLogger("flowstate"), "disabled", True),
             *internals.replacements(),
+            *internals.watching_plans(lambda: self.world, numbers_of),
         ]:
             self.enter_context(replacement)
         # A finalizer may send a request, so cycles are collected only between schedules.

@@ -11,7 +11,7 @@ from tests.simulation.commands import COMMANDS, User
 from tests.simulation.internals import LEASE_SECONDS
 from tests.simulation.invariants import INVARIANTS
 from tests.simulation.loop import Loop, Process
-from tests.simulation.recovery import take_everything_back
+from tests.simulation.recovery import end_the_window, take_everything_back
 from tests.simulation.world import MACHINES, World
 
 # Long chains of commands that chance alone would seldom string together. A schedule may begin with one.
@@ -26,6 +26,20 @@ STORIES = [
     "save_migration migrate apply_saved",
     "save_migration rival apply_saved! apply_saved",
     "migrate! save_undo resume forget apply_saved",
+]
+# Those of a world with windows, where every schedule is one of these. "person" steers the pipeline.
+WINDOW_STORIES = [
+    *["migrate!", "move!", "edit!", "migrate! resume", "migrate! undo"] * 2,
+    "migrate",
+    "move! undo!",
+    "move! resume!",
+    "migrate! edit",
+    "migrate! person resume",
+    "migrate! rival undo",
+    "migrate! undo! undo",
+    "save_migration apply_saved!",
+    "save_migration person apply_saved",
+    "save_migration apply_saved! apply_saved",
 ]
 UNEXPECTED = "an unexpected exception"
 _LONGEST_SECONDS = 600
@@ -64,24 +78,31 @@ def play(seed, sandbox, logs_requests=False):
 
 def _direct(world, problems):
     chance, machine = world.chance, MACHINES[0]
-    story = chance.choice(STORIES).split() if chance.random() < 0.5 else []
-    drawn = chance.choices(
-        list(COMMANDS), list(COMMANDS.values()), k=chance.choice([0, 0, 1] if story else [1, 1, 2, 2, 3, 6])
-    )
+    if world.controller:
+        story, extras = chance.choice(WINDOW_STORIES).split(), [0, 0, 0, 0, 1]
+    else:
+        story = chance.choice(STORIES).split() if chance.random() < 0.5 else []
+        extras = [0, 0, 1] if story else [1, 1, 2, 2, 3, 6]
+    drawn = chance.choices(list(COMMANDS), list(COMMANDS.values()), k=chance.choice(extras))
     for number, name in enumerate(story + drawn, 1):
         is_drawn = number > len(story)
-        if name == "rival":
-            rivals.write_a_row(world)
+        if deed := {"rival": rivals.write_a_row, "person": rivals.meddle}.get(name):
+            deed(world)
             continue
         if chance.random() < (0.5 if world.is_shared else 0.15 if is_drawn else 0):
             machine = chance.choice(MACHINES)
-        risk = chance.choice([0, 0.005, 0.02] if is_drawn else [0, 0, 0.003])
+        risk = chance.choice(
+            [0, 0.005, 0.02] if is_drawn else [0, 0.003, 0.01] if world.controller else [0, 0, 0.003]
+        )
         process = Process(f"{name.rstrip('!')} {number} on {machine}", risk=risk)
         if name.endswith("!"):
             process.countdown = chance.randint(2, 7 if world.is_shared else 4)
+            process.countdown += chance.randint(-1, 7) if world.controller else 0
         world.start(process, partial(_perform, User(world, machine), name.rstrip("!")))
         _let_it_run(world, process, overlaps=chance.random() < (0.3 if is_drawn else 0.1))
     _let_all_end(world)
+    if world.controller:
+        problems += [f"window: {problem}" for problem in end_the_window(world)]
     problems += [f"recovery: {problem}" for problem in take_everything_back(world)]
 
 

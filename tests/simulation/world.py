@@ -3,6 +3,7 @@
 import random
 
 from tests.simulation.cluster import MemoryCluster
+from tests.simulation.controller import TimedController
 from tests.simulation.faults import FAULTS
 from tests.simulation.jobs import JobScheduler
 from tests.simulation.ledger import Ledger
@@ -49,6 +50,10 @@ class World:
         self._store(self.ledger.tables[0])
         # For each tablet transaction, the moment when it started and its writes.
         self._transactions = {}
+        # One world in four has windows. Its pipeline works at first, where any other's is stopped.
+        self.controller = TimedController(self) if seed % 4 == 3 else None
+        if self.controller:
+            self.controller.begin_working()
 
     def describe(self):
         fence = "checks" if self.cluster.checks_tablet_prerequisites else "ignores"
@@ -72,13 +77,15 @@ class World:
     def execute(self, process, request):
         """Run a request that has reached the cluster, and enter what it does to rows in the ledger."""
         command, parameters = request.command, request.parameters
-        self.sender = process
+        self.sender, target = process, self.controller and self.controller.target
         try:
             reply = self.cluster.execute(request)
         except YtError as error:
             self._log_request(process, request, f"fails: {error}")
             raise
         self._log_request(process, request, "")
+        if self.controller:
+            self.controller.watch(process, request, target)
         if command == "start_transaction" and parameters.get("type") == "tablet":
             name = reply["transaction_id"]
             self._transactions[name] = self.ledger.now, self.cluster.writes_of(name)
@@ -89,6 +96,21 @@ class World:
             elif command == "commit_transaction":
                 self._enter(process, dict(map(self.pipeline.meaning_of, writes)), started)
         return reply
+
+    def enter_plan(self, changes, read_at):
+        """The running command is about to write these changes. If it caught them up, that began at `read_at`."""
+        process = self.loop.process
+        run = process.run
+        if read_at is not None:
+            self.ledger.catch_ups.append((run, process, changes, read_at, self.ledger.now))
+            run.planned_at = read_at
+        elif (process.options["restart"] or process.options["stop"]) and not run.offered:
+            # It was caught up before, in this window, so it must be that of stopping first all the same.
+            rests = [event.moment for event in self.ledger.events if event.what == "is stopped"]
+            self.ledger.catch_ups.append((run, process, changes, max(rests, default=0), self.ledger.now))
+        if changes != run.changes:
+            self.log(f"has caught {run} up: {changes}")
+            run.changes, run.offered = changes, run.offered & changes.keys()
 
     def commit_as(self, process, numbers):
         self._store(numbers)
