@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
@@ -10,6 +11,7 @@ from flowstate import cancelling
 from flowstate.flow import order
 from flowstate.runs.change import digest
 from flowstate.runs.part import LOOKED
+from flowstate.selecting.pages import by_state
 from flowstate.selecting.scan import Scan
 from flowstate.selecting.sources import read_ranges
 from flowstate.states.catalog import Catalog
@@ -20,18 +22,19 @@ from flowstate.storage.store import IS_NEWER
 
 _ROWS = "(state integer, key blob, primary key (state, key)) without rowid"
 _TABLES = {
-    "listed": _ROWS,  # Rows that the scan has met.
+    "unlisted": _ROWS,  # Rows that the part depends on, and the scan has not met.
     "touched": _ROWS,  # Rows that were written, added or deleted.
     "touched_keys": _ROWS,  # Keys for which a state has gained or rewritten a row.
     "dirty": "(key blob primary key) without rowid",
 }
-# Each row that the part depends on and the scan did not meet, with whether it was there, and any digest of it.
+# Each row that the part depends on, with whether it was there, and any digest of it.
+_KNOWN = f"""(
+    select state, key, before is not null was_there, null digest from changes
+    union all select state, key, length(digest) > 0, digest from reads
+    union all select state, key, 1, null from depends where kind < {LOOKED}
+)"""
 _UNLISTED = f"""
-    select state, key, max(was_there), max(digest) from (
-        select state, key, before is not null was_there, null digest from changes
-        union all select state, key, length(digest) > 0, digest from reads
-        union all select state, key, 1, null from depends where kind < {LOOKED}
-    ) known where not exists (select 1 from listed where state = known.state and key = known.key)
+    select state, key, max(was_there), max(digest) from {_KNOWN} where (state, key) in unlisted
     group by state, key order by state, key
 """
 # The keys whose groups depend on what was touched. A group that kept to its own key has no source.
@@ -43,6 +46,31 @@ _DEPENDENT = f"""
     union select owner from depends where kind < {LOOKED} and (state, key) in touched
     union select owner from depends where kind >= {LOOKED} and (state, key) in touched_keys
 """
+
+
+class _Unlisted:
+    """The keys of one state that a part depends on, less those that a scan lists. Both come in order.
+
+    Walking the two together takes half the time of storing the listed keys and joining them.
+    """
+
+    def __init__(self, copy: Database, state: int) -> None:
+        statement = f"select key from {_KNOWN} where state = ? order by key"
+        self._known = map(itemgetter(0), copy.stream(statement, state))
+        self._page: list[bytes] = []
+
+    def up_to(self, listed: list[bytes]) -> Iterator[bytes]:
+        """Those that the scan has passed with these keys."""
+        met = set(listed)
+        while page := self._page or list(itertools.islice(self._known, paging.PAGE_ROWS)):
+            passed = bisect.bisect_right(page, listed[-1])
+            self._page = page[passed:]
+            yield from itertools.filterfalse(met.__contains__, page[:passed])
+            if self._page:
+                return
+
+    def rest(self) -> Iterator[bytes]:
+        return itertools.chain(self._page, self._known)
 
 
 class ChangedKeys:
@@ -60,23 +88,27 @@ class ChangedKeys:
         """Fill the table `dirty` with the keys to plan again. It reads no value but those on another cluster."""
         for name, columns in _TABLES.items():
             self._copy.execute(f"create temp table {name} {columns}")
+        unlisted = {number: _Unlisted(self._copy, number) for number in self._states}
         if scan:
-            self._list(scan)
-        for number, rows in itertools.groupby(self._copy.stream(_UNLISTED), itemgetter(0)):
+            self._list(scan, unlisted)
+        for number, keys in unlisted.items():
+            self._add("unlisted", number, keys.rest())
+        known = self._copy.stream(_UNLISTED) if self._copy.execute("select 1 from unlisted limit 1") else ()
+        for number, rows in itertools.groupby(known, itemgetter(0)):
             self._add("touched", number, self._look_up(self._states[number], rows))
         for (number,) in self._copy.execute(f"select distinct state from depends where kind >= {LOOKED}"):
             self._add("touched_keys", number, self._keys_with_newer_rows(number))
         self._copy.execute(f"insert or ignore into dirty {_DEPENDENT}")
 
-    def _list(self, scan: Scan) -> None:
-        for rows in scan.write_times(self._since):
-            for state, own in itertools.groupby(sorted(rows, key=lambda row: id(row[0])), itemgetter(0)):
-                found = [(key, row) for _, key, row in own if row]
-                newer = [key for key, row in found if IS_NEWER in row]
+    def _list(self, scan: Scan, unlisted: dict[int, _Unlisted]) -> None:
+        for page in scan.write_times(self._since):
+            for state, rows in by_state(list(filter(itemgetter(2), page))).items():
+                newer = [key for _, key, row in rows if row and IS_NEWER in row]
                 owners = ((order.encode(state.owner(key)),) for key in newer)
                 self._copy.execute_many("insert or ignore into dirty values (?)", owners)
                 if number := self._numbers.get(state.address):
-                    self._add("listed", number, map(order.encode, map(itemgetter(0), found)))
+                    listed = list(map(order.encode, map(itemgetter(1), rows)))
+                    self._add("unlisted", number, unlisted[number].up_to(listed))
                     self._add("touched", number, map(order.encode, newer))
 
     def _look_up(self, state: StateSpec, known: Iterable[tuple[int, bytes, bool, bytes]]) -> Iterator[bytes]:

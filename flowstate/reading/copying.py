@@ -20,12 +20,13 @@ from flowstate.states import names
 from flowstate.states.state import StateSpec
 from flowstate.storage import paging
 from flowstate.storage.snapshot import SnapshotWriter
-from flowstate.storage.store import IS_NEWER, RowKey
+from flowstate.storage.store import IS_NEWER, Row, RowKey
 
 # A moment on each cluster that holds some of the tables, by a table's `cluster`. Each has a clock of its own.
 Timestamps = Mapping[str, int]
 
 _NO_SNAPSHOT = "No snapshot was made."
+_SHORT_STRETCH = 16
 
 
 @dataclass
@@ -94,27 +95,57 @@ def _catch_up_table(
 ) -> Iterator[RowKey]:
     """Walk a table's write times and the file's rows together. Gives each row that it has fetched or removed."""
     table, size, after = sources[0].table, paging.PageSize(), b""
-    fetch, key_names = partial(scan.catalog.store.lookup, table, stamped=True), table.key_names
+
+    def fetch(rows: Sequence[Row]) -> list[RowKey]:
+        keys = [paging.row_key(table, row) for row in rows]
+        for found in paging.look_up(partial(scan.catalog.store.lookup, table, stamped=True), keys, size):
+            cancelling.check_current()
+            file.add(table, list(filter(None, found)))
+        return keys
+
     for source in sources:
         for page in filter(None, scan.selected_write_times(source, since)):
             copied.count(page)
-            listed = {order.encode(list(map(row.get, key_names))): row for _, _, row in page if row}
-            last = max(after, *listed)
-            for held in file.keys(table, after, last):
-                gone = [key for key in held if key not in listed]
-                file.remove(table, gone)
-                yield from map(order.decode, gone)
-                for key in held:
-                    if key in listed and IS_NEWER not in listed[key]:
-                        del listed[key]
-            wanted, after = [paging.row_key(table, row) for row in listed.values()], last
-            for rows in paging.look_up(fetch, wanted, size):
-                cancelling.check_current()
-                file.add(table, list(filter(None, rows)))
-            yield from wanted
-    for gone in file.keys(table, after):
-        file.remove(table, gone)
-        yield from map(order.decode, gone)
+            listed: list[Row] = list(filter(None, map(itemgetter(2), page)))
+            yield from fetch([row for row in listed if IS_NEWER in row])
+            lacking: list[Row] = []
+            for rows, start, end in _uneven_stretches(file, table, listed, after):
+                unmet = {_encoded_key(table, row): row for row in rows}
+                for held in file.keys(table, start, end):
+                    yield from _drop(file, table, [key for key in held if unmet.pop(key, None) is None])
+                lacking += unmet.values()
+            yield from fetch(lacking)
+            after = _encoded_key(table, listed[-1])
+    for held in file.keys(table, after):
+        yield from _drop(file, table, held)
+
+
+def _uneven_stretches(
+    file: SnapshotWriter, table: Table, listed: list[Row], after: bytes
+) -> Iterator[tuple[list[Row], bytes, bytes]]:
+    """Short stretches of listed rows, with their bounds, in which the file has another number of rows.
+
+    The file has every listed row that is not newer, so where the numbers agree nothing was deleted. Comparing
+    every key instead took a quarter of the CPU in the stop.
+    """
+    last = _encoded_key(table, listed[-1])
+    if file.count(table, after, last) == len(listed):
+        return
+    if len(listed) <= _SHORT_STRETCH:
+        yield listed, after, last
+        return
+    half = len(listed) // 2
+    yield from _uneven_stretches(file, table, listed[:half], after)
+    yield from _uneven_stretches(file, table, listed[half:], _encoded_key(table, listed[half - 1]))
+
+
+def _drop(file: SnapshotWriter, table: Table, keys: Sequence[bytes]) -> Iterator[RowKey]:
+    file.remove(table, keys)
+    return map(order.decode, keys)
+
+
+def _encoded_key(table: Table, row: Row) -> bytes:
+    return order.encode(paging.row_key(table, row))
 
 
 def _owner(source: StateSpec, key: RowKey) -> bytes:

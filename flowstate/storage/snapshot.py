@@ -192,6 +192,11 @@ class SnapshotWriter:
         if self._rows.find(table)[1] != table:
             self._rows.reset(table)
 
+    def count(self, table: Table, after: bytes, last: bytes) -> int:
+        """How many rows `keys` would give."""
+        statement = "select count(*) from rows where table_id = ? and key > ? and key <= ?"
+        return int(self._file.database.execute(statement, self._rows.find(table)[0], after, last)[0][0])
+
     def keys(self, table: Table, after: bytes, last: bytes = b"\xff") -> Iterator[list[bytes]]:
         """Pages of the keys of a stretch of rows, as `flow.order` encodes them. Rows may be removed meanwhile."""
         statement = "select key from rows where table_id = ? and key > ? and key <= ? order by key limit ?"

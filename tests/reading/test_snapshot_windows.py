@@ -102,6 +102,20 @@ def test_it_fetches_only_what_changed_and_counts_keys(pipeline, shop):
     assert sum(len(call.args[2]) for call in add.call_args_list if call.args[2:]) == 63 + 2
 
 
+@pytest.mark.parametrize("step", [1, 2, 37])
+def test_added_rows_do_not_hide_as_many_deleted_ones(pipeline, shop, step):
+    def work():
+        for number in range(0, 300, step):
+            shop.work_payload("counter", "/word-state", [f"w{number}"], None)
+            shop.work_payload("counter", "/word-state", [f"new{number}"], b"1")
+
+    add_words(shop, 300)
+    shop.on_drain = work
+    assert pipeline.snapshot(S, stop=True).caught_up == 2 * len(range(0, 300, step))
+    pipeline.snapshot("first.flowstate")
+    assert held(S) == held("first.flowstate")
+
+
 def test_a_table_that_has_changed_is_copied_again(pipeline, shop):
     def alter():
         keys = shop.spec["computations"]["visits"]["group_by_schema"]
