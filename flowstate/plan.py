@@ -15,6 +15,7 @@ from flowstate.planning import once
 from flowstate.planning.in_parts import cut, plan_in_parts
 from flowstate.planning.planner import Planner
 from flowstate.runners import Runners
+from flowstate.runs import redos
 from flowstate.runs.history import check_is_no_sample
 from flowstate.runs.lease import Lease
 from flowstate.runs.record import RunRecord
@@ -126,7 +127,7 @@ def make_plan(
     runners = Runners(store, settings, jobs, operation)
     if runners.are_asked_for:
         planner.criteria.check_can_be_cut()
-    header = planner.header()
+    header = redos.linked(planner.header(), planner.criteria.keys and planner.criteria.keys.source)
     with runners.for_planning(header, runners.parts) as runner:
         if header.migration:
             history = settings.home_of(store).history()

@@ -13,7 +13,7 @@ class TypedCommand:
     """A command's `name`, and the `words` after its pipeline, but for those that name keys or say how to apply it.
 
     `paths` are the places of the words that start with a file in `folder`, where it was typed. One that has no
-    `--keys` option redoes what was skipped just by being repeated.
+    `--keys` option can only be repeated whole.
     """
 
     name: str
@@ -28,6 +28,11 @@ class TypedCommand:
         keys = ["--keys", str(key_file)] if self.takes_keys else []
         line = " ".join([shlex.join(["flowstate", *self.name.split(), pipeline, *words, *keys]), *flags])
         return line if line.isprintable() else None
+
+    def from_anywhere(self) -> list[str]:
+        """Its name and words with whole paths, which are the same from whichever folder it is typed."""
+        paths = {at: str(Path(self.folder, self.words[at]).resolve()) for at in self.paths}
+        return [self.name, *(paths.get(at, word) for at, word in enumerate(self.words))]
 
     def _from_here(self, word: str) -> str:
         """On another machine, a path stays relative: a colleague has the same files in another checkout."""

@@ -10,8 +10,11 @@ from pathlib import Path
 from flowstate.applying.options import WriteOptions
 from flowstate.errors import ConflictError
 from flowstate.reporting import counted, is_command_line, spelled
+from flowstate.runs.change import PENDING
 from flowstate.runs.header import Header
 from flowstate.runs.record import RunRecord
+from flowstate.runs.redos import next_key_file
+from flowstate.runs.standing import Standing
 from flowstate.storage.database import FileFormat, disk_errors
 from flowstate.storage.parcel import Parcel
 
@@ -24,6 +27,7 @@ class Found:
     """How many `rows` are in conflict, and how many of those, and of their groups, hold the run's result.
 
     `names` are of a few, each after whether it does. A part that wrote all the rest gives its `keys_to_redo`.
+    It `has_latecomers` if some came to a move's source or target after its plan.
     """
 
     rows: int = 0
@@ -31,6 +35,7 @@ class Found:
     groups_with_result: int = 0
     names: Sequence[tuple[bool, str]] = ()
     keys_to_redo: Sequence[Parcel] = ()
+    has_latecomers: bool = False
 
     def __bool__(self) -> bool:
         return self.rows > 0
@@ -42,17 +47,28 @@ class Found:
             self.groups_with_result + other.groups_with_result,
             sorted([*self.names, *other.names], key=lambda name: name[0])[:NAMED],
             [*self.keys_to_redo, *other.keys_to_redo],
+            self.has_latecomers or other.has_latecomers,
         )
 
-    def error(self, run: Header, sent: int) -> ConflictError:
-        """The error for a run that stops at these conflicts, when so many of its changes are `sent`."""
-        skip = spelled("skip_conflicts=True", "--skip-conflicts")
+    def error(self, run: Header, standing: Standing) -> ConflictError:
+        """The error for a run that has come this far, and stops at these conflicts."""
+        skip, sent = spelled("skip_conflicts=True", "--skip-conflicts"), standing.sent
+        if run.undoes and self.has_latecomers and not sent:
+            return self._error(
+                run,
+                f"This undo would bring back a move. Plan that move again, or write the other keys with {skip}.",
+            )
         if run.undoes:
             history = spelled("pipeline.runs()", "flowstate history")
             return self._error(
                 run,
                 f"Undoing would overwrite later work. If later runs did that, undo them first: {history} lists them.",
                 f"Or undo only the keys that are not in conflict, with {skip}.",
+            )
+        if sent and not standing.total(*PENDING):
+            return self._error(
+                run,
+                f"All its changes are written, and it left these keys alone. To list them for a redo, add {skip}.",
             )
         if sent:
             return self._error(
@@ -67,7 +83,7 @@ class Found:
     ) -> ConflictError:
         """The error for a run that wrote all the rest. It saves the keys that are safe to redo at `path`.
 
-        The `later` runs of its migration may have redone them.
+        The `later` runs, its redos and those of its migration, may have redone them.
         """
         advice = ["The rest is written."] if sent else []
         if started := self.groups_with_result:
@@ -79,13 +95,18 @@ class Found:
             advice.append(f"The keys to redo are in {path}")
             if later:
                 advice.append(
-                    f"This migration has also run as {', '.join(later)}. Leave out the keys redone there."
+                    f"They may have been redone since, by {', '.join(later)}. Put any that were not in a file named "
+                    f"{next_key_file(run.id, len(later))}, and plan the change again with those keys."
                 )
             elif not run.header.undoes:
                 advice.append(_how_to_redo(run, path, options))
-        return self._error(
-            run.header, *advice, "This run can be finished only if they get their old values back."
-        )
+        if self.has_latecomers and not run.header.undoes:
+            advice.append(
+                "This run can be finished once each later row is redone or gone, and any other is as it was."
+            )
+        else:
+            advice.append("This run can be finished only if they get their old values back.")
+        return self._error(run.header, *advice)
 
     def _error(self, run: Header, *advice: str) -> ConflictError:
         names = [name for _, name in self.names]
@@ -94,8 +115,11 @@ class Found:
         since = f"run {run.undoes.run} wrote it" if run.undoes else "it was read"
         lines = [f"Conflict on {counted(self.rows, 'key')}, whose value has changed since {since}:"]
         lines += [f"  {name}" for name in names]
-        if run.command == "move":
-            lines.append("A row that came after the plan counts too, since the move would leave it behind.")
+        if self.has_latecomers:
+            lines.append(
+                "A row that came after the plan counts too: the move may leave it behind, or merge a key into it. "
+                "Only planning can tell, since applying runs no condition or expression."
+            )
         if self.rows_with_result:
             lines.append(
                 f"{self.rows_with_result:,} of them already hold this run's result. It may have been applied from "
@@ -124,7 +148,17 @@ class Found:
 def _how_to_redo(run: RunRecord, key_file: Path, options: WriteOptions) -> str:
     typed, is_migration = run.parts[0].typed, run.header.migration is not None
     flags = [*options.flags(), "--again"] if is_migration else options.flags()
-    if is_command_line() and typed and (command := typed.redoing(str(run.header.location), key_file, flags)):
+    command = (
+        typed.redoing(str(run.header.location), key_file, flags) if typed and is_command_line() else None
+    )
+    takes_keys = typed.takes_keys if typed else run.header.command != "import"
+    if not takes_keys:
+        how = f"To repeat it from the new values: {command}" if command else "To repeat it, plan it again."
+        return (
+            "This command takes no file of keys, so it can only be repeated whole. That also overwrites any later "
+            f"change to its other keys.\n{how}"
+        )
+    if command:
         return f"To redo them from their new values: {command}"
     again = spelled(" and again=True", " --again") if is_migration else ""
     keys = spelled("keys=FILE", "--keys FILE")

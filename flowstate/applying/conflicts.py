@@ -34,7 +34,7 @@ class Conflicts:
 
     def __init__(self, journal: Journal) -> None:
         self._journal, self._part, self._states = journal, journal.part, journal.part.states
-        self._is_empty = True
+        self._is_empty, self._has_latecomers = True, False
 
     @cached_property
     def _database(self) -> Database:
@@ -50,6 +50,10 @@ class Conflicts:
             self.note_started(group)
         self._is_empty = False
 
+    def add_latecomer(self, group: int, state: int, key: bytes) -> None:
+        self.add(group, state, key)
+        self._has_latecomers = True
+
     def note_started(self, group: int) -> None:
         self._database.execute("insert or ignore into started values (?)", group)
 
@@ -57,7 +61,7 @@ class Conflicts:
         return bool(self._database.execute("select 1 from started where grp = ?", group))
 
     def blocks(self, group: int) -> bool:
-        return bool(self._database.execute("select 1 from groups where grp = ?", group))
+        return bool(self) and bool(self._database.execute("select 1 from groups where grp = ?", group))
 
     def found(self) -> Found:
         if not self:
@@ -68,7 +72,7 @@ class Conflicts:
         names = [(bool(has), self._states[state].name_key(order.decode(key))) for state, key, has in rows]
         count, with_result = self._database.execute("select count(*), total(has_result) from rows")[0]
         ((started,),) = self._database.execute("select count(*) from groups where grp in started")
-        return Found(count, int(with_result), started, names)
+        return Found(count, int(with_result), started, names, has_latecomers=self._has_latecomers)
 
     def keys_to_redo(self) -> Parcel:
         """Once all the rest is written: the keys that are safe to redo, as the lines of a key file."""

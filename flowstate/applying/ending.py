@@ -111,12 +111,14 @@ class Ending:
             return UnansweredError("The workers ended before every part was written.")
         if conflicts.keys_to_redo:
             try:
-                later = self.home.history().repeats_of(header) if header.migration else []
+                history = self.home.history()
+                redos = [redo.id for redo in history.redos_of(header.id, header)]
+                later = list(dict.fromkeys([*redos, *history.repeats_of(header)]))
                 path = self.home.redo_file(header.id)
                 return conflicts.error_after_skipping(self.run, standing.sent, path, self.options, later)
             except FlowStateError as failure:
                 return failure.wrapped(before="The keys that were skipped could not be saved. ")
-        return conflicts.error(header, standing.sent)
+        return conflicts.error(header, standing)
 
     def _is_called_off(self, error: BaseException, lease: Lease) -> bool:
         """Whether a run that wrote nothing goes back to planned. After a fault, only if that is needed or easy."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from flowstate.errors import RefusedError
 from flowstate.flow import order, yson
 from flowstate.flow.yson import Value
 from flowstate.reporting import spelled
-from flowstate.runs.change import Change
+from flowstate.runs.change import PENDING, Change
 from flowstate.runs.journal import Journal
 from flowstate.selecting.timers import timers_of
 from flowstate.states.catalog import Catalog
@@ -20,18 +20,32 @@ from flowstate.storage import paging
 from flowstate.storage.database import Database
 from flowstate.values import key_text
 
+# Each timer that the run changes: whether that is still to be written, and the stream and trigger that it gets.
+_CHANGED = "create table changed (key blob primary key, is_due integer, firing blob);"
 
-def check_no_equal_triggers(journal: Journal, catalog: Catalog) -> None:
-    """Refuse a pending timer that meets one which the run does not change. After a restart, both would fire.
 
-    A plan merges the timers that it knows of, so the other one has been set since.
+def check_no_equal_triggers(journal: Journal, catalog: Catalog, is_skipped: Callable[[int], bool]) -> None:
+    """Refuse a pending timer that meets one which the run will not change. After a restart, both would fire.
+
+    A plan merges the timers that it knows of, so the other one has been set since, or its group `is_skipped`.
     """
     for number, (created, updated, _) in journal.part.effects.items():
         if (state := journal.part.states[number]).is_timers and (created or updated):
-            with contextlib.closing(Database.scratch("create table changed (key blob primary key);")) as own:
-                keys = ((change.key,) for change in journal.changes(f"state = {number}"))
-                own.execute_many("insert or ignore into changed values (?)", keys)
-                arriving = (change for change in journal.pending_in(number) if change.after is not None)
+            with contextlib.closing(Database.scratch(_CHANGED)) as own:
+                rows = (
+                    (
+                        one.key,
+                        one.status in PENDING and not is_skipped(one.group),
+                        yson.dumps(list(_firing(one.after))),
+                    )
+                    for one in journal.changes(f"state = {number}")
+                )
+                own.execute_many("insert or ignore into changed values (?, ?, ?)", rows)
+                arriving = (
+                    one
+                    for one in journal.pending_in(number)
+                    if one.after is not None and not is_skipped(one.group)
+                )
                 for page in paging.in_pages(arriving, lambda change: change.size):
                     _check_page(catalog, state, page, own)
 
@@ -49,7 +63,8 @@ def _check_page(catalog: Catalog, state: StateSpec, page: Sequence[Change], own:
             if _firing(timer.payload) == firing
         }
         for key, other in () if change.key in equal else equal.items():
-            if not own.execute("select 1 from changed where key = ?", key):
+            statement = "select 1 from changed where key = ? and (is_due or firing = ?)"
+            if not own.execute(statement, key, yson.dumps(list(firing))):
                 raise _refusal(catalog, change, other)
 
 

@@ -7,7 +7,7 @@ from flowstate.applying.options import WriteOptions
 from flowstate.errors import RefusedError
 from flowstate.planning.paused import warn_of_replays
 from flowstate.reporting import counted, spelled
-from flowstate.runs import chain, specs
+from flowstate.runs import chain, redos, specs
 from flowstate.runs.history import check_is_no_sample
 from flowstate.runs.home import Home
 from flowstate.runs.record import RunRecord
@@ -42,6 +42,8 @@ def check_size(run: RunRecord, options: WriteOptions) -> None:
 
 
 def check_not_repeated(run: RunRecord, home: Home, options: WriteOptions) -> None:
+    if run.header.redoes and run.size:
+        redos.check_not_repeated(run.header, home.history())
     if run.header.migration and not options.again:
         home.history().check_not_repeated(run.header)
 

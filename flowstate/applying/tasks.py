@@ -9,14 +9,19 @@ from dataclasses import dataclass, field, replace
 from flowstate.applying import gate
 from flowstate.applying.comparison import Comparison, batches
 from flowstate.applying.conflict_report import Found
+from flowstate.applying.conflicts import Conflicts
 from flowstate.applying.equal_triggers import check_no_equal_triggers
 from flowstate.applying.loop import Applier
 from flowstate.applying.options import WriteOptions
-from flowstate.planning.latecomers import latecomers
+from flowstate.planning.latecomers import is_a_move, latecomers
 from flowstate.planning.timer_checks import check_timers
+from flowstate.runs import redos
 from flowstate.runs.change import DONE, KEPT, Verdict
+from flowstate.runs.home import Home
 from flowstate.runs.journal import Journal
 from flowstate.runs.lease import Lease
+from flowstate.runs.part import Part
+from flowstate.runs.record import RunRecord
 from flowstate.runs.standing import APPLIED, PLANNED, UNFINISHED, Standing
 from flowstate.states.catalog import Catalog
 from flowstate.states.rows import StateRows
@@ -25,7 +30,10 @@ from flowstate.workers.task import Job, Task
 
 @dataclass(frozen=True)
 class CheckPart(Task[Found]):
-    """Refuse `timers` that would stop a job or fire twice, and find the `keys` in conflict. It writes nothing."""
+    """Refuse `timers` that would stop a job or fire twice, and find the `keys` in conflict. It writes nothing.
+
+    A move's rows may have been `redone` by other runs' parts.
+    """
 
     activity = "Checking"
 
@@ -34,14 +42,16 @@ class CheckPart(Task[Found]):
     options: WriteOptions
     timers: bool
     keys: bool
+    redone: Sequence[Part] = ()
 
     def run(self, job: Job) -> Found:
         journal, live = self.journals[job.number], Catalog(self.rows.store)
         part = journal.part
         if self.timers:
             check_timers(journal, live, knows_streams=not part.specs or bool(part.header.undoes))
-            check_no_equal_triggers(journal, live)
-        if not self.keys or journal.status == APPLIED:
+        # While a move is unfinished, rows can come to the range of a part that is applied.
+        if not self.keys or (journal.status == APPLIED and not is_a_move(part)):
+            self._check_triggers(journal, live, None)
             return Found()
         with contextlib.closing(Comparison(journal, self.rows, self.options)) as comparison:
             landed: set[int] = set()
@@ -53,8 +63,15 @@ class CheckPart(Task[Found]):
             comparison.check_reads(
                 (read for read in journal.pending_reads() if read.group not in landed), None
             )
-            _check_left_alone(journal, comparison, live)
+            _check_left_alone(journal, comparison, live, self.redone)
+            self._check_triggers(journal, live, comparison.conflicts if self.options.skip_conflicts else None)
             return comparison.conflicts.found()
+
+    def _check_triggers(self, journal: Journal, live: Catalog, skipped: Conflicts | None) -> None:
+        if self.timers:
+            check_no_equal_triggers(
+                journal, live, lambda group: skipped is not None and skipped.blocks(group)
+            )
 
 
 @dataclass(frozen=True)
@@ -79,6 +96,23 @@ class WritePart(Task[Written]):
     rows: StateRows
     options: WriteOptions
     skips_some: bool
+    redone: Sequence[Part] = ()
+
+    @classmethod
+    def begin(
+        cls,
+        run: RunRecord,
+        home: Home,
+        rows: StateRows,
+        options: WriteOptions,
+        skips_some: bool,
+        lease: Lease,
+    ) -> WritePart:
+        """The task for a run. A move that skips some opens its applied parts again, since those may be in them."""
+        for journal in run.journals if skips_some else ():
+            if journal.status == APPLIED and is_a_move(journal.part):
+                journal.set_status(UNFINISHED, lease)
+        return cls(run.journals, rows, options, skips_some, redone(run, home, skips_some))
 
     def run(self, job: Job) -> Written:
         journal, lease = self.journals[job.number], job.claim
@@ -107,7 +141,7 @@ class WritePart(Task[Written]):
         if journal.status == PLANNED:
             journal.set_status(UNFINISHED, lease)
         if self.skips_some:
-            _check_left_alone(journal, comparison, Catalog(store))
+            _check_left_alone(journal, comparison, Catalog(store), self.redone)
         applier, done = (
             Applier(journal, lease, comparison, self.rows, self.options),
             journal.standing.total(DONE, KEPT),
@@ -127,8 +161,16 @@ class WritePart(Task[Written]):
         return result.error is not None or bool(result.conflicts and not self.options.skip_conflicts)
 
 
-def _check_left_alone(journal: Journal, comparison: Comparison, live: Catalog) -> None:
+def redone(run: RunRecord, home: Home, checks_keys: bool) -> list[Part]:
+    """The parts of other runs that have dealt with rows which came after this move's plan."""
+    is_needed = checks_keys and not run.is_draft and is_a_move(run.parts[0])
+    return redos.parts_redoing(run.header, home) if is_needed else []
+
+
+def _check_left_alone(
+    journal: Journal, comparison: Comparison, live: Catalog, redone: Sequence[Part]
+) -> None:
     """Check what no transaction does: the keys that the plan passed over, and rows that a move would miss."""
     comparison.check_reads(journal.part.idle_reads(), None)
-    for group, state, key in latecomers(journal, live):
-        comparison.conflicts.add(group, state, key)
+    for group, state, key in latecomers(journal, live, redone):
+        comparison.conflicts.add_latecomer(group, state, key)

@@ -62,7 +62,11 @@ class WindowedWrite(Write):
         will_stop = window is None and not store.run_state().at_rest
         recipe = self._recipe_for(run, is_in_own_window=window is not None)
         if will_stop and self.options.restart and not run.size:
-            return super()._apply(run, lease, about, check_first) if run.header.undoes else run.remaining()
+            return (
+                super()._apply(run, lease, about, check_first)
+                if run.header.counts_if_empty
+                else run.remaining()
+            )
         self._pass_gate(run)
         if recipe is None and will_stop:
             self._check_first(run, is_aged=True, keys=True)

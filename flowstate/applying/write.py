@@ -10,7 +10,7 @@ from flowstate.applying import gate, guards, window_record
 from flowstate.applying.conflict_report import Found
 from flowstate.applying.ending import Ending, UnansweredError
 from flowstate.applying.options import WriteOptions
-from flowstate.applying.tasks import CheckPart, WritePart, Written
+from flowstate.applying.tasks import CheckPart, WritePart, Written, redone
 from flowstate.errors import ConflictError, RefusedError
 from flowstate.reporting import note, spelled, warn
 from flowstate.runs.header import About
@@ -61,7 +61,7 @@ class Write:
             elif len(run.parts) == 1:  # Timers alone are not worth starting workers.
                 self._check_parts(run, ThisProcess(None), is_aged, keys=False)
             if found:
-                warn(str(found.error(run.header, run.standing.sent)))
+                warn(str(found.error(run.header, run.standing)))
             return replace(run.remaining(), conflicts=found.rows)
 
     def apply(self, check_first: bool) -> Summary:
@@ -98,7 +98,7 @@ class Write:
 
     def _is_needless(self) -> bool:
         """Whether it is a fresh plan with no changes, for which no run is kept."""
-        return self.given.is_draft and not self.given.size and not self.given.header.undoes
+        return self.given.is_draft and not self.given.size and not self.given.header.counts_if_empty
 
     def _is_pending(self, run: RunRecord, is_aged: bool) -> bool:
         """Whether anything is left to do. Only for a run that `is_aged` may the spec have changed since its plan."""
@@ -134,7 +134,9 @@ class Write:
 
     def _check_parts(self, run: RunRecord, runner: Runner, is_aged: bool, keys: bool) -> Found:
         timers = is_aged and any(state.is_timers for state in run.written_states)
-        task = CheckPart(run.journals, self.catalog.rows, self.options, timers, keys)
+        task = CheckPart(
+            run.journals, self.catalog.rows, self.options, timers, keys, redone(run, self.home, keys)
+        )
         return sum(runner.map(task, len(run.parts)), Found()) if timers or keys else Found()
 
     def _check_first(self, run: RunRecord, is_aged: bool, keys: bool) -> bool:
@@ -143,9 +145,7 @@ class Write:
             warn_if_planned_while_running(run)
         found = self._check_parts(run, self.runner, is_aged, keys)
         if found and not self.options.skip_conflicts:
-            error = found.error(run.header, run.standing.sent).wrapped(
-                after="\nNothing was written this time."
-            )
+            error = found.error(run.header, run.standing).wrapped(after="\nNothing was written this time.")
             is_kept = self.home.holds(run.id)
             error.summary = (
                 run.confirmed(run.standing, found.rows) if is_kept else Summary(conflicts=found.rows)
@@ -180,7 +180,8 @@ class Write:
         """From here on, a migration counts as having run. Returns what will end this attempt."""
         ending = Ending(run, self.home, self.options, self.runner, lease)
         if run.status == PLANNED:
-            with self.home.lease_migrations() if run.header.migration else Lease() as migrations:
+            runs_once = run.header.migration or run.header.redoes
+            with self.home.lease_migrations() if runs_once else Lease() as migrations:
                 guards.check_not_repeated(run, self.home, self.options)
                 run.journals[0].set_status(UNFINISHED, lease.together_with(migrations))
         return ending
@@ -189,8 +190,8 @@ class Write:
 
     def _write(self, ending: Ending, skips_some: bool) -> Summary:
         run, lease = ending.run, ending.lease
-        task = WritePart(run.journals, self.catalog.rows, self.options, skips_some)
         try:
+            task = WritePart.begin(run, self.home, self.catalog.rows, self.options, skips_some, lease)
             handle = self.runner.start(task, len(run.parts), lease)
         except BaseException as error:
             return ending.after(error)

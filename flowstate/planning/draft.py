@@ -243,6 +243,7 @@ class Draft:
             "header": header.describe(),
             "about": asdict(header.about),
             "typed": header.typed and asdict(header.typed),
+            "redoes": header.redoes and asdict(header.redoes),
             "part": key_range,
             "entangled": self.is_entangled or None,
             "status": PLANNED,

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from flowstate.errors import RefusedError
 from flowstate.flow import order, yson
+from flowstate.flow.keys import StoredKey
 from flowstate.planning.route import Route
 from flowstate.reporting import spelled
 from flowstate.selecting.sources import read_ranges
@@ -99,7 +100,7 @@ class Landings:
     def _merged(self, catalog: Catalog) -> list[str]:
         """A whole computation's new keys must hold no value, external row or timer, unless those move on."""
         route = self._route
-        if not route.is_whole or route.rekeying.keeps_keys:
+        if not route.claims_keys:
             return []
         self._database.execute("create index by_old on keys (old)")
         for holder in route.holders():
@@ -116,11 +117,18 @@ class Landings:
         statement = f"select distinct new from keys where {stays} order by 1"
         is_new = f"select 1 from keys where new = ? and {stays}"
         keys = (order.decode(key) for (key,) in self._database.stream(statement))
-        for row in itertools.chain.from_iterable(read_ranges(catalog, holder, keys, are_whole=True)):
-            state = holder if holder.name != ANY_NAME else catalog.stored(row["computation_id"], row["name"])
-            key = holder.key_of(row)
-            if not state.is_system and self._database.execute(is_new, order.encode(holder.owner(key))):
-                yield from (entry for entry in next(state.entries([key], [row])) if entry.payload is not None)
+        return held_by(catalog, holder, keys, lambda key: self._database.execute(is_new, key))
 
     def close(self) -> None:
         self._database.close()
+
+
+def held_by(
+    catalog: Catalog, holder: StateSpec, keys: Iterator[StoredKey], is_one: Callable[[bytes], object]
+) -> Iterator[Entry]:
+    """What some sorted keys hold in one table, but for Flow's own states. `is_one` knows them, encoded, from others."""
+    for row in itertools.chain.from_iterable(read_ranges(catalog, holder, keys, are_whole=True)):
+        state = holder if holder.name != ANY_NAME else catalog.stored(row["computation_id"], row["name"])
+        key = holder.key_of(row)
+        if not state.is_system and is_one(order.encode(holder.owner(key))):
+            yield from (entry for entry in next(state.entries([key], [row])) if entry.payload is not None)

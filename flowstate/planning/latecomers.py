@@ -1,4 +1,4 @@
-"""Rows that reach a move's source after its plan, and so would stay behind under the old name or key.
+"""Rows that come after a move's plan: to its source, where they would stay, or to a new key, which would be merged.
 
 A move records what it selected, as data. Applying it selects again, and runs none of the user's expressions.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import IO
@@ -19,9 +19,11 @@ from flowstate.flow.keys import Key, KeySchema
 from flowstate.flow.scope import Scope
 from flowstate.flow.yson import Value
 from flowstate.limits import MIB
-from flowstate.runs.change import DONE
+from flowstate.planning.landings import held_by
+from flowstate.planning.route import Route
+from flowstate.runs.change import DONE, PENDING, SENT
 from flowstate.runs.journal import Journal
-from flowstate.runs.part import Part
+from flowstate.runs.part import CLAIMED, Part
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.key_range import KeyRange
 from flowstate.selecting.match import Match
@@ -39,15 +41,18 @@ _TABLES = {"passed": "label text not null, key blob not null", "key_file": "data
 _KNOWN = """
     create table rows (label text, key blob, primary key (label, key)) without rowid;
     create table groups (owner blob primary key, grp integer) without rowid;
+    create table claims (state integer, key blob, grp integer, primary key (state, key, grp)) without rowid;
 """
 
 
-def record_source(draft: Database, number: int, source: StateSpec, scan: Scan) -> None:
-    """Record the selection of a move. Its `source` has this `number` in the run."""
+def record_source(draft: Database, number: int, route: Route, scan: Scan) -> None:
+    """Record the selection of a move. Its source has this `number` in the run."""
+    source = route.source
     criteria, schema, scope, catalog = scan.criteria, source.key, scan.scope, scan.catalog
     listed = criteria.keys.source if criteria.keys else None
     record = {
         "state": number,
+        "claims_in": route.destination.computation if route.claims_keys else None,
         "scope": scope and scope.describe() | {"timers": sorted(scope.timers)},
         # After the release, the live spec may not know the source.
         "spec": _spec_of(catalog, source.computation) if catalog.specs() else None,
@@ -86,52 +91,123 @@ def record_passed(draft: Database, entries: Iterable[Entry]) -> None:
     draft.execute_many("insert into passed values (?, ?)", rows)
 
 
+def drop_source(draft: Database) -> None:
+    """Let a move have no latecomers."""
+    draft.execute("delete from meta where name = 'source'")
+
+
 def copy_source(part: Part, draft: Database, numbers: dict[int, int]) -> None:
-    """Carry a move's selection over to the same plan for another pipeline, where its states have new `numbers`."""
+    """Carry a move's selection and claims over to a plan that is made from it, where its states have new `numbers`."""
     if record := part.database.optional_meta("source"):
         draft.set_meta("source", record | {"state": numbers[record["state"]]})
         _create_tables(draft)
         draft.execute_many("insert into passed values (?, ?)", part.database.stream("select * from passed"))
         draft.execute_many("insert into key_file values (?)", part.database.stream("select * from key_file"))
+        if record.get("claims_in"):
+            claims = part.database.stream(
+                f"select grp, owner, state, key from depends where kind = {CLAIMED}"
+            )
+            rows = ((group, owner, CLAIMED, numbers[state], key) for group, owner, state, key in claims)
+            draft.execute_many("insert into depends values (?, ?, ?, ?, ?)", rows)
 
 
-def latecomers(journal: Journal, catalog: Catalog) -> Iterator[tuple[int, int, bytes]]:
-    """The keys that have gained a row in a move's source: each one's group, the source's number, and the key.
+def reverse_source(journal: Journal, draft: Database, numbers: dict[int, int]) -> None:
+    """Carry it over to an undo. That has no latecomers, but undoing it is the move again, as far as that had come."""
+    copy_source(journal.part, draft, numbers)
+    if record := draft.optional_meta("source"):
+        draft.set_meta("source", record | {"is_reversed": not record.get("is_reversed")})
+        unsent = f"select state, key from changes where status not in {(SENT, DONE)}"
+        rows = journal.database.stream(f"{unsent} union all select state, key from reads")
+        states = journal.part.states
+        draft.execute_many(
+            "insert into passed values (?, ?)", ((states[state].label, key) for state, key in rows)
+        )
 
-    A key that the move takes keeps its group, so that its states stay together. Any other gets a new one.
+
+def is_a_move(part: Part) -> bool:
+    """Whether it can have latecomers."""
+    record = part.outline.optional_meta("source")
+    return bool(record) and not record.get("is_reversed")
+
+
+def latecomers(
+    journal: Journal, catalog: Catalog, redone: Sequence[Part]
+) -> Iterator[tuple[int, int, bytes]]:
+    """The keys that have gained a row in a move's source or target: each one's group, a state's number, and the key.
+
+    A row of the source is none if one of the `redone` parts has put it there, or has seen it and left it.
     """
-    part = journal.part
-    if not (record := part.outline.optional_meta("source")):
+    if not is_a_move(journal.part):
         return
-    source, new_groups = part.states[record["state"]], itertools.count(-1, -1)
-    with contextlib.closing(_known(journal)) as known, tempfile.TemporaryFile() as key_file:
+    record = journal.part.outline.meta("source")
+    with contextlib.closing(_known(journal)) as known:
+        yield from _in_target(journal, catalog, record.get("claims_in"), known)
+        for part in redone:
+            _add_known(known, part, part.database, "after is not null")
+        yield from _in_source(journal.part, catalog, record, known)
+
+
+def _in_source(
+    part: Part, catalog: Catalog, record: Value, known: Database
+) -> Iterator[tuple[int, int, bytes]]:
+    """A key that the move takes keeps its group, so that its states stay together. Any other gets a new one."""
+    number, new_groups = record["state"], itertools.count(-1, -1)
+    with tempfile.TemporaryFile() as key_file:
         key_file.writelines(piece for (piece,) in part.database.stream("select data from key_file"))
-        for entry in _selected(_scan(record, source, catalog, key_file)):
-            row = entry.state.label, order.encode(entry.key)
-            if not known.execute("select 1 from rows where label = ? and key = ?", *row):
+        for entry in _selected(_scan(record, part.states[number], catalog, key_file)):
+            if not _is_known(known, entry):
                 owner = order.encode(entry.state.owner(entry.key))
                 known.execute("insert or ignore into groups values (?, ?)", owner, next(new_groups))
-                yield (
-                    known.execute("select grp from groups where owner = ?", owner)[0][0],
-                    record["state"],
-                    owner,
-                )
+                yield known.execute("select grp from groups where owner = ?", owner)[0][0], number, owner
+
+
+def _in_target(
+    journal: Journal, catalog: Catalog, computation: str | None, known: Database
+) -> Iterator[tuple[int, int, bytes]]:
+    """What the new keys have gained in this computation, as far as their groups are still to be written."""
+    if not computation:
+        return
+    pending = f"select grp from changes where status in {PENDING}"
+    claims = f"select state, key, grp from depends where kind = {CLAIMED} and grp in ({pending})"
+    known.execute_many("insert or ignore into claims values (?, ?, ?)", journal.database.stream(claims))
+    for number, holder in journal.part.states.items():
+        is_claimed = known.execute("select 1 from claims where state = ? limit 1", number)
+        if is_claimed and holder.computation == computation:
+            claimed = known.stream("select distinct key from claims where state = ? order by key", number)
+            keys = (order.decode(key) for (key,) in claimed)
+            for entry in held_by(catalog, holder, keys, partial(_claimers, known, number)):
+                if not _is_known(known, entry):
+                    for (group,) in _claimers(known, number, order.encode(holder.owner(entry.key))):
+                        yield group, number, order.encode(entry.key)
+
+
+def _claimers(known: Database, state: int, key: bytes) -> list[tuple[int]]:
+    return known.execute("select grp from claims where state = ? and key = ?", state, key)
+
+
+def _is_known(known: Database, entry: Entry) -> bool:
+    statement = "select 1 from rows where label = ? and key = ?"
+    return bool(known.execute(statement, entry.state.label, order.encode(entry.key)))
 
 
 def _known(journal: Journal) -> Database:
     """The rows that the plan has accounted for, and the group of each key that it takes."""
     known, part, states = Database.scratch(_KNOWN), journal.part, journal.part.states
-    changes = f"select state, key from changes where after is not null or status != '{DONE}'"
-    for statement in (changes, "select state, key from reads"):
-        rows = ((states[state].label, key) for state, key in journal.database.stream(statement))
-        known.execute_many("insert or ignore into rows values (?, ?)", rows)
-    known.execute_many(
-        "insert or ignore into rows values (?, ?)", part.database.stream("select * from passed")
-    )
+    _add_known(known, part, journal.database, f"after is not null or status != '{DONE}'")
     leaving = part.database.stream("select state, key, grp from changes where after is null")
     groups = ((order.encode(states[state].owner(order.decode(key))), group) for state, key, group in leaving)
     known.execute_many("insert or ignore into groups values (?, ?)", groups)
     return known
+
+
+def _add_known(known: Database, part: Part, file: Database, condition: str) -> None:
+    """Add the rows that a move has read or passed, and those of its changes that meet a condition."""
+    found = file.stream(
+        f"select state, key from changes where {condition} union all select state, key from reads"
+    )
+    rows = ((part.states[state].label, key) for state, key in found)
+    passed = file.stream("select * from passed") if is_a_move(part) else ()
+    known.execute_many("insert or ignore into rows values (?, ?)", itertools.chain(rows, passed))
 
 
 def _selected(scan: Scan) -> Iterator[Entry]:

@@ -80,16 +80,20 @@ class Move(Planner):
         # A native state's name is taken at its word where it is the source's own.
         is_renamed = route.source.name != route.destination.name
         batch = Batch(replace(catalog, undeclared=catalog.undeclared or not is_renamed))
-        latecomers.record_source(batch.draft.database, batch.draft.state_id(route.source), route.source, scan)
+        latecomers.record_source(batch.draft.database, batch.draft.state_id(route.source), route, scan)
+        selected = 0
         with contextlib.closing(Landings(route)) as landings:
             move = _Move(route, scan, batch, landings)
             for page in scan.pages():
                 batch.add_unselected(page)
                 move.plan_page(page)
+                selected += sum(entry.payload is not None for entry in page.selected)
                 check_within_shard(batch.created, route.source, self.criteria.shard)
             scan.finish("Nothing was written.")
             landings.check(catalog)
             batch.draft.shares_rows |= landings.has_chains()
+        if selected == self.criteria.limit:  # It is meant to leave all other rows.
+            latecomers.drop_source(batch.draft.database)
         move.warn_of_what_stays()
         merge_equal_triggers(batch)
         warn_of_past_due(part := self.seal(batch, header), "moved")
@@ -105,7 +109,7 @@ class _Move:
         self._batch = batch
         self._landings = landings
         # Where a new key must hold nothing, so that two keys are not merged.
-        self._holders = route.holders() if route.is_whole and not route.rekeying.keeps_keys else []
+        self._holders = route.holders() if route.claims_keys else []
         self._strays = 0
         self._flows_own: Counter[str] = Counter()
 

@@ -63,6 +63,7 @@ class UndoPart(Task[Planned]):
         if part.other_schema:
             draft.note_other_schema(part.other_schema.reversed())
         draft.add(change.inverse(numbers[change.state]) for change in journal.sent())
+        latecomers.reverse_source(journal, draft.database, numbers)
         warn_of_past_due(inverse := draft.seal(self.header, key_range=part.key_range), "restored")
         return Planned(inverse, codecs=self.codecs)
 
@@ -91,7 +92,7 @@ def plan_for(
     }
     migration = run.header.migration and replace(run.header.migration, repeats=())
     header = replace(new_header(catalog.store, "apply", migration), about=run.header.about.applied_here(None))
-    header = replace(header, typed=run.parts[0].typed)
+    header = replace(header, typed=run.parts[0].typed, redoes=run.header.redoes)
     header = home.history().admit(header, again, fail_fast)
     return RunRecord.draft([_transferred(one, catalog, targets, transfers, header) for one in run.journals])
 

@@ -82,6 +82,11 @@ class Route:
             (own for own in self._there.declared if own.label == label and own.kind == "external"), None
         )
 
+    @property
+    def claims_keys(self) -> bool:
+        """Whether each new key must hold nothing at all, or two keys would be merged."""
+        return self.is_whole and not self.rekeying.keeps_keys
+
     def holders(self) -> list[StateSpec]:
         """Every state in which a key of the destination computation may hold something, its timers included."""
         there, destination = self._there, self.destination

@@ -62,6 +62,14 @@ class Reversal:
 
 
 @dataclass(frozen=True)
+class Redo:
+    """A run's link to the `run` whose skipped keys it takes. `digest` is of its command, if that was typed."""
+
+    run: str
+    digest: str
+
+
+@dataclass(frozen=True)
 class About:
     """Who made a run, where and why. `script` is a migration's path from the folder that it was run in."""
 
@@ -100,9 +108,10 @@ class Header:
     time_ns: int = field(default_factory=clock.now_ns)
     about: About = field(default_factory=About.here)
     typed: TypedCommand | None = field(default=None, compare=False)
+    redoes: Redo | None = None
 
     @classmethod
-    def parse(cls, node: Value, about: Value = None) -> Header:
+    def parse(cls, node: Value, about: Value = None, redoes: Value = None) -> Header:
         migration, undoes = node["migration"], node["undoes"]
         if migration:
             migration["repeats"] = tuple(migration.pop("excused"))
@@ -113,6 +122,7 @@ class Header:
             **node
             | {
                 "about": About(**about or {}),
+                "redoes": Redo(**redoes) if redoes else None,
                 "location": Location(**node["location"]),
                 "origin": Location(**node["origin"]),
                 "migration": migration and Migration(**migration),
@@ -126,8 +136,8 @@ class Header:
     def describe(self) -> Value:
         """What `parse` reads back. Two fields keep the names that the file format gave them."""
         node = asdict(self)
-        del node["about"]  # It is recorded beside the header, where an older release passes over it.
-        del node["typed"]
+        # These are recorded beside the header, where an older release passes over them.
+        del node["about"], node["typed"], node["redoes"]
         if migration := node["migration"]:
             migration["excused"] = migration.pop("repeats")
             if not migration["is_sample"]:
@@ -149,6 +159,11 @@ class Header:
     def began_at(self) -> float:
         """When it was first applied, in Unix seconds. An older release recorded only when it was planned."""
         return (self.about.began_ns or self.time_ns) / 1e9
+
+    @property
+    def counts_if_empty(self) -> bool:
+        """Whether it is kept even with no changes: an undo, or a redo that settles which rows a move leaves."""
+        return bool(self.undoes or (self.redoes and self.command == "move"))
 
     @property
     def root(self) -> str:

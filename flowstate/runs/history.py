@@ -7,15 +7,18 @@ files disagreeing.
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from flowstate.errors import RefusedError
+from flowstate.flow import yson
 from flowstate.reporting import first_few, spelled, warn
 from flowstate.runs.header import Header
-from flowstate.runs.record import RunRecord
+from flowstate.runs.record import RunRecord, labels_of
 from flowstate.runs.standing import APPLIED, PLANNED, UNDONE, UNFINISHED
+from flowstate.states import kinds
 from flowstate.storage.store import Location
 from flowstate.values import times
 
@@ -24,17 +27,29 @@ _NAMED = 3
 
 @dataclass(frozen=True)
 class Listing:
-    """What a list of runs knows of one. `own_status` is what its parts say, which is never "undone"."""
+    """What a list of runs knows of one. `own_status` is what its parts say, which is never "undone".
+
+    Its `labels` may be a function, since parsing a run's states is slow and the guards never ask for them.
+    """
 
     header: Header
     own_status: str
     is_forgotten: bool
-    states: tuple[str, ...]
+    labels: tuple[str, ...] | Callable[[], tuple[str, ...]]
     shared_in: Location | None = None
 
     @classmethod
     def of(cls, run: RunRecord) -> Listing:
-        return cls(run.header, run.status, run.is_forgotten, run.labels)
+        descriptions = [description for part in run.parts for description in part.descriptions]
+        return cls(run.header, run.status, run.is_forgotten, partial(_labels, descriptions))
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return self.labels() if callable(self.labels) else self.labels
+
+
+def _labels(descriptions: Sequence[bytes]) -> tuple[str, ...]:
+    return labels_of(kinds.parse(yson.loads(description)) for description in descriptions)
 
 
 class Commands(NamedTuple):
@@ -217,6 +232,17 @@ class History:
         """The later runs of the same migration, as far as they stand."""
         same = (self.runs[run_id].header for run_id in self._repeated_by(header) if run_id in self.runs)
         return [other.id for other in same if other.time_ns > header.time_ns]
+
+    def redos_of(self, run_id: str, beside: Header) -> list[Header]:
+        """The runs over the keys that a run skipped, as far as they stand, on the same pipeline as `beside`."""
+        return [
+            header
+            for header in (run.header for run in self.runs.values())
+            if header.redoes
+            and header.redoes.run == run_id
+            and _pipeline(header) == _pipeline(beside)
+            and self.may_be_in_place(header.id)
+        ]
 
     def _is_same_path(self, first: Header, second: Header) -> bool:
         """Colleagues have their checkouts in different places, so a shared home goes by the path within one."""

@@ -52,8 +52,8 @@ FORMAT = FileFormat(
 TOTALS = ", ".join(f"total({test})" for test in EFFECTS)
 # The `idle` of a value that a selection's condition turned down.
 REJECTED = 2
-# What else a group `depends` on, which only catching up looks at: the row that it was CALLED for, or that was SEEN
-# beside the selected ones; or all the rows that a state has for a key, which it LOOKED at or CLAIMED for itself.
+# What else a group `depends` on, for catching up and for a move's target keys: the row that it was CALLED for, or that
+# was SEEN beside the selected ones; or all the rows that a state has for a key, which it LOOKED at or CLAIMED.
 CALLED, SEEN, LOOKED, CLAIMED = range(4)
 
 
@@ -115,7 +115,8 @@ class Part:
     @cached_property
     def header(self) -> Header:
         try:
-            return Header.parse(self.outline.meta("header"), self.outline.optional_meta("about"))
+            beside = map(self.outline.optional_meta, ("about", "redoes"))
+            return Header.parse(self.outline.meta("header"), *beside)
         except (KeyError, TypeError, ValueError) as error:
             raise self.outline.damaged(error) from None
 
@@ -123,6 +124,11 @@ class Part:
     def states(self) -> dict[int, StateSpec]:
         rows = self.outline.execute("select id, description from states")
         return {number: _state_of(description) for number, description in rows}
+
+    @property
+    def descriptions(self) -> list[bytes]:
+        """Its states, as they are stored."""
+        return [description for (description,) in self.outline.execute("select description from states")]
 
     def codec_description(self, state: int) -> Value:
         return yson.loads(self.outline.execute("select codec from states where id = ?", state)[0][0])

@@ -22,6 +22,11 @@ from flowstate.summary import Summary
 _PART_SIZE = 2**40
 
 
+def labels_of(states: Iterable[StateSpec]) -> tuple[str, ...]:
+    """One label for each set of rows."""
+    return tuple({state.address: state.label for state in states}.values())
+
+
 @dataclass(eq=False)
 class RunRecord:
     """A run, as a journal for each of its parts. Most runs have one. One that `is_draft` has only just been planned.
@@ -107,8 +112,7 @@ class RunRecord:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        by_address = {state.address: state.label for part in self.parts for state in part.states.values()}
-        return tuple(by_address.values())
+        return labels_of(state for part in self.parts for state in part.states.values())
 
     @property
     def written_states(self) -> list[StateSpec]:

@@ -127,6 +127,8 @@ def _start(database: Database, schema: str, header: Header, about: About) -> Non
     database.start_filling(schema)
     database.set_meta("header", header.describe())
     database.set_meta("about", asdict(about))
+    if header.redoes:
+        database.set_meta("redoes", asdict(header.redoes))
 
 
 def _beside(head: Path, number: int) -> Path:

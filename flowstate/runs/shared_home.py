@@ -76,7 +76,7 @@ class SharedHome(Home):
     def _listing(self, run_id: str, attributes: Value) -> Listing:
         try:
             record, status = attributes["run"], overall_status(map(recorded_status, _journals(attributes)))
-            header = Header.parse(record["header"], record["about"])
+            header = Header.parse(record["header"], record["about"], record.get("redoes"))
             return Listing(
                 header, status, bool(attributes.get("forgotten")), tuple(record["states"]), self._location
             )
@@ -244,7 +244,7 @@ class SharedHome(Home):
 def _journals(attributes: Value) -> list[Value]:
     """What a run's attributes record of each part."""
     parts = attributes["parts"]
-    return [parts[f"{number}"] for number in range(len(parts))]
+    return [parts[f"{number}"] for number in range(sum(map(str.isdigit, parts)))]
 
 
 def _sent(attributes: Value) -> list[int] | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from flowstate.flow.yson import Value
 from flowstate.runs.journal import Journal, write_to_file
 from flowstate.runs.lease import Lease
 from flowstate.runs.marks import Marks, Stretch, packed, unpacked
-from flowstate.runs.standing import Standing
+from flowstate.runs.standing import APPLIED, Standing
 from flowstate.storage.database import Database
 from flowstate.workers.task import NOT_SENT
 
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 class SharedJournal(Journal):
     """A journal whose every addition is one write to its `attribute`, which fails once the lease has ended.
 
-    The attribute holds all the marks while they are few ranges, and else a log of the additions. They are also put
-    into this process's copy of the part's file, once that is needed, so that changes can be selected by them.
+    The attribute holds all the marks. Once they are many ranges, and until the part is applied, it holds a log of the
+    additions. They are also put into this process's copy of the part's file, so that changes can be selected by them.
     """
 
     cypress: Cypress
@@ -72,8 +73,17 @@ class SharedJournal(Journal):
         if self._is_in_doubt:
             raise StoreError(f"The cluster did not confirm the last write to {self.attribute}.")
         self._is_in_doubt = True
-        self.cypress.set(*self._write_for(standing, marked), lease.ids)
+        had_log = self._log_entries > 0
+        path, value = self._write_for(standing, marked)
+        if self._log_entries == 1:
+            for notice in self._notices():
+                self.cypress.set(notice, True, lease.ids)
+        self.cypress.set(path, value, lease.ids)
         self._status, self._standing, self._is_in_doubt = standing.status, standing, False
+        if had_log and not self._log_entries:
+            with contextlib.suppress(StoreError):  # One that stays only keeps an older release out.
+                for notice in self._notices():
+                    self.cypress.unset(notice, lease.ids)
         if self._is_in_copy:
             write_to_file(self.part.database, standing.status, marked)
 
@@ -81,13 +91,25 @@ class SharedJournal(Journal):
         """Take on some marks. Returns the path and the value of the write that records them."""
         for stretch in marked:
             self._marks.add(stretch)
-        if self._marks.are_few:
+        if standing.status == APPLIED or (self._marks.are_few and not self._log_entries):
             self._log_entries = 0
             return self.attribute, describe(standing, list(map(list, self._marks.stretches())))
         self._log_entries += 1
         if self._log_entries == 1:
             return self.attribute, {"log": {"0": describe(standing, packed(self._marks.stretches()))}}
         return f"{self.attribute}/log/{self._log_entries - 1}", describe(standing, packed(marked))
+
+    def _notices(self) -> Iterator[str]:
+        """For an undo: the paths that say, in each run under it, that this part has a log.
+
+        A release that knows no log leaves the undo out, and would take those runs as never undone. It refuses a run
+        whose `parts` has such a key.
+        """
+        folder, run_id, _, number = self.attribute.rsplit("/", 3)
+        under = self.part.header.undoes and self.part.header.undoes.run
+        while under and (record := self.cypress.get(f"{folder}/{under}/@run")):
+            yield f"{folder}/{under}/@parts/log_{run_id}_{number}"
+            under = (record["header"]["undoes"] or {}).get("run")
 
     def close(self) -> None:
         """Its home keeps the copy, so that a part is fetched once. It vanishes with the last reference."""

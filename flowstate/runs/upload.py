@@ -86,6 +86,8 @@ def _attributes(run: RunRecord, about: About, has_briefs: bool) -> dict[str, Val
         "has_briefs": has_briefs,
         "drops_idle_reads": any(part.drops_idle_reads for part in run.parts),
     }
+    if run.header.redoes:
+        record["redoes"] = asdict(run.header.redoes)
     if run.is_forgotten:
         record["sent"] = run.last_sent
     standings = [journal.standing for journal in run.journals] or [Standing(run.status, {})]

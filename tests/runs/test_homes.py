@@ -13,7 +13,7 @@ import flowstate
 from flowstate.runs.change import DONE, SENT, WAITING
 from flowstate.runs.header import About
 from flowstate.runs.marks import Marks, packed, unpacked
-from tests.harness import WORDS
+from tests.harness import WORDS, P
 from tests.shop import add_words
 
 
@@ -105,3 +105,11 @@ def test_marks_are_the_fewest_ranges_of_the_latest_statuses(given_marks):
 def test_packed_marks_read_back(by_place):
     marked = [(mark, 6 * at + 1, 6 * at + 1 + length) for at, (mark, length) in by_place.items()]
     assert sorted(unpacked(packed(marked))) == sorted(marked)
+
+
+def test_listing_local_runs_parses_their_states_only_when_asked(cli, pipeline, monkeypatch):
+    cli.commit("set", P, WORDS, "hello", "--value", "1")
+    with monkeypatch.context() as patch:
+        patch.setattr("flowstate.states.kinds.parse", None)
+        (listing,) = pipeline._settings.home.history().runs.values()
+    assert listing.states == (WORDS,)

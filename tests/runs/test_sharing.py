@@ -7,8 +7,9 @@ import tempfile
 import pytest
 
 import flowstate
+from flowstate.applying import comparison
 from flowstate.storage import cypress
-from tests.harness import WORDS, P, at, tally, word
+from tests.harness import WORDS, P, added, at, put_word, tally, word
 from tests.shop import DATA, add_words
 from tests.standin import YtError
 from tests.standin.values import loads
@@ -152,8 +153,9 @@ def test_the_library_shares_and_lists(pipeline):
     assert made.status == flowstate.find_run(made.id, "elsewhere", pipeline=P).status == "undone"
 
 
-def test_a_version_1_folder_opens_whole(shared, shop):
-    master, attributes = shop.cluster.master, loads((DATA / "v1.shared.yson").read_bytes())
+@pytest.mark.parametrize("name", ["v1.shared.yson", "v1.shared-log.yson"])
+def test_a_version_1_folder_opens_whole(shared, shop, name):
+    master, attributes = shop.cluster.master, loads((DATA / name).read_bytes())
     run = attributes["run"]["header"]["id"]
     master.plant(f"{FOLDER}/{run}", master.new_node("map_node", attributes))
     master.plant(f"{FOLDER}/{run}/0", master.new_node("file", content=(DATA / "v1.run").read_bytes()))
@@ -162,6 +164,28 @@ def test_a_version_1_folder_opens_whole(shared, shop):
     shop.states.rows.pop(next(key for key, row in shop.states.rows.items() if row["name"] == "/word-state"))
     assert shared.commit("apply", run, *THERE)["status"] == "applied"
     assert (word(shop, "hello", "/word-state-v2"), shop.cluster.rows_written) == ({"total": 3}, 2)
+
+
+def test_a_release_that_knows_no_log_cannot_read_the_runs_under_an_undo_with_one(shared, shop, monkeypatch):
+    def is_plain(run):
+        parts = shop.cluster.attributes[f"{FOLDER}/{run}"]["parts"]
+        return all("status" in parts.get(f"{number}", {}) for number in range(len(parts)))
+
+    monkeypatch.setattr(comparison, "BATCH_ROWS", 150)
+    add_words(shop, 200)
+    before = {f"w{n}": shop.payload("counter", "/word-state", f"w{n}") for n in range(0, 200, 2)}
+    runs = [shared.commit(*migration(shared))["run"]]
+    for _ in range(2):
+        runs.append(shared.commit("undo", runs[-1])["run"])
+    for key, payload in before.items():
+        put_word(shop, key, payload)
+    shop.cluster.after = at("commit_transaction", lambda: shop.set_run_state("working"), skip=1)
+    runs.append(shared.commit("undo", runs[-1], status=3)["run"])
+    shop.set_run_state("stopped")
+    assert list(map(is_plain, runs)) == [False] * 4
+    assert len(shared.lines("history", *THERE)) == 4
+    shared.commit("apply", runs[-1])
+    assert (list(map(is_plain, runs)), added(shop, 200)) == ([True] * 4, {0})
 
 
 def test_an_interrupted_share_is_finished_by_the_next(cli, shop):
