@@ -52,12 +52,16 @@ class Runners:
     @contextlib.contextmanager
     def for_planning(self, run: Header, parts: int) -> Iterator[Runner]:
         """If planning fails, what its workers have left is removed."""
-        runner = self._runner(run, parts, self._jobs, self._operation)
+        runner = self._runner(f"run {run.id}", run.root, parts, self._jobs, self._operation)
         try:
             yield runner
         except BaseException:
             runner.close()
             raise
+
+    def for_reading(self, job: str) -> contextlib.closing[Runner]:
+        """For a `job` such as "check", which keeps no run. What its workers have left goes when the block ends."""
+        return contextlib.closing(self._runner(f"the {job}", job, self.parts, self._jobs, self._operation))
 
     def for_writing(
         self, run: Header, parts: int, jobs: int | None, operation: Operation | bool | None
@@ -65,9 +69,13 @@ class Runners:
         """An argument that is None is as it was for the plan. A snapshot takes one writer at a time."""
         jobs = _checked(jobs) or self._jobs
         at_once = jobs if self._store.location.cluster else 1
-        return self._runner(run, parts, at_once, self._operation if operation is None else operation)
+        operation = self._operation if operation is None else operation
+        return self._runner(f"run {run.id}", run.root, parts, at_once, operation)
 
-    def _runner(self, run: Header, parts: int, at_once: int | None, operation: Operation | bool) -> Runner:
+    def _runner(
+        self, work: str, name: str, parts: int, at_once: int | None, operation: Operation | bool
+    ) -> Runner:
+        """`work` is for an operation's title, and `name` for its workspace."""
         store, settings = self._store, self._settings
         if not isinstance(operation, (Operation, bool)):
             raise UsageError(
@@ -78,8 +86,8 @@ class Runners:
             from flowstate.workers.operation_spec import users_spec
 
             users_spec(options := Operation() if operation is True else operation)
-            self._workspace = self._workspace or self._new_workspace(run.root)
-            subject = f"run {run.id} on {store.location.path}"
+            self._workspace = self._workspace or self._new_workspace(name)
+            subject = f"{work} on {store.location.path}"
             return Operations(
                 store, settings.progress, options, self._folder, self._workspace, subject, at_once or parts
             )
