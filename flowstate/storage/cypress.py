@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO
@@ -182,6 +183,18 @@ class MasterTransaction:
 
     def move(self, source: str, path: str) -> None:
         self._call("move", {"source_path": source, "destination_path": path})
+
+    def concatenate(self, sources: Sequence[str], path: str) -> None:
+        """Replace what a file or a static table holds with what some others do. No data is read."""
+        self._call("concatenate", {"source_paths": list(sources), "destination_path": path})
+
+    def expire(self, path: str, life: timedelta, since: str | None = None) -> None:
+        """Have the cluster remove a node, a `life` after its creation or that of the node `since`.
+
+        The cluster's own clock decides, so ours is not asked. It needs the "remove" permission.
+        """
+        created = datetime.fromisoformat(self.get(f"{since or path}/@creation_time").replace("Z", "+00:00"))
+        self.set(f"{path}/@expiration_time", f"{created + life:%Y-%m-%dT%H:%M:%S.%fZ}")
 
     def set(self, path: str, value: Value) -> None:
         self._call("set", {"path": path}, yson.dumps(value, binary=True))

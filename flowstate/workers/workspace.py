@@ -6,7 +6,7 @@ import itertools
 import os
 import shlex
 import weakref
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from flowstate.errors import StoreError
 from flowstate.reporting import warn
@@ -41,9 +41,7 @@ class Workspace:
 
         def create(transaction: MasterTransaction) -> None:
             transaction.create(path, "map_node", {"notes": {}}, is_lenient=True)
-            # The cluster's own clock decides when a node expires.
-            now = datetime.fromisoformat(transaction.get(f"{path}/@creation_time").replace("Z", "+00:00"))
-            transaction.set(f"{self.path}/@expiration_time", f"{now + _LIFE:%Y-%m-%dT%H:%M:%S.%fZ}")
+            transaction.expire(self.path, _LIFE, since=path)
 
         try:
             self.cypress.change(create)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from yt import yson
 
-from . import chunks, cypress
+from . import chunks, concatenating, cypress
 from .master import MAX_TIMEOUT_MS, NO_TRANSACTION, Master
 from .query import Parser, select
 from .scheduler import Scheduler
@@ -18,7 +18,8 @@ from .values import YtError, loads
 
 MAX_ROWS_PER_TRANSACTION = 100_000
 LAST_COMMITTED = (0x3FFFFFFFFFFFFF01, 0x3FFFFFFFFFFFFF04)
-TREE_READS, TREE_WRITES = cypress.READS | chunks.READS, cypress.WRITES | chunks.WRITES
+TREE_READS = cypress.READS | chunks.READS
+TREE_WRITES = cypress.WRITES | chunks.WRITES | concatenating.WRITES
 OPERATIONS = ("start_operation", "get_operation", "abort_operation", "list_jobs", "get_job_stderr")
 WRITES = ("insert_rows", "delete_rows", "mount_table", "unmount_table", *TREE_WRITES)
 REMEMBERED = (

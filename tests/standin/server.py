@@ -40,6 +40,7 @@ COMMANDS = {
     "get_file_from_cache": ("null", "structured", False, False),
     "put_file_to_cache": ("null", "structured", True, False),
     "write_table": ("tabular", "structured", True, True),
+    "concatenate": ("null", "structured", True, False),
     "read_table": ("null", "tabular", False, True),
     "start_operation": ("null", "structured", True, False),
     "get_operation": ("null", "structured", False, False),
