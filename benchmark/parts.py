@@ -43,7 +43,7 @@ def operation(shop, keys):
         sample.add_words(shop, count)
         shop.cluster.calls.clear()
         nodes = set(shop.cluster.master.nodes)
-        with _watching_jobs(shop.cluster.scheduler) as jobs:
+        with watching_jobs(shop.cluster.scheduler) as jobs:
             launcher = measure(command)
         kept = [node for path, node in shop.cluster.master.nodes.items() if path not in nodes]
         size = sum(len(node.content) for node in kept if node.type == "file")
@@ -57,7 +57,7 @@ def operation(shop, keys):
 
 
 @contextlib.contextmanager
-def _watching_jobs(scheduler):
+def watching_jobs(scheduler):
     """Gives the CPU seconds and the peak MiB of each job, as Linux last showed them."""
     found, is_over = {}, threading.Event()
 

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from flowstate.run import Run
     from flowstate.selecting.criteria import Criteria
     from flowstate.timers import Timers
+    from flowstate.workers.options import Operation
 
 
 def open(
@@ -168,17 +169,29 @@ class Pipeline:
         return stats(catalog, states, criteria, fields, ages, by)
 
     def check(
-        self, *states: str, was: type | str | None = None, **options: Unpack[ScanOptions]
+        self,
+        *states: str,
+        was: type | str | None = None,
+        jobs: int | None = None,
+        operation: Operation | bool = False,
+        **options: Unpack[ScanOptions],
     ) -> Iterator[Finding]:
         """The rows and timers that Flow will not read as meant. Where a codec is named, payloads are checked too.
 
         With the schema that values `was` written in, it finds those that the named one would misread. At the
-        end it logs how many keys it checked, as a warning if that is none.
+        end it logs how many keys it checked, as a warning if that is none. With `jobs` or an `operation` it
+        works in parts, as a plan does, and the findings of rows come once all the parts are done.
         """
         from flowstate.reading.check import check
+        from flowstate.reading.check_in_parts import check_in_parts
+        from flowstate.runners import Runners
 
         catalog, criteria = self._scanning(options)
-        return check(catalog, states, criteria, None if was is None else catalog.choices.earlier(was))
+        old = None if was is None else catalog.choices.earlier(was)
+        runners = Runners(self._store, self._settings, jobs, operation)
+        if runners.are_asked_for:
+            return check_in_parts(catalog, states, criteria, old, runners)
+        return check(catalog, states, criteria, old)
 
     def snapshot(
         self,

@@ -15,7 +15,7 @@ from flowstate.typed_command import TypedCommand
 # Takes an activity, the rows done so far, and their fraction of the whole if that is known.
 Progress = Callable[[str, int, float | None], None]
 
-_SHOWN_FOR_A_CAUSE = 10
+SHOWN_FOR_A_CAUSE = 10
 
 
 @dataclass(frozen=True)
@@ -120,13 +120,13 @@ class Warnings:
     def add(self, cause: str, message: str) -> None:
         """`cause` completes the sentence "… and 90 more rows"."""
         self.counts[cause] += 1
-        if self.counts[cause] <= _SHOWN_FOR_A_CAUSE:
+        if self.counts[cause] <= SHOWN_FOR_A_CAUSE:
             warn(message)
 
     def count_the_rest(self) -> None:
         for cause, count in self.counts.items():
-            if count > _SHOWN_FOR_A_CAUSE:
-                warn(Tally("… and ", count - _SHOWN_FOR_A_CAUSE, "more row", f" {cause}."))
+            if count > SHOWN_FOR_A_CAUSE:
+                warn(Tally("… and ", count - SHOWN_FOR_A_CAUSE, "more row", f" {cause}."))
 
 
 class BadRows:

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from flowstate import limits
 from flowstate.applying import gate
@@ -16,7 +16,7 @@ from flowstate.runs.header import Header
 from flowstate.runs.shared_home import SharedHome
 from flowstate.runs.sharing import share_command
 from flowstate.settings import Settings
-from flowstate.storage.store import Store
+from flowstate.storage.store import Location, Store
 from flowstate.workers.options import Operation
 from flowstate.workers.task import Runner
 from flowstate.workers.this_process import ThisProcess
@@ -29,7 +29,7 @@ _JOBS_OF_AN_OPERATION = 32
 
 
 class Runners:
-    """The runners of one plan or run, as the user asked for them. Their files last as long as this does."""
+    """The runners of one plan, run or reading, as the user asked for them. Their files last as long as this does."""
 
     def __init__(
         self, store: Store, settings: Settings, jobs: int | None = None, operation: Operation | bool = False
@@ -63,6 +63,15 @@ class Runners:
         """For a `job` such as "check", which keeps no run. What its workers have left goes when the block ends."""
         return contextlib.closing(self._runner(f"the {job}", job, self.parts, self._jobs, self._operation))
 
+    def check_reaches(self, place: Location) -> None:
+        """Refuse a node that its workers could not use. An operation's jobs know only the pipeline's cluster."""
+        own = self._store.location.cluster
+        if self._operation and own and place.cluster != own:
+            raise UsageError(
+                f"An operation's jobs reach only the pipeline's cluster, and {place} is not on it. "
+                f"Use {Location(place.path, own)}, or {spelled('jobs=', '--jobs')} alone."
+            )
+
     def for_writing(
         self, run: Header, parts: int, jobs: int | None, operation: Operation | bool | None
     ) -> Runner:
@@ -83,20 +92,31 @@ class Runners:
             )
         if operation:
             from flowstate.workers.operation import Operations
-            from flowstate.workers.operation_spec import users_spec
+            from flowstate.workers.operation_spec import with_defaults
 
-            users_spec(options := Operation() if operation is True else operation)
+            options = with_defaults(Operation() if operation is True else operation, self._configured())
             self._workspace = self._workspace or self._new_workspace(name)
             subject = f"{work} on {store.location.path}"
             return Operations(
                 store, settings.progress, options, self._folder, self._workspace, subject, at_once or parts
             )
         if parts <= 1 or at_once == 1:
-            return ThisProcess(settings.progress)
+            return ThisProcess(settings.progress, settings.client_config)
         from flowstate.workers.processes import Processes
 
         at_once = at_once or os.cpu_count() or 1
         return Processes(store, settings.progress, settings.client_config, self._folder, at_once)
+
+    def _configured(self) -> Operation:
+        """The `[operation]` of flowstate.toml, checked."""
+        from flowstate.workers.operation_spec import users_spec
+
+        section: dict[str, Any] = self._settings.configured().operation
+        try:
+            users_spec(options := Operation(**section))
+        except UsageError as error:
+            raise error.wrapped(f"{self._settings.config}: in [operation], the default of ") from None
+        return options
 
     @cached_property
     def _folder(self) -> PrivateFolder:
@@ -119,7 +139,9 @@ class Runners:
                 f"An operation needs a shared pipeline, since its jobs keep their work there.\n{advice}."
             )
         if self._settings.read_only:
-            raise gate.read_only_error("Even to plan, an operation writes its files to the cluster.")
+            raise gate.read_only_error(
+                "Even to plan or to read, an operation writes its files to the cluster."
+            )
         return Workspace(store.cypress, home.workspace_prefix(name))
 
 

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from flowstate.planning.context import Context
     from flowstate.planning.planner import Planner
     from flowstate.planning.rekeying import Columns
-    from flowstate.reading.export.rows import TypedRows
     from flowstate.reading.export.targets import ExportSummary
     from flowstate.workers.options import Operation
 
@@ -76,16 +75,30 @@ class Selection:
         """
         self._cancellation.is_asked = True
 
-    def export(self, target: FilePath, *, overwrite: bool = False) -> ExportSummary:
+    def export(
+        self,
+        target: FilePath,
+        *,
+        overwrite: bool = False,
+        jobs: int | None = None,
+        operation: Operation | bool = False,
+    ) -> ExportSummary:
         """Write one state as a typed table: to `NAME.parquet`, `NAME.csv`, or the static table `//path`.
 
         The columns are the key's, `written_at`, and the value's fields. The target appears only when complete.
+        With `jobs` or an `operation` it must be a `//path`, and the values cannot be YSON, which has no schema.
         """
         from flowstate.reading.export.targets import Export
+        from flowstate.runners import Runners
 
-        source, settings = self._catalog.store.location, self._settings
-        job = Export(self._typed_rows, source, settings.proxy, settings.client_config, settings.read_only)
+        settings, state = self._settings, names.one_state(self._states)
+        runners = Runners(self._catalog.store, settings, jobs, operation)
+        job = Export(
+            self._catalog, state, self._criteria, settings.proxy, settings.client_config, settings.read_only
+        )
         with self._cancellation.watched():
+            if runners.are_asked_for:
+                return job.in_parts(os.fspath(target), overwrite, runners)
             return job.to(os.fspath(target), overwrite)
 
     def to_arrow(self) -> Any:
@@ -94,9 +107,10 @@ class Selection:
         It reads the rows now, into a temporary file, so the stream outlives the pipeline. It can be read once.
         """
         from flowstate.reading.export import arrow
+        from flowstate.reading.export.rows import TypedRows
 
         with self._cancellation.watched():
-            return arrow.reader(self._typed_rows())
+            return arrow.reader(TypedRows.of(self._catalog, names.one_state(self._states), self._criteria))
 
     def plan_set(
         self,
@@ -211,11 +225,6 @@ class Selection:
 
     def _scan(self) -> Scan:
         return Scan(self._catalog, self._states, self._criteria)
-
-    def _typed_rows(self) -> TypedRows:
-        from flowstate.reading.export.rows import TypedRows
-
-        return TypedRows(self._catalog, names.one_state(self._states), self._criteria)
 
     def _plan(
         self,

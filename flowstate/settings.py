@@ -17,7 +17,7 @@ from flowstate.states.catalog import Catalog
 from flowstate.states.given_spec import GivenSpec
 from flowstate.storage.store import Store
 from flowstate.values.codecs import CodecChoice, Codecs
-from flowstate.values.files.config import read_config
+from flowstate.values.files.config import Config, read_config
 
 if TYPE_CHECKING:
     from flowstate.runs.home import Home
@@ -100,6 +100,10 @@ class Settings:
 
         return home_of(store, self.home)
 
+    def configured(self) -> Config:
+        """What its flowstate.toml says now."""
+        return read_config(self.config) if self.config else Config()
+
     def codecs(self, options: StateOptions) -> Codecs:
         for name in options.keys() - StateOptions.__annotations__:
             raise TypeError(f"unexpected keyword argument {name!r}")
@@ -113,10 +117,9 @@ class Settings:
             raise UsageError(
                 spelled("Give one of yson=True, raw=True and proto=.", "Give --as or --proto, not both.")
             )
-        configured = read_config(self.config) if self.config else {}
         return Codecs(
             next(iter(named), None),
-            {name: choice.including(include) for name, choice in configured.items()},
+            {name: choice.including(include) for name, choice in self.configured().codecs.items()},
             include,
         )
 

@@ -80,7 +80,7 @@ class Arguments:
     def __post_init__(self) -> None:
         self._resources = contextlib.ExitStack()
         self.terminal = self._resources.enter_context(contextlib.closing(Terminal(self.form or "text")))
-        self._reads_values = True
+        self._needs_config = True
 
     @classmethod
     @contextlib.contextmanager
@@ -92,7 +92,7 @@ class Arguments:
         given = cls(
             **shared | {name: value for name, value in before_command.items() if value and not shared[name]}
         )
-        given._reads_values = "proto" in shared
+        given._needs_config = "proto" in shared or given.operation
         typed = typed_command(command, given._settings["config"]) if command else None
         with given._resources, reporting.to_command_line(given.terminal.warn, given.terminal.note, typed):
             given._set_up_logging()
@@ -113,7 +113,7 @@ class Arguments:
         config = self.config or os.environ.get("FLOWSTATE_CONFIG") or default
         return {
             "read_only": self.read_only,
-            "config": config if self._reads_values else None,
+            "config": config if self._needs_config else None,
             "progress": self.terminal.progress,
         }
 
@@ -130,7 +130,7 @@ class Arguments:
 
     @property
     def workers(self) -> dict[str, Any]:
-        """The keyword arguments that say where the parts of a run go."""
+        """The keyword arguments that say where the parts of a job go."""
         if self.operation:
             details = self.pool, self.image, self.job_proxy, self.job_python, self.operation_spec, self.ship
             return {"jobs": self.jobs, "operation": flowstate.Operation(*details)}

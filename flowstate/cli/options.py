@@ -126,9 +126,7 @@ def flag(*names: str, help: str) -> Decorator:
 
 _CONNECTION = _all(
     click.option("--proxy", metavar="CLUSTER", help="The cluster of a //path, in place of YT_PROXY."),
-    click.option(
-        "--config", type=click.Path(), metavar="FILE", help="Codecs by state, in place of flowstate.toml."
-    ),
+    click.option("--config", type=click.Path(), metavar="FILE", help="Settings, in place of flowstate.toml."),
     flag("--read-only", help="Refuse every write, as FLOWSTATE_READ_ONLY=1 does."),
     flag("-v", "--verbose", help="Show each request on stderr."),
     click.help_option("-h", "--help"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from flowstate.errors import DecodeError, UsageError
@@ -13,7 +13,7 @@ from flowstate.flow.rows import Cells
 from flowstate.flow.scope import Scope
 from flowstate.flow.yson import Value
 from flowstate.reading import release
-from flowstate.reporting import counted, first_few, note, spelled, warn
+from flowstate.reporting import BadRows, counted, first_few, note, spelled, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.pages import by_key, by_state
 from flowstate.selecting.scan import Scan
@@ -45,9 +45,48 @@ class Finding:
     remedy: str | None = None
 
 
+@dataclass(frozen=True)
+class Check:
+    """The rows that a check reads: those that `criteria` select in a `scope`, whose values `was` wrote.
+
+    `abandoned` are external states whose rows the catalog's spec would leave behind.
+    """
+
+    catalog: Catalog
+    scope: Scope
+    abandoned: Scope
+    criteria: Criteria
+    was: CodecChoice | None
+
+    def scans(self) -> tuple[Scan, Scan]:
+        """A pass over its scope, and one over what is abandoned."""
+        catalog = self.catalog.read_with(self.was) if self.was else self.catalog
+        return Scan(catalog, self.scope, self.criteria), Scan(
+            self.catalog.live, self.abandoned, self.criteria
+        )
+
+
 def check(
     catalog: Catalog, states: Sequence[str], criteria: Criteria, was: CodecChoice | None
 ) -> Iterator[Finding]:
+    """Check in this process. Findings come as their rows are read."""
+    of_tables, rows = prepare(catalog, states, criteria, was)
+    return _findings(of_tables, Checker(rows))
+
+
+def _findings(of_tables: Iterator[Finding], checker: Checker) -> Iterator[Finding]:
+    yield from of_tables
+    bad_rows = BadRows()
+    for _, findings in checker.pages(bad_rows):
+        yield from findings
+    conclude(checker.keys, checker.doubts)
+    bad_rows.raise_if_any()
+
+
+def prepare(
+    catalog: Catalog, states: Sequence[str], criteria: Criteria, was: CodecChoice | None
+) -> tuple[Iterator[Finding], Check]:
+    """The findings about whole tables, and the check of the rows. It raises what is wrong before any row is read."""
     choices = catalog.choices
     if (was or (choices.option and choices.option.name == "proto")) and not states:
         raise UsageError(
@@ -65,59 +104,64 @@ def check(
     release.warn_of_other_kinds(catalog, scope)
     bad_tables = release.bad_tables(catalog, scope)
     readable = replace(scope, labels=scope.labels - {state.label for state in bad_tables})
-    scan = Scan(catalog.read_with(was) if was else catalog, readable, criteria)
     abandoned = release.abandoned_tables(catalog, scope) if catalog.given_spec else Scope()
-    return _Checker(catalog, was.codec if was else None).findings(bad_tables, scan, abandoned)
+    return _table_findings(catalog, bad_tables), Check(catalog, readable, abandoned, criteria, was)
 
 
-class _Checker:
-    """Judges tables and rows by a catalog's spec and codecs. `old` is the codec that wrote the values."""
+def conclude(keys: int, doubts: Mapping[str, str]) -> None:
+    """Say how many keys were checked, and what a Checker could not decide."""
+    for doubt in doubts.values():
+        warn(doubt)
+    if keys:
+        note(f"Checked {counted(keys, 'key')}.")
+    else:
+        warn("Checked 0 keys: nothing that is selected holds a value or a timer.")
 
-    def __init__(self, catalog: Catalog, old: Codec | None) -> None:
-        self._catalog = catalog
-        self._old = old
-        self._remedies = release.Remedies(catalog)
-        self._keys = 0
 
-    def findings(self, bad_tables: dict[StateSpec, str], scan: Scan, abandoned: Scope) -> Iterator[Finding]:
-        yield from self._tables(bad_tables)
-        yield from self._rows(scan)
-        yield from self._abandoned_rows(abandoned, scan.criteria)
-        if self._keys:
-            note(f"Checked {counted(self._keys, 'key')}.")
+def _table_findings(catalog: Catalog, bad_tables: dict[StateSpec, str]) -> Iterator[Finding]:
+    for state, problem in bad_tables.items():
+        if catalog.scope is not None and not catalog.has_table(state):
+            warn(f"{state.label} is not checked: the snapshot does not hold {state.table.path}.")
         else:
-            warn("Checked 0 keys: nothing that is selected holds a value or a timer.")
-        scan.finish()
+            remedy = release.Remedies(catalog).bad_table(state)
+            yield Finding("bad-table", state.label, None, problem, remedy=remedy)
+
+
+class Checker:
+    """Judges the rows of a check by its catalog's spec and codecs.
+
+    It counts their `keys`, and keeps `doubts`: a warning for each computation whose keys may be misread.
+    """
+
+    def __init__(self, rows: Check) -> None:
+        self._rows = rows
+        self._catalog = rows.catalog
+        self._old = rows.was.codec if rows.was else None
+        self._remedies = release.Remedies(rows.catalog)
+        self._watch = release.KeyWatch(rows.catalog)
+        self.keys = 0
+        self.doubts = self._watch.doubts
+
+    def pages(self, bad_rows: BadRows) -> Iterator[tuple[StateSpec, Iterator[Finding]]]:
+        """The findings in each page of each state. Rows that the selection cannot judge go to `bad_rows`."""
+        scan, abandoned = self._rows.scans()
+        scan.bad_rows = abandoned.bad_rows = bad_rows
+        for state, entries in self._selected(scan):
+            self._watch.see(state, entries)
+            yield state, self._findings(state, entries)
+        for state, entries in self._selected(abandoned) if self._rows.abandoned.labels else ():
+            yield state, self._abandoned(state, entries)
 
     def _selected(self, scan: Scan) -> Iterator[tuple[StateSpec, list[Entry]]]:
         """A scan's entries by state. A key counts once, however many states it has."""
         for page in scan.pages():
-            self._keys += len(set(map(by_key, page.selected)))
+            self.keys += len(set(map(by_key, page.selected)))
             yield from by_state(page.selected).items()
 
-    def _tables(self, bad_tables: dict[StateSpec, str]) -> Iterator[Finding]:
-        for state, problem in bad_tables.items():
-            if self._catalog.scope is not None and not self._catalog.has_table(state):
-                warn(f"{state.label} is not checked: the snapshot does not hold {state.table.path}.")
-            else:
-                yield Finding("bad-table", state.label, None, problem, remedy=self._remedies.bad_table(state))
-
-    def _abandoned_rows(self, scope: Scope, criteria: Criteria) -> Iterator[Finding]:
-        for state, entries in (
-            self._selected(Scan(self._catalog.live, scope, criteria)) if scope.labels else ()
-        ):
-            detail, remedy = (
-                f"only the live spec names {state.table.path}",
-                self._remedies.changed_table(state),
-            )
-            for entry in entries:
-                yield Finding("undeclared", state.label, state.public_key(entry.key), detail, remedy=remedy)
-
-    def _rows(self, scan: Scan) -> Iterator[Finding]:
-        watch = release.KeyWatch(self._catalog)
-        for state, entries in self._selected(scan):
-            watch.see(state, entries)
-            yield from self._findings(state, entries)
+    def _abandoned(self, state: StateSpec, entries: list[Entry]) -> Iterator[Finding]:
+        detail, remedy = f"only the live spec names {state.table.path}", self._remedies.changed_table(state)
+        for entry in entries:
+            yield Finding("undeclared", state.label, state.public_key(entry.key), detail, remedy=remedy)
 
     def _findings(self, state: StateSpec, entries: list[Entry]) -> Iterator[Finding]:
         codec = state.named_codec(self._catalog.choices)

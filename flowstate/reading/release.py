@@ -46,11 +46,12 @@ def warn_of_other_kinds(catalog: Catalog, scope: Scope) -> None:
 
 
 class KeyWatch:
-    """Warns, once for each computation, of stored keys that fit a changed key and so would be misread."""
+    """Looks for stored keys that fit a changed key, and so would be misread. `doubts` has a warning by computation."""
 
     def __init__(self, catalog: Catalog) -> None:
         computations = catalog.spec.computations
         live = catalog.live.spec.computations if catalog.given_spec else {}
+        self.doubts: dict[str, str] = {}
         self._changed = {
             name: body.key
             for name, body in live.items()
@@ -63,7 +64,7 @@ class KeyWatch:
         for entry in entries:
             if state.key.fits(key := state.owner(entry.key)) and live.fits(key):
                 del self._changed[state.computation]
-                warn(
+                self.doubts[state.computation] = (
                     f"The key of {state.computation} is {state.key} in this spec and {live} in the live one, and "
                     f"stored keys fit both, such as {state.name_key(entry.key)}. No check can tell which they "
                     "mean: if the columns have changed their meaning, move the keys."

@@ -6,6 +6,7 @@ import itertools
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -40,6 +41,15 @@ class Page(NamedTuple):
     rejected: Sequence[Entry]
     read: list[Entry]
     bystanders: Sequence[Entry] = ()
+
+
+@dataclass(frozen=True)
+class Seen:
+    """How many entries a scan has `found`, how many of those are named keys with no value, and the first such key."""
+
+    found: int
+    absent: int
+    first_absent: StoredKey
 
 
 class Scan(RowScan):
@@ -210,6 +220,16 @@ class Scan(RowScan):
             return None
         self._successes += 1
         return matches
+
+    @property
+    def seen(self) -> Seen:
+        return Seen(self._found, self._absent, self._first_absent)
+
+    def add(self, seen: Seen) -> None:
+        """Count what the scan of one of its parts has seen, so that `finish` speaks for them all."""
+        self._first_absent = self._first_absent if self._absent else seen.first_absent
+        self._found += seen.found
+        self._absent += seen.absent
 
     def finish(self, consequence: str = "", expects_values: bool = True) -> None:
         """Point out what may be a typo, and raise DecodeError if there were bad rows."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from flowstate import limits
@@ -15,17 +15,18 @@ from flowstate.flow.columns import is_true
 from flowstate.flow.yson import Value
 from flowstate.reporting import spelled
 from flowstate.storage.connection import Connection
-from flowstate.storage.cypress import Cypress
+from flowstate.storage.cypress import Cypress, MasterTransaction
 from flowstate.storage.retry import retry
 from flowstate.storage.store import TransactionLostError, TransientError
 
 # Each append makes a chunk.
 _PIECE_BYTES = 8 * limits.MIB
 # A long upload must outlast a few lost pings. After a kill, the next export waits this long for the path.
-_TIMEOUT_SECONDS = 120
+TIMEOUT_SECONDS = 120
 _WRITER = {"table_writer": {"max_row_weight": 128 * limits.MIB}}
 # The attribute by which we know our own table, after a commit whose reply was lost.
 _MARK = "flowstate_export"
+_FOLDERS = ("map_node", "portal_exit")
 # With no attributes, ranges, columns or wildcards.
 _PLAIN_PATH = re.compile(r"/(?:/[^/@&*\[\]{}<>\\]+)+")
 
@@ -38,23 +39,52 @@ class Rows(NamedTuple):
 
 
 class StaticTable:
-    """The place of a table that is to be written. It must be free, or with `overwrite` hold a static table."""
+    """The place of a table that is to be written. It must be free, or with `overwrite` hold a static table.
 
-    def __init__(self, connection: Connection, path: str, overwrite: bool) -> None:
+    It can be written only while all the `leases` last.
+    """
+
+    def __init__(
+        self, connection: Connection, path: str, overwrite: bool, leases: Sequence[str] = ()
+    ) -> None:
         if not _PLAIN_PATH.fullmatch(path):
             raise UsageError(f"{path} is not the plain path of a table, such as //tmp/words.")
-        self._connection, self._cypress = connection, Cypress(connection)
-        self._path, self._overwrite, self._id = path, overwrite, os.urandom(16).hex()
-        folder, _, name = path.rpartition("/")
-        if not self._is_taken() and self._cypress.get(f"{folder}/@type") not in ("map_node", "portal_exit"):
-            raise UsageError(f"There is no folder {folder} to write {name} in.")
+        self._connection, self.cypress = connection, Cypress(connection)
+        self._path, self._overwrite, self._leases, self._id = path, overwrite, leases, os.urandom(16).hex()
+        self.folder, _, name = path.rpartition("/")
+        if not self._is_taken() and self.cypress.get(f"{self.folder}/@type") not in _FOLDERS:
+            raise UsageError(f"There is no folder {self.folder} to write {name} in.")
 
     def write(self, schema: list[Value], pages: Callable[[], Iterable[Rows]]) -> None:
         """`pages` is called again if the transaction must start over."""
-        retry(lambda: self._attempt(yson.with_attributes(schema, {"strict": True}), pages()))
+
+        def fill(transaction: MasterTransaction) -> None:
+            total = 0
+            for piece in _pieces(pages()):
+                self._append(transaction.id, piece, total := total + piece.rows)
+            if retry(lambda: self._row_count(transaction.id)) != total:
+                raise TransientError(
+                    f"A write to {self._path} arrived late, and would have doubled its rows."
+                )
+
+        retry(lambda: self._attempt(schema, fill))
+
+    def join(self, schema: list[Value], tables: Sequence[str], total: int) -> None:
+        """Make it of some other tables, which have this schema and a `total` of rows. None of those is read."""
+
+        def fill(transaction: MasterTransaction) -> None:
+            if tables:
+                transaction.concatenate(tables, self._path)
+            if (count := retry(lambda: self._row_count(transaction.id))) != total:
+                raise StoreError(
+                    f"The parts of {self._path} hold {count:,} rows, and not the {total:,} that were written. "
+                    "Nothing was exported. Export it again."
+                )
+
+        retry(lambda: self._attempt(schema, fill))
 
     def _is_taken(self) -> bool:
-        node = self._cypress.get(f"{self._path}/@", attributes=["type", "dynamic"])
+        node = self.cypress.get(f"{self._path}/@", attributes=["type", "dynamic"])
         if node is None:
             return False
         if node["type"] != "table" or is_true(node.get("dynamic")):
@@ -68,25 +98,20 @@ class StaticTable:
         return True
 
     def _is_written(self) -> bool:
-        return bool(self._cypress.get(f"{self._path}/@{_MARK}") == self._id)
+        return bool(self.cypress.get(f"{self._path}/@{_MARK}") == self._id)
 
-    def _attempt(self, schema: Value, pages: Iterable[Rows]) -> None:
+    def _attempt(self, columns: list[Value], fill: Callable[[MasterTransaction], None]) -> None:
         if self._is_written():
             return
-        with self._cypress.transaction(seconds=_TIMEOUT_SECONDS) as transaction:
+        schema = yson.with_attributes(columns, {"strict": True})
+        with self.cypress.transaction(self._leases, TIMEOUT_SECONDS) as transaction:
             if self._is_taken():
                 # The node stays, with its ACL. Unlike a removal, this cannot succeed on anything but a table.
                 self._send(transaction.id, {"schema": schema}, b"")
             else:
                 transaction.create(self._path, "table", {"schema": schema, "optimize_for": "scan"})
             transaction.set(f"{self._path}/@{_MARK}", self._id)
-            total = 0
-            for piece in _pieces(pages):
-                self._append(transaction.id, piece, total := total + piece.rows)
-            if retry(lambda: self._row_count(transaction.id)) != total:
-                raise TransientError(
-                    f"A write to {self._path} arrived late, and would have doubled its rows."
-                )
+            fill(transaction)
             try:
                 transaction.commit()
             except TransientError as error:

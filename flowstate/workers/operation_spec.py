@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 
 from yt.common import update
@@ -46,6 +47,19 @@ def users_spec(operation: Operation) -> dict[str, Value]:
         if dig(spec, *path) is not None:
             raise UsageError(f"{option} cannot set {'/'.join(path)}, which flowstate needs for itself.")
     return dict(spec)
+
+
+def with_defaults(given: Operation, defaults: Operation) -> Operation:
+    """The options that were given, and the defaults of the others. A pool or an image in a given spec counts too."""
+    spec = users_spec(given)
+    has_pool, has_image = "pool" in spec, dig(spec, "tasks", _TASK, "docker_image") is not None
+    return replace(
+        given,
+        pool=given.pool or (None if has_pool else defaults.pool),
+        image=given.image or (None if has_image else defaults.image),
+        job_python=given.job_python or defaults.job_python,
+        spec=update(users_spec(defaults), spec),
+    )
 
 
 def operation_spec(

@@ -14,7 +14,7 @@ from flowstate.reporting import spelled
 
 @dataclass(frozen=True)
 class Operation:
-    """How to run a write's parts as jobs on the cluster, for `operation=`.
+    """How to run parts as jobs on the cluster, for `operation=`. What it leaves out comes from flowstate.toml.
 
     `job_proxy` is the cluster's address as jobs see it, and `job_python` the version of Python in their `image`,
     such as "3.12", if this machine is not a Linux with the same. `spec`, a mapping or YSON, is laid over the

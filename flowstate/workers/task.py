@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from flowstate.reporting import Progress
 
@@ -56,6 +56,8 @@ class Job:
     progress: Progress | None
     # Whether it may have begun long after its task was started, so that what was checked then may not hold.
     has_waited: bool = False
+    # The yt client's config, for a task that reaches a cluster beside its store's.
+    client_config: Any = None
 
     def report(self, activity: str, rows: int, fraction: float | None = None) -> None:
         if self.progress:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from flowstate.reporting import Progress
 from flowstate.workers.task import Claim, Handle, Job, Result, Runner, Task
@@ -13,9 +14,13 @@ class ThisProcess(Runner):
     """A runner with no workers. Nothing is sent anywhere, so its tasks may hold functions."""
 
     progress: Progress | None
+    client_config: Any = None
 
     def start(self, task: Task[Result], count: int, claim: Claim | None = None) -> Handle[Result]:
-        return _Jobs(task, [Job(number, claim, self.progress) for number in range(count)])
+        return _Jobs(
+            task,
+            [Job(number, claim, self.progress, client_config=self.client_config) for number in range(count)],
+        )
 
 
 @dataclass

@@ -33,7 +33,7 @@ class Worker(Job):
     """A process's one job: part `number` of the task whose files are in the folder `inputs`."""
 
     def __init__(self, inputs: Path, number: int, client_config: Any) -> None:
-        super().__init__(number, None, self._note_progress, has_waited=True)
+        super().__init__(number, None, self._note_progress, has_waited=True, client_config=client_config)
         self._inputs = inputs
         self._briefing: Briefing = portable.from_bytes((inputs / BRIEFING).read_bytes())
         location, proxy, address = self._briefing.location, self._briefing.proxy, self._briefing.shelf

@@ -1,4 +1,4 @@
-"""The folder on the cluster that one command's operations work in."""
+"""The folder on the cluster that one command's jobs work in."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Workspace:
         except AccessError as error:
             folder = self.path.rpartition("/")[0]
             raise error.wrapped(
-                after=f'\nAn operation needs the "write" and "remove" permissions on {folder}.'
+                after=f'\nWork in parts needs the "write" and "remove" permissions on {folder}.'
             ) from None
         return ClusterShelf(self.cypress, path)
 
@@ -76,7 +76,7 @@ def _remove(cypress: Cypress, path: str) -> None:
     except AccessError as error:
         command = shlex.join(["yt", "--proxy", cypress.connection.url, "remove", "--recursive", path])
         warn(
-            f"The workspace {path} is left, with the jobs' code and perhaps stored values: {error}\n"
+            f"The workspace {path} is left, perhaps with the jobs' code and stored values: {error}\n"
             f'With the "remove" permission on {path.rpartition("/")[0]}, run: {command}'
         )
     except StoreError as error:

@@ -137,6 +137,7 @@ def stats_command(
     options.SELECTION,
     options.AGE,
     options.CODEC,
+    options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
 )
@@ -158,4 +159,5 @@ def check_command(given: Arguments, state_names: tuple[str, ...], was: str | Non
     given.pipeline.warn_of_unfinished_runs()
     is_of_a_release = given.spec is not None or was is not None
     show = findings.show_by_cause if is_of_a_release and given.terminal.form == "text" else findings.show_each
-    return int(show(given.terminal, given.pipeline.check(*state_names, was=was, **given.scan_options)) > 0)
+    found = given.pipeline.check(*state_names, was=was, **given.workers, **given.scan_options)
+    return int(show(given.terminal, found) > 0)

@@ -21,6 +21,7 @@ from flowstate.values.printing import safe
     options.SELECTION,
     options.AGE,
     options.CODEC,
+    options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
 )
@@ -28,7 +29,7 @@ def export_command(given: Arguments, target: str, overwrite: bool) -> None:
     """Write a state as a typed table: the key's columns, written_at, and the value's fields.
 
     TARGET is NAME.parquet, NAME.csv for a spreadsheet, or //path for a static table. It appears only when
-    complete. If a row does not decode or fit, it is named and nothing is written.
+    complete. If a row does not decode or fit, it is named and nothing is written. In parts, TARGET is a //path.
 
     \b
     Examples:
@@ -37,7 +38,7 @@ def export_command(given: Arguments, target: str, overwrite: bool) -> None:
       flowstate export //home/shop/pipeline counter/word-state //tmp/words --overwrite
     """
     summary, terminal = (
-        given.state.select(**given.selection()).export(target, overwrite=overwrite),
+        given.state.select(**given.selection()).export(target, overwrite=overwrite, **given.workers),
         given.terminal,
     )
     if terminal.form == "text":

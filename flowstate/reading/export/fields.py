@@ -15,6 +15,7 @@ from uuid import UUID
 from flowstate.flow import yson
 from flowstate.flow.column_types import ColumnType
 from flowstate.flow.yson import Value
+from flowstate.reporting import Tally
 
 # Deeper nesting is JSON. A cluster takes types 32 levels deep, and an optional is a level of its own.
 MOST_LEVELS = 12
@@ -51,7 +52,7 @@ class Layout(Protocol):
     def columns(self, values: Sequence[Value]) -> Columns:
         """The cells of each field. Raises MisfitError for a value that has none."""
 
-    def remarks(self) -> list[str]:
+    def remarks(self) -> Sequence[str | Tally]:
         """What a user may not expect of the columns that were made."""
 
 

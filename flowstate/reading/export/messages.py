@@ -11,7 +11,7 @@ from flowstate.errors import DecodeError
 from flowstate.flow.column_types import ANY, ColumnType, MisfitError
 from flowstate.flow.yson import Value
 from flowstate.reading.export.fields import MOST_LEVELS, WHOLE_VALUE, Columns, Convert, Field, optional
-from flowstate.reporting import counted
+from flowstate.reporting import Tally
 from flowstate.values import printing
 from flowstate.values.proto import reflection, time_messages
 
@@ -65,8 +65,8 @@ class MessageLayout:
                 cells[index] = read(value) if read else value
         return [cells for cells, _ in columns.values()]
 
-    def remarks(self) -> list[str]:
-        cut = f"Nanoseconds were cut from {counted(self._cut_times, 'time')}: an export keeps microseconds."
+    def remarks(self) -> list[Tally]:
+        cut = Tally("Nanoseconds were cut from ", self._cut_times, "time", ": an export keeps microseconds.")
         return [cut] if self._cut_times else []
 
     def _members(self, descriptor: Any, level: int) -> dict[Any, _Member]:

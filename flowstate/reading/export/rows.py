@@ -19,7 +19,7 @@ from flowstate.flow.yson import Value
 from flowstate.reading.export.declared import DeclaredLayout
 from flowstate.reading.export.fields import Columns, Field, Layout, optional, renamed
 from flowstate.reading.export.shapes import InferredLayout
-from flowstate.reporting import BadRows, first_few, spelled, warn
+from flowstate.reporting import BadRows, Tally, first_few, spelled, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.scan import Scan
 from flowstate.states.catalog import Catalog
@@ -32,7 +32,7 @@ Encoded = TypeVar("Encoded")
 
 _WRITTEN_AT = Field("written_at", optional(ColumnType("timestamp")))
 _WHOLE_KEY = Column("key", "any")
-_NOTHING = "Nothing was exported."
+NOTHING_EXPORTED = "Nothing was exported."
 
 
 class UnfitRowError(DecodeError):
@@ -42,26 +42,44 @@ class UnfitRowError(DecodeError):
 
 
 class TypedRows:
-    """A selection's rows, and the `fields` that hold them all. Raises DecodeError if a row cannot be read."""
+    """Rows of a state, and the `fields` that hold all that have been read.
 
-    def __init__(self, catalog: Catalog, state: StateSpec, criteria: Criteria) -> None:
+    `unknown_fields` is a warning about the first row that has some. Those that no column can hold go to `misfits`.
+    """
+
+    def __init__(self, catalog: Catalog, state: StateSpec) -> None:
         self._catalog, self._state, self._codec = catalog, state, catalog.codec(state)
         self._keys = DeclaredLayout(state.key.given or [_WHOLE_KEY])
         self._values = _layout(state, self._codec)
         self._spool = Database.scratch("create table pages (data blob);")
-        self._has_unknown_fields = False
+        self.unknown_fields = ""
+        self.misfits = BadRows()
         self.count = 0
-        scan = Scan(catalog, state, criteria, stamped=True)
+
+    @classmethod
+    def of(cls, catalog: Catalog, state: StateSpec, criteria: Criteria) -> TypedRows:
+        """A selection's rows. Raises DecodeError if one cannot be read."""
+        rows, scan = cls(catalog, state), Scan(catalog, state, criteria, stamped=True)
+        rows.read(scan)
+        if rows.unknown_fields:
+            warn(rows.unknown_fields)
+        scan.finish(NOTHING_EXPORTED)
+        return rows
+
+    def read(self, scan: Scan) -> None:
+        """Take all the rows of a stamped scan. Those that cannot be read are among its bad rows."""
         for page in scan.pages():
             self._add([entry for entry in page.selected if entry.payload is not None], scan.bad_rows)
-        scan.finish(_NOTHING)
+
+    @property
+    def fields(self) -> list[Field]:
         own = renamed(self._keys.fields(), [], "key_")
         own += renamed([_WRITTEN_AT], own, "row_")
-        self.fields = own + renamed(self._values.fields(), own, "value_")
+        return own + renamed(self._values.fields(), own, "value_")
 
     def pages(self, encode: Callable[[Columns], Encoded]) -> Iterator[Encoded]:
         """What `encode` makes of each page. If it raises MisfitError, the rows at fault are named at the end."""
-        bad_rows, done = BadRows(), 0
+        bad_rows, done = self.misfits, 0
         for (number,) in self._spool.execute("select rowid from pages order by rowid"):
             cancelling.check_current()
             ((data,),) = self._spool.execute("select data from pages where rowid = ?", number)
@@ -77,11 +95,14 @@ class TypedRows:
                 yield encoded
             done += len(values)
             self._catalog.report(f"Exporting {self._state.label}", done, done / self.count)
-        bad_rows.raise_if_any(_NOTHING)
+        bad_rows.raise_if_any(NOTHING_EXPORTED)
+
+    def remarks(self) -> Sequence[str | Tally]:
+        """What a user may not expect of the columns. Call it after `pages`."""
+        return self._values.remarks()
 
     def warn_of_surprises(self) -> None:
-        """Call it after `pages`."""
-        for remark in self._values.remarks():
+        for remark in self.remarks():
             warn(remark)
 
     def _add(self, entries: list[Entry], bad_rows: BadRows) -> None:
@@ -101,8 +122,8 @@ class TypedRows:
         columns = [[key[index] for key in keys] for index in schema.given_positions] or [keys]
         self._keys.observe_columns(columns)
         self._values.observe(values)
-        if self._codec.has_schema and not self._has_unknown_fields:
-            self._warn_of_unknown_fields(entries, values)
+        if self._codec.has_schema and not self.unknown_fields:
+            self._find_unknown_fields(entries, values)
         seconds = [entry.row.get(WRITTEN_AT) if entry.row else None for entry in entries]
         times = [None if time is None else time * 10**6 for time in seconds]
         payloads: list[Value] = [entry.payload for entry in entries]
@@ -110,13 +131,12 @@ class TypedRows:
         self._spool.execute("insert into pages values (?)", bytes(cramjam.lz4.compress(data, level=1)))
         self.count += len(entries)
 
-    def _warn_of_unknown_fields(self, entries: Sequence[Entry], values: Sequence[Value]) -> None:
+    def _find_unknown_fields(self, entries: Sequence[Entry], values: Sequence[Value]) -> None:
         from flowstate.values.proto.unknown import may_be_in
 
         for entry in itertools.compress(entries, map(may_be_in, values, map(attrgetter("payload"), entries))):
             if unknown := self._codec.unknown_fields(self._state.decode(self._codec, entry)):
-                self._has_unknown_fields = True
-                warn(
+                self.unknown_fields = (
                     f"{self._state.name_key(entry.key)} has unknown fields, which the export leaves out: "
                     f"{first_few(unknown, 3)}. {spelled('check()', 'flowstate check')} lists all such keys."
                 )

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from flowstate.errors import UsageError
 from flowstate.flow import yson
 from flowstate.flow.column_types import ColumnType, MisfitError
 from flowstate.flow.columns import Column
 from flowstate.flow.yson import Value
-from flowstate.reading.export.fields import Columns
+from flowstate.reading.export.fields import Columns, Field
 from flowstate.reading.export.rows import TypedRows
 from flowstate.storage.static_table import Rows, StaticTable
 
 _MODERN_NAMES = {"any": "yson", "boolean": "bool"}
 
 
+def schema_of(fields: Sequence[Field]) -> list[Value]:
+    return [{"name": field.name, "type_v3": _type_v3(field.type)} for field in fields]
+
+
 def write_table(rows: TypedRows, table: StaticTable) -> None:
-    schema = [{"name": field.name, "type_v3": _type_v3(field.type)} for field in rows.fields]
+    schema = schema_of(rows.fields)
     columns = list(map(Column.parse, schema))
 
     def encode(page: Columns) -> Rows:
@@ -31,7 +35,6 @@ def write_table(rows: TypedRows, table: StaticTable) -> None:
         return rows.pages(encode)
 
     table.write(schema, pages)
-    rows.warn_of_surprises()
 
 
 def _type_v3(cell_type: ColumnType) -> Value:

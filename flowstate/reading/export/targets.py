@@ -7,14 +7,23 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from flowstate.errors import ReadOnlyStateError, RefusedError, UsageError
+from flowstate.reading.export.fields import Field
 from flowstate.reading.export.rows import TypedRows
 from flowstate.reporting import spelled
+from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.scan import Scan
+from flowstate.states.catalog import Catalog
+from flowstate.states.state import StateSpec
 from flowstate.storage.database import PartialFile, check_absent, disk_errors
 from flowstate.storage.opening import split_address
 from flowstate.storage.store import Location
+
+if TYPE_CHECKING:
+    from flowstate.reading.in_parts import Workers
+    from flowstate.storage.connection import Connection
 
 
 @dataclass(frozen=True)
@@ -28,10 +37,11 @@ class ExportSummary:
 
 @dataclass(frozen=True)
 class Export:
-    """An export of what `read` gives, which lies at `source`. A bare `//path` is on `proxy`, or else beside it."""
+    """An export of what `criteria` select in a state. A bare `//path` is on `proxy`, or else beside the state."""
 
-    read: Callable[[], TypedRows]
-    source: Location
+    catalog: Catalog
+    state: StateSpec
+    criteria: Criteria
     proxy: str | None
     client_config: Any
     read_only: bool
@@ -41,26 +51,56 @@ class Export:
             return self._to_table(*on_a_cluster, overwrite)
         return self._to_file(Path(target), overwrite)
 
-    def _to_table(self, cluster: str | None, path: str, overwrite: bool) -> ExportSummary:
-        from flowstate.reading.export.static_table import write_table
-        from flowstate.storage.connection import Connection
+    def in_parts(self, target: str, overwrite: bool, workers: Workers) -> ExportSummary:
+        from flowstate.reading.export.in_parts import agreed_fields, write_in_parts
         from flowstate.storage.static_table import StaticTable
+
+        if (on_a_cluster := split_address(target)) is None:
+            raise UsageError(
+                f"An export in parts writes only to a //path, and {target} is a file. Name a static table, "
+                f"or leave out {spelled('jobs= and operation=', '--jobs and --operation')}."
+            )
+        cluster, path = on_a_cluster
+        self.criteria.check_can_be_cut()
+        with self._connect(cluster, path) as connection:
+            workers.check_reaches(place := Location(path, connection.url))
+            with workers.for_reading("export") as runner:
+                fields = agreed_fields(self.catalog, self.state)
+                table = StaticTable(connection, path, overwrite)
+                scan = Scan(self.catalog, self.state, self.criteria)
+                count = write_in_parts(scan, self.state, fields, table, runner, workers.parts)
+        return _summary(place, count, fields)
+
+    def _read(self) -> TypedRows:
+        return TypedRows.of(self.catalog, self.state, self.criteria)
+
+    def _connect(self, cluster: str | None, path: str) -> contextlib.closing[Connection]:
+        from flowstate.storage.connection import Connection
 
         if self.read_only:
             raise ReadOnlyStateError(
                 f"Read-only mode refuses to write {path}. Export to a .parquet or .csv file."
             )
-        proxy = cluster or self.proxy or self.source.cluster or None
-        with contextlib.closing(Connection(proxy, self.client_config)) as connection:
+        proxy = cluster or self.proxy or self.catalog.store.location.cluster or None
+        return contextlib.closing(Connection(proxy, self.client_config))
+
+    def _to_table(self, cluster: str | None, path: str, overwrite: bool) -> ExportSummary:
+        from flowstate.reading.export.static_table import write_table
+        from flowstate.storage.static_table import StaticTable
+
+        with self._connect(cluster, path) as connection:
             table = StaticTable(connection, path, overwrite)
-            write_table(rows := self.read(), table)
-            return _summary(Location(path, connection.url), rows)
+            write_table(rows := self._read(), table)
+            rows.warn_of_surprises()
+            return _summary(Location(path, connection.url), rows.count, rows.fields)
 
     def _to_file(self, path: Path, overwrite: bool) -> ExportSummary:
         write = _writer(path)
         if not os.path.lexists(path):
             check_absent(path)
-        elif path.is_symlink() or not path.is_file() or str(path.resolve()) == self.source.path:
+        elif (
+            path.is_symlink() or not path.is_file() or str(path.resolve()) == self.catalog.store.location.path
+        ):
             raise RefusedError(
                 f"{path} is a folder, a link, a device or the snapshot itself. Choose another name."
             )
@@ -69,12 +109,12 @@ class Export:
                 f"{path} already exists. To replace it, add {spelled('overwrite=True', '--overwrite')}."
             )
         PartialFile(path.parent).close()  # A folder that cannot be written to is better said now.
-        rows = self.read()
+        rows = self._read()
         with contextlib.closing(PartialFile(path.parent)) as partial:
             with disk_errors(path), partial.path.open("wb") as file:
                 write(rows, file)
             partial.publish(path, overwrite)
-        return _summary(path, rows)
+        return _summary(path, rows.count, rows.fields)
 
 
 def _writer(path: Path) -> Callable[[TypedRows, IO[bytes]], None]:
@@ -92,5 +132,5 @@ def _writer(path: Path) -> Callable[[TypedRows, IO[bytes]], None]:
     )
 
 
-def _summary(target: Path | Location, rows: TypedRows) -> ExportSummary:
-    return ExportSummary(str(target), rows.count, [field.name for field in rows.fields])
+def _summary(target: Path | Location, count: int, fields: list[Field]) -> ExportSummary:
+    return ExportSummary(str(target), count, [field.name for field in fields])

@@ -1,8 +1,9 @@
-"""flowstate.toml: the codec of each state, said once."""
+"""flowstate.toml: the codec of each state, and the options of an operation, said once."""
 
 from __future__ import annotations
 
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,18 @@ from flowstate.values.files import encoding
 from flowstate.values.files.user_file import UserFile
 
 _SETTINGS = ["as", "proto", "include"]
+_OPERATION_SETTINGS = {"pool": "backups", "image": "python:3.12", "job_python": "3.12", "spec": "{weight=2}"}
 
 
-def read_config(path: Path) -> dict[str, CodecChoice]:
-    """The choice for each `computation/name` or bare name."""
+@dataclass(frozen=True)
+class Config:
+    """What a flowstate.toml says: the codec for each `computation/name` or bare name, and an operation's options."""
+
+    codecs: dict[str, CodecChoice] = field(default_factory=dict)
+    operation: dict[str, str] = field(default_factory=dict)
+
+
+def read_config(path: Path) -> Config:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -25,15 +34,28 @@ def read_config(path: Path) -> dict[str, CodecChoice]:
     data = UserFile(path).read_bytes()
     try:
         document = tomllib.loads(encoding.to_utf8(data).decode())
-        states = document.pop("states", {})
-        if document or not isinstance(states, dict):
-            raise UsageError('it may hold only sections such as [states."counter/profile"].')
-        return {
+        states, operation = document.pop("states", {}), document.pop("operation", {})
+        if document or not isinstance(states, dict) or not isinstance(operation, dict):
+            raise UsageError('it may hold only [operation], and sections such as [states."counter/profile"].')
+        codecs = {
             name.replace("//", "/", 1).removeprefix("/"): _choice(name, section, path.parent)
             for name, section in states.items()
         }
+        return Config(codecs, _operation(operation))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def _operation(section: dict[str, Any]) -> dict[str, str]:
+    for setting, value in section.items():
+        if setting not in _OPERATION_SETTINGS:
+            choices = did_you_mean(setting, list(_OPERATION_SETTINGS))
+            raise UsageError(f'[operation] has no setting "{setting}". {choices}')
+        if not isinstance(value, str) or not value.strip():
+            raise UsageError(
+                f'[operation]: {setting} is text, as in {setting} = "{_OPERATION_SETTINGS[setting]}".'
+            )
+    return section
 
 
 def _choice(name: str, section: Any, base: Path) -> CodecChoice:
