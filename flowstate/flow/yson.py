@@ -75,7 +75,8 @@ def loads_each(payloads: Sequence[bytes]) -> list[Value]:
             try:
                 values.append(loads(payload))
             except YsonError as error:
-                values.append(error)
+                # The one that was raised has a traceback, which would keep this whole page in a cycle.
+                values.append(YsonError(str(error), error.offset))
     return values
 
 

@@ -32,7 +32,8 @@ class Codec(Protocol):
             try:
                 values.append(self.decode(payload))
             except DecodeError as error:
-                values.append(error)
+                # The one that was raised has a traceback, which would keep this whole page in a cycle.
+                values.append(error.reworded(str(error)))
         return values
 
     def encode(self, value: Value, replacing: bytes | None = None) -> bytes: ...
