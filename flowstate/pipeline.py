@@ -398,11 +398,9 @@ class Pipeline:
         return self._settings.catalog(self._store, options)
 
     def _scanning(self, options: ScanOptions) -> tuple[Catalog, Criteria]:
-        from flowstate.selecting.criteria import Criteria
-
         rest: Any = dict(options)
         naming: Any = {name: rest.pop(name) for name in options if name in StateOptions.__annotations__}
-        return self._catalog(naming), Criteria.parse(**rest)
+        return self._catalog(naming), self._settings.criteria(self._store, rest)
 
     def _opened(self, other: Pipeline | FilePath) -> contextlib.AbstractContextManager[Store]:
         if isinstance(other, Pipeline):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -15,6 +15,7 @@ from flowstate.flow.keys import Key
 from flowstate.reporting import Progress, spelled
 from flowstate.states.catalog import Catalog
 from flowstate.states.given_spec import GivenSpec
+from flowstate.storage.opening import split_address
 from flowstate.storage.store import Store
 from flowstate.values.codecs import CodecChoice, Codecs
 from flowstate.values.files.config import Config, read_config
@@ -22,6 +23,8 @@ from flowstate.values.files.config import Config, read_config
 if TYPE_CHECKING:
     from flowstate.runs.home import Home
     from flowstate.runs.local_home import LocalHome
+    from flowstate.selecting.criteria import Criteria
+    from flowstate.storage.table_reader import UserTable
 
 FilePath = str | os.PathLike[str]
 
@@ -122,6 +125,29 @@ class Settings:
             {name: choice.including(include) for name, choice in self.configured().codecs.items()},
             include,
         )
+
+    def table(self, source: object, beside: Store) -> UserTable | None:
+        """The table that `//path` or `cluster://path` names, and None for anything else.
+
+        A bare path is on `proxy`, or else on the cluster of the store that it is `beside`.
+        """
+        name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else None
+        if not (isinstance(name, str) and "//" in name and (address := split_address(name))):
+            return None
+        from flowstate.storage.table_reader import UserTable
+
+        proxy = address[0] or self.proxy or beside.location.cluster or None
+        return UserTable(name, address[1], proxy, self.client_config)
+
+    def criteria(self, store: Store, options: Mapping[str, Any]) -> Criteria:
+        """What the arguments of `State.select` ask of a store's keys."""
+        from flowstate.selecting.criteria import Criteria
+
+        if table := self.table(options.get("keys"), store):
+            from flowstate.selecting.key_table import KeyTable
+
+            options = {**options, "keys": KeyTable(table)}
+        return Criteria.parse(**options)
 
     def catalog(self, store: Store, options: StateOptions) -> Catalog:
         return Catalog(

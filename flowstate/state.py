@@ -78,7 +78,7 @@ class State:
     def select(self, **options: Unpack[SelectOptions]) -> Selection:
         """The keys that pass all that is given; with nothing given, every key.
 
-        - `keys`: a list of keys, or a Path or file object for a key file.
+        - `keys`: a list of keys, a Path or file object for a key file, or "//path" for a static table.
         - `prefix`: the values of the first key columns.
         - `match`: a value, or a list of alternatives, by key column. A bare value may be in any column.
         - `where`: an expression, or a function of a key and its value. A key with no value fails one
@@ -87,14 +87,14 @@ class State:
           value was last changed, not last used.
         - `sample`: a share of the keys, such as 0.01. `shard`: "I/N". `limit`: how many at most.
         """
-        from flowstate.selecting.criteria import Criteria
         from flowstate.selection import Selection
 
         if self._partition is not None:
             if options.get("keys") is not None:
                 raise _two_keys()
             options["keys"] = [self._partition]
-        return Selection(self._catalog, self._states, Criteria.parse(**options), self._settings)
+        criteria = self._settings.criteria(self._catalog.store, options)
+        return Selection(self._catalog, self._states, criteria, self._settings)
 
     def plan_edit(
         self,
@@ -117,12 +117,18 @@ class State:
         return Plan(RunRecord.draft([draft]), self._catalog, self._settings)
 
     def plan_import(self, file: FilePath | IO[Any]) -> Plan:
-        """The plan that sets the keys in a file: what `Selection.dump` gives, a JSON array of the same, or CSV."""
+        """The plan that sets the keys in a file: what `Selection.dump` gives, a JSON array of the same, or CSV.
+
+        `//path` or `cluster://path` is a static table, with the columns that `Selection.export` writes.
+        """
         from flowstate.plan import make_plan
         from flowstate.planning.load import Import
+        from flowstate.planning.load_table import ImportTable
         from flowstate.selecting.criteria import Criteria
         from flowstate.values.files.user_file import UserFile
 
+        if table := self._settings.table(file, self._catalog.store):
+            return make_plan(ImportTable(self._catalog, self._state, Criteria(), table), self._settings)
         return make_plan(Import(self._catalog, self._state, Criteria(), UserFile(file)), self._settings)
 
     @property

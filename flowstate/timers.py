@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from flowstate.errors import UsageError
 from flowstate.reading.timers import Timer, timer
-from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.timers import TimerCriteria, selected_timers
 from flowstate.settings import Settings
 from flowstate.states.catalog import Catalog
@@ -36,7 +35,7 @@ class Timers:
         by_key = dict(options)
         own = (by_key.pop(name, None) for name in ("stream", "id", "due_before", "due_after", "orphans"))
         self._wanted = TimerCriteria.parse(*own)
-        self._criteria = Criteria.parse(**by_key)
+        self._criteria = settings.criteria(catalog.store, by_key)
 
     def select(self, **options: Any) -> Timers:
         """These timers, narrowed by more of the options of `Pipeline.timers`."""

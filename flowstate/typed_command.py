@@ -42,4 +42,6 @@ class TypedCommand:
 
 def starts_with_file(folder: Path, word: str) -> bool:
     """Whether a word is a path in this folder, or a schema such as `file.proto:Message` is."""
+    if word.startswith("//") or "://" in word:  # It is on a cluster.
+        return False
     return any(path and (folder / path).exists() for path in (word, word.rpartition(":")[0]))

@@ -23,7 +23,10 @@ from flowstate.cli.typed import typed_command
 _DEFAULT_CONFIG = Path("flowstate.toml")
 
 
-def file_or_stdin(name: str) -> Path | IO[bytes]:
+def file_or_stdin(name: str) -> str | Path | IO[bytes]:
+    """The address of a table stays text: a Path would make one slash of the two in `cluster://path`."""
+    if name.startswith("//") or "://" in name:
+        return name
     return sys.stdin.buffer if name == "-" else Path(name)
 
 

@@ -180,7 +180,7 @@ SELECTION = _all(
         "key_file",
         type=click.Path(readable=False),
         metavar="FILE",
-        help="The keys in a file, or in - (stdin). Its header may name only some columns.",
+        help="The keys in a file, a static //table, or - (stdin). Its header may name only some columns.",
     ),
     click.option(
         "--match",

@@ -24,6 +24,9 @@ def typed_command(context: click.Context, config: str | Path | None) -> TypedCom
     given, folder = context.params, Path.cwd()
     if not given.keys() >= {"address", "plan_file"} or given.get("file") == "-":
         return None
+    proxy = given.get("proxy") or context.find_root().params.get("proxy")
+    if proxy and f"{given.get('file')}".startswith("//"):  # It need not be on the pipeline's cluster.
+        given = given | {"file": f"{proxy}:{given['file']}"}
     takes_keys = "key_file" in given and given.get("partition") is None
     left_out = _LEFT_OUT if takes_keys else _LEFT_OUT - _KEYS
     pairs = [

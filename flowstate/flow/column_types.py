@@ -101,6 +101,13 @@ class ColumnType:
         return _KINDS.get(self.present.name, "any")
 
     @property
+    def unit(self) -> str:
+        """What its values count, where they do not say so themselves. Empty for most types."""
+        if self.name == "decimal":
+            return f"decimal({self.precision}, {self.scale})"
+        return _UNITS.get(self.name, "")
+
+    @property
     def has_variant(self) -> bool:
         return self.name == "variant" or any(item.has_variant for item in self.items)
 

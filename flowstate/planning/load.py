@@ -1,11 +1,15 @@
-"""`import`: set many keys from a file."""
+"""`import`: set many keys from a file, or from any other source of keys and values."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import itemgetter
+from typing import ClassVar
 
 from flowstate.errors import RefusedError, UsageError
 from flowstate.flow import order
@@ -13,8 +17,7 @@ from flowstate.flow.yson import Value
 from flowstate.planning.batch import Batch
 from flowstate.planning.planner import Planned, Planner
 from flowstate.runs.header import Header, new_header
-from flowstate.states.catalog import Catalog
-from flowstate.states.state import Entry, StateSpec
+from flowstate.states.state import Entry
 from flowstate.storage import paging
 from flowstate.storage.spool import Spool
 from flowstate.values.codec import Codec, same_payload
@@ -23,17 +26,35 @@ from flowstate.values.files.encoding import LineError
 from flowstate.values.files.user_file import UserFile
 from flowstate.workers.task import NOT_SENT
 
-# An encoded key, and the first line of each different text that the file gives it.
+# An encoded key, and the first line of each different text that the source gives it.
 _Given = tuple[bytes, dict[str, int]]
 
 
 @dataclass(frozen=True)
-class Import(Planner):
-    """The values in a `file`, for the keys that it names."""
+class Load(Planner):
+    """The values that some source gives its keys. It is read once, however often they are planned."""
 
-    file: UserFile
-    # The file, sorted on disk once it is read. That brings a key that is given twice together.
-    _sorted: list[Spool] = field(default_factory=list, metadata=NOT_SENT)
+    # What an error calls a place in the source.
+    unit: ClassVar[str]
+
+    # The source, sorted on disk once it is read. That brings a key that is given twice together.
+    _sorted: list[Spool] = field(default_factory=list, metadata=NOT_SENT, kw_only=True)
+
+    @property
+    @abstractmethod
+    def source_name(self) -> str: ...
+
+    @abstractmethod
+    def read(self) -> Iterator[tuple[bytes, int, str]]:
+        """Each encoded key, its place, and its value as a text that `payload` reads."""
+
+    @abstractmethod
+    def payload(self, source: str, like: Value, replacing: bytes | None) -> bytes:
+        """The payload for a text from `read`, in place of the value `like`, whose payload is `replacing`."""
+
+    @cached_property
+    def codec(self) -> Codec:
+        return self.catalog.codec(self.state)
 
     def header(self) -> Header:
         self.state.check_not_joined()
@@ -43,27 +64,78 @@ class Import(Planner):
         return None
 
     def plan(self, header: Header) -> Planned:
-        catalog, state, only = self.catalog, self.state, self.criteria.only
-        codec, batch, done = catalog.codec(state), Batch(catalog), 0
+        only, batch, done = self.criteria.only, Batch(self.catalog), 0
         if not self._sorted:
-            self._sorted.append(Spool(_read(catalog, self.file, state, codec)))
+            self._sorted.append(Spool(self.read()))
         (spool,), total = self._sorted, len(self._sorted[0])
         given = (one for one in _by_key(spool) if only is None or only.has(one[0]))
-        with self.file.named_in_errors():
+        with self.named_in_errors():
             for page in paging.in_pages(given, lambda one: sum(map(len, one[1]))):
-                _plan_page(batch, state, codec, page)
+                self._plan_page(batch, page)
                 done += len(page)
-                catalog.report("Planning", done, done / total)
+                self.catalog.report("Planning", done, done / total)
         return Planned(self.seal(batch, header))
 
+    @contextlib.contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            raise UsageError(f"{self.source_name}: {error}") from None
 
-def _read(
-    catalog: Catalog, file: UserFile, state: StateSpec, codec: Codec
-) -> Iterator[tuple[bytes, int, str]]:
-    for count, record in enumerate(records.read_records(file, state.label, state.key, codec), 1):
-        yield order.encode(record.key), record.line, record.source
-        if count % paging.PAGE_ROWS == 0:
-            catalog.report("Reading the file", count)
+    def _plan_page(self, batch: Batch, page: Sequence[_Given]) -> None:
+        state, codec, waiting, olds = self.state, self.codec, iter(page), iter(list[Value]())
+
+        def put(entry: Entry) -> None:
+            old = next(olds)
+            payload = self._one_payload(entry, None if isinstance(old, Exception) else old, next(waiting)[1])
+            batch.slot(state, entry.key).set_payload(codec, payload)
+
+        for entries in self.catalog.rows.look_up(state, [order.decode(key) for key, _ in page]):
+            olds = iter(state.decode_each(codec, entries))
+            batch.plan_page(entries, put)
+
+    def _one_payload(self, entry: Entry, like: Value, sources: dict[str, int]) -> bytes:
+        first: tuple[bytes, int] | None = None
+        for source, line in sources.items():
+            try:
+                payload = self.payload(
+                    source, like, entry.payload if isinstance(entry.payload, bytes) else None
+                )
+                self.catalog.rows.check_fits(entry.state, entry.key, payload, entry.packed)
+            except UsageError as error:
+                raise LineError(line, error, self.unit) from None
+            except RefusedError as error:
+                raise RefusedError(f"{self.unit} {line}: {error}") from None
+            if first and not same_payload(self.codec, first[0], payload):
+                again = f"{entry.state.name_key(entry.key)} was given another value on {self.unit} {first[1]}"
+                raise LineError(line, f"{again}. Keep one.", self.unit)
+            first = first or (payload, line)
+        assert first is not None
+        return first[0]
+
+
+@dataclass(frozen=True)
+class Import(Load):
+    """The values in a `file`, for the keys that it names."""
+
+    unit = "line"
+
+    file: UserFile
+
+    @property
+    def source_name(self) -> str:
+        return self.file.name
+
+    def read(self) -> Iterator[tuple[bytes, int, str]]:
+        found = records.read_records(self.file, self.state.label, self.state.key, self.codec)
+        for count, record in enumerate(found, 1):
+            yield order.encode(record.key), record.line, record.source
+            if count % paging.PAGE_ROWS == 0:
+                self.catalog.report("Reading the file", count)
+
+    def payload(self, source: str, like: Value, replacing: bytes | None) -> bytes:
+        return self.codec.encode(records.read_value(source, self.codec, like), replacing)
 
 
 def _by_key(spool: Spool) -> Iterator[_Given]:
@@ -72,39 +144,3 @@ def _by_key(spool: Spool) -> Iterator[_Given]:
         for _, line, source in group:
             sources.setdefault(source, line)
         yield key, sources
-
-
-def _plan_page(batch: Batch, state: StateSpec, codec: Codec, page: Sequence[_Given]) -> None:
-    waiting, olds = iter(page), iter(list[Value]())
-
-    def put(entry: Entry) -> None:
-        old = next(olds)
-        payload = _payload(
-            batch.catalog, codec, entry, None if isinstance(old, Exception) else old, next(waiting)[1]
-        )
-        batch.slot(state, entry.key).set_payload(codec, payload)
-
-    for entries in batch.catalog.rows.look_up(state, [order.decode(key) for key, _ in page]):
-        olds = iter(state.decode_each(codec, entries))
-        batch.plan_page(entries, put)
-
-
-def _payload(catalog: Catalog, codec: Codec, entry: Entry, like: Value, sources: dict[str, int]) -> bytes:
-    first: tuple[bytes, int] | None = None
-    for source, line in sources.items():
-        try:
-            replacing = entry.payload if isinstance(entry.payload, bytes) else None
-            payload = codec.encode(records.read_value(source, codec, like), replacing)
-            catalog.rows.check_fits(entry.state, entry.key, payload, entry.packed)
-        except UsageError as error:
-            raise LineError(line, error) from None
-        except RefusedError as error:
-            raise RefusedError(f"line {line}: {error}") from None
-        if first and not same_payload(codec, first[0], payload):
-            raise LineError(
-                line,
-                f"{entry.state.name_key(entry.key)} was given another value on line {first[1]}. Keep one.",
-            )
-        first = first or (payload, line)
-    assert first is not None
-    return first[0]

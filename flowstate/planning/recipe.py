@@ -18,6 +18,7 @@ from flowstate.selecting.key_range import KeyRange
 from flowstate.states.catalog import Catalog
 from flowstate.storage.opening import open_store
 from flowstate.storage.store import Location, Store
+from flowstate.storage.table_reader import UserTable
 from flowstate.values import json_view
 from flowstate.values.files import script_text
 from flowstate.values.files.script import Script
@@ -37,7 +38,7 @@ class Recipe:
     spec: str
 
     def to_bytes(self) -> bytes | None:
-        """What a run keeps of it. None if it holds a function, or has read a pipe."""
+        """What a run keeps of it. None if it holds a function, or has read a pipe or a table."""
         try:
             return _Packer(pipeline=self.planner.catalog.store.location).dumps([_VERSION, self])
         except UsageError:
@@ -55,8 +56,8 @@ class Recipe:
             raise
         except (FlowStateError, ValueError, TypeError, KeyError, ImportError):
             raise RefusedError(
-                f"Run {run.id} cannot be planned again, so it cannot be caught up: it was made from stdin, by a "
-                f"function, with {spelled('plan_for', '--to')}, or by another release.\n{_advice()}"
+                f"Run {run.id} cannot be planned again, so it cannot be caught up: it was made from stdin or a "
+                f"table, by a function, with {spelled('plan_for', '--to')}, or by another release.\n{_advice()}"
             ) from None
         for part in run.parts:
             for path, digest in (part.outline.optional_meta("modules") or {}).items():
@@ -89,7 +90,7 @@ class _Packer(portable.Packer):
                 return "same file", os.path.relpath(value.path), value.digest()
             case Catalog() if value.store.location != self.pipeline:
                 return "same snapshot", UserFile(value.store.location.path), value.choices, value.undeclared
-            case Script() | UserFile():
+            case Script() | UserFile() | UserTable():
                 raise UsageError("It cannot be read again.")
         return None
 

@@ -1,4 +1,4 @@
-"""The keys that a user names one by one, whole or in part, in a list or in a key file."""
+"""The keys that a user names one by one, whole or in part, in a list, a key file or a table."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from flowstate.flow import order
 from flowstate.flow.keys import Key, KeySchema, StoredKey, check_stored
 from flowstate.flow.spec import split_label
 from flowstate.flow.yson import Value
-from flowstate.reporting import counted, did_you_mean, first_few, warn
+from flowstate.reporting import counted, first_few, warn
 from flowstate.states.internal import ANY_NAME
 from flowstate.states.state import StateSpec
 from flowstate.states.timers import NAME as TIMERS
 from flowstate.storage.spool import Spool
 from flowstate.values import key_text
 from flowstate.values.files import records
-from flowstate.values.files.key_files import KeyLine, read_key_lines
+from flowstate.values.files.key_files import KeyLine, other_header, read_key_lines
 from flowstate.values.files.user_file import UserFile
 
 # A computation and a key schema: the states that a line means the same to.
@@ -46,7 +46,7 @@ class NamedKeys:
             self.source = UserFile(keys, is_reread=True)
         elif isinstance(keys, (str, bytes, Mapping, Key)) or not isinstance(keys, Iterable):
             raise UsageError(
-                "keys takes a list of keys, or a Path or file object for a key file. "
+                "keys takes a list of keys, a Path or file object for a key file, or the //path of a table. "
                 "For one key, write keys=[key]."
             )
         else:
@@ -151,7 +151,7 @@ class KeySet:
             try:
                 named = self._read_line(line, keyings)
             except UsageError:
-                with file.named_in_errors(), records.at_line(line.number):
+                with file.named_in_errors(), records.at_line(line.number, line.unit):
                     raise
             for keying, found in named.items():
                 yield from self._records(keying, found, label)
@@ -187,10 +187,7 @@ class KeySet:
                 self.lacking.setdefault(keying, set()).update(lacking)
                 continue
             if line.other_header and not (line.columns or {}).keys() >= set(schema.names):
-                raise UsageError(
-                    f'the header names only some key columns, so it may name nothing else, and "{line.other_header}" '
-                    f"is none. {did_you_mean(line.other_header, schema.names)}"
-                )
+                raise other_header(line.other_header, schema.names)
             try:
                 found[keying] = _named(line, schema)
             except UsageError as error:

@@ -31,6 +31,11 @@ _FOLDERS = ("map_node", "portal_exit")
 _PLAIN_PATH = re.compile(r"/(?:/[^/@&*\[\]{}<>\\]+)+")
 
 
+def check_plain(path: str) -> None:
+    if not _PLAIN_PATH.fullmatch(path):
+        raise UsageError(f"{path} is not the plain path of a table, such as //tmp/words.")
+
+
 class Rows(NamedTuple):
     """A list fragment of maps, and how many there are."""
 
@@ -47,8 +52,7 @@ class StaticTable:
     def __init__(
         self, connection: Connection, path: str, overwrite: bool, leases: Sequence[str] = ()
     ) -> None:
-        if not _PLAIN_PATH.fullmatch(path):
-            raise UsageError(f"{path} is not the plain path of a table, such as //tmp/words.")
+        check_plain(path)
         self._connection, self.cypress = connection, Cypress(connection)
         self._path, self._overwrite, self._leases, self._id = path, overwrite, leases, os.urandom(16).hex()
         self.folder, _, name = path.rpartition("/")

@@ -54,11 +54,13 @@ def migrate_command(given: Arguments, script: str, was: str | None, to_spec: str
 def import_command(given: Arguments, file: str) -> None:
     """Set many keys from what scan prints, a JSON array of the same, or CSV with a header.
 
-    FILE may be - (stdin). Keys that it does not name stay as they are.
+    FILE may be - (stdin). It may be a static table, //path or cluster://path, with the columns that export
+    writes. Keys that it does not name stay as they are.
 
     \b
-    Example:
+    Examples:
       flowstate import //home/shop/pipeline visits/totals totals.csv
+      flowstate import //home/shop/pipeline visits/totals //home/shop/recounted
     """
     state = given.state
     refuse_early(given)

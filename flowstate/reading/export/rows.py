@@ -13,12 +13,10 @@ import cramjam
 from flowstate import cancelling
 from flowstate.errors import DecodeError
 from flowstate.flow import yson
-from flowstate.flow.column_types import ColumnType, MisfitError
-from flowstate.flow.columns import Column
+from flowstate.flow.column_types import MisfitError
 from flowstate.flow.yson import Value
-from flowstate.reading.export.declared import DeclaredLayout
-from flowstate.reading.export.fields import Columns, Field, Layout, optional, renamed
-from flowstate.reading.export.shapes import InferredLayout
+from flowstate.reading.export import layouts
+from flowstate.reading.export.fields import Columns, Field
 from flowstate.reporting import BadRows, Tally, first_few, spelled, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.scan import Scan
@@ -26,12 +24,9 @@ from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.storage.database import Database
 from flowstate.storage.store import WRITTEN_AT
-from flowstate.values.codec import Codec
 
 Encoded = TypeVar("Encoded")
 
-_WRITTEN_AT = Field("written_at", optional(ColumnType("timestamp")))
-_WHOLE_KEY = Column("key", "any")
 NOTHING_EXPORTED = "Nothing was exported."
 
 
@@ -49,8 +44,8 @@ class TypedRows:
 
     def __init__(self, catalog: Catalog, state: StateSpec) -> None:
         self._catalog, self._state, self._codec = catalog, state, catalog.codec(state)
-        self._keys = DeclaredLayout(state.key.given or [_WHOLE_KEY])
-        self._values = _layout(state, self._codec)
+        self._keys = layouts.of_keys(state)
+        self._values = layouts.of_values(state, self._codec)
         self._spool = Database.scratch("create table pages (data blob);")
         self.unknown_fields = ""
         self.misfits = BadRows()
@@ -73,9 +68,7 @@ class TypedRows:
 
     @property
     def fields(self) -> list[Field]:
-        own = renamed(self._keys.fields(), [], "key_")
-        own += renamed([_WRITTEN_AT], own, "row_")
-        return own + renamed(self._values.fields(), own, "value_")
+        return layouts.all_fields(self._keys, self._values)
 
     def pages(self, encode: Callable[[Columns], Encoded]) -> Iterator[Encoded]:
         """What `encode` makes of each page. If it raises MisfitError, the rows at fault are named at the end."""
@@ -154,11 +147,3 @@ class TypedRows:
 
     def _unfit(self, key: Value, reason: str) -> UnfitRowError:
         return UnfitRowError(f"Cannot export {self._state.name_key(key)}: {reason.rstrip('.')}.")
-
-
-def _layout(state: StateSpec, codec: Codec) -> Layout:
-    if codec.has_schema:
-        from flowstate.reading.export.messages import MessageLayout
-
-        return MessageLayout(codec.decode(b"").DESCRIPTOR)
-    return DeclaredLayout(state.table.values) if state.owns_table else InferredLayout(codec.name == "raw")

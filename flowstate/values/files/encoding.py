@@ -21,10 +21,10 @@ _ADVICE = "Save it as UTF-8 text; a workbook, as CSV."
 
 
 class LineError(UsageError):
-    """A fault in one line of a user's file."""
+    """A fault in one line of a user's file, or in one row of a table."""
 
-    def __init__(self, line: int, reason: object) -> None:
-        super().__init__(f"line {line}: {reason}")
+    def __init__(self, line: int, reason: object, unit: str = "line") -> None:
+        super().__init__(f"{unit} {line}: {reason}")
 
 
 def too_long(what: str) -> str:

@@ -8,11 +8,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from flowstate.errors import UsageError
+from flowstate.flow import yson
+from flowstate.flow.columns import Column
 from flowstate.flow.keys import KeySchema
 from flowstate.flow.yson import Value
 from flowstate.reporting import did_you_mean, warn
-from flowstate.values import syntax
-from flowstate.values.files import documents, records, tabular
+from flowstate.values import syntax, table_cells
+from flowstate.values.files import documents, records, table_copy, tabular
 from flowstate.values.files.encoding import LineError
 from flowstate.values.files.user_file import UserFile
 from flowstate.values.inputs import Text
@@ -24,7 +26,8 @@ class KeyLine(NamedTuple):
     """One line of a key file: values by column name, or else a `whole` key with no names.
 
     `about` is the state or `computation/*` that the line names, if any. `other_header` is a header that is
-    no key column, or a cell under a blank one. A line about one timer has its `message_id`.
+    no key column, or a cell under a blank one. A line about one timer has its `message_id`. In a table,
+    the `unit` is a row.
     """
 
     number: int
@@ -33,12 +36,15 @@ class KeyLine(NamedTuple):
     about: str = ""
     other_header: str = ""
     message_id: str | None = None
+    unit: str = "line"
 
 
 def read_key_lines(file: UserFile, schemas: Sequence[KeySchema], needs_names: bool) -> Iterator[KeyLine]:
     """Each line of a file of keys for these schemas. Values in it are ignored."""
     with records.opened(file) as (start, chunks):
-        if records.is_structured(start):
+        if start.startswith(table_copy.FIRST_LINE):
+            yield from _from_table(*table_copy.load(chunks), schemas, needs_names)
+        elif records.is_structured(start):
             names = {name for schema in schemas for name in schema.positions}
             for number, text in documents.split(chunks, in_array=_ARRAY_OF_RECORDS.match(start) is not None):
                 with records.at_line(number):
@@ -75,6 +81,62 @@ def _from_document(number: int, document: syntax.Document, names: set[str]) -> K
     if not key:
         raise UsageError("This key names no column.")
     return KeyLine(number, key, None, about, message_id=message_id)
+
+
+def _from_table(
+    columns: Sequence[Column], rows: Iterator[Value], schemas: Sequence[KeySchema], needs_names: bool
+) -> Iterator[KeyLine]:
+    """A table's columns are a header, and its cells have types. A null in one is a value of the key."""
+    if not columns:
+        return
+    if not any(schema.columns for schema in schemas):
+        yield from _whole_keys(columns, rows, needs_names)
+        return
+    known = {column.name: column for schema in schemas for column in schema.given}
+    known |= {
+        name: column
+        for schema in schemas
+        if schema.columns
+        for name, column in records.columns_by_header(schema).items()
+    }
+    names = tabular.match_names([f"{column.name}" for column in columns], list(known))
+    keys = {column.name: known[name] for column, name in zip(columns, names, strict=True) if name}
+    found = {key.name for key in keys.values()}
+    other = next((f"{column.name}" for column in columns if column.name not in keys), "")
+    given = sorted({name for schema in schemas for name in schema.names})
+    if found.isdisjoint(given):
+        raise UsageError(f"it has none of the key's columns: {', '.join(given)}.")
+    if len(found) < len(keys):
+        raise UsageError(f"two of {', '.join(keys)} are the same key column. Keep one.")
+    if other and not any(schema.columns and found.issuperset(schema.names) for schema in schemas):
+        raise other_header(other, given)
+    for column in columns:
+        if column.name in keys:
+            table_cells.check_type(column.name, column.value_type, keys[column.name].value_type)
+    for number, row in enumerate(rows):
+        values = {key.name: row.get(name) for name, key in keys.items()}
+        yield KeyLine(number, values, other_header=other, unit="row")
+
+
+def _whole_keys(columns: Sequence[Column], rows: Iterator[Value], needs_names: bool) -> Iterator[KeyLine]:
+    """The keys of states that have no key schema, from the column that an export gives them."""
+    if needs_names:
+        raise _needs_names()
+    if not any(column.name == KeySchema.field for column in columns):
+        raise UsageError(
+            f'this state has no key schema, so its keys are lists in a column "{KeySchema.field}".'
+        )
+    for number, row in enumerate(rows):
+        if yson.kind(key := row.get(KeySchema.field)) != "list":
+            raise LineError(number, "this state has no key schema, so a key is a list.", "row")
+        yield KeyLine(number, None, syntax.Document(key, False), unit="row")
+
+
+def other_header(name: str, key_names: list[str]) -> UsageError:
+    return UsageError(
+        f'the header names only some key columns, so it may name nothing else, and "{name}" is none. '
+        f"{did_you_mean(name, key_names)}"
+    )
 
 
 def _from_sheet(

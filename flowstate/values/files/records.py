@@ -54,15 +54,15 @@ def is_structured(start: str) -> bool:
 
 
 @contextlib.contextmanager
-def at_line(line: int) -> Iterator[None]:
-    """Say which line a fault is in."""
+def at_line(line: int, unit: str = "line") -> Iterator[None]:
+    """Say which line or row a fault is in."""
     try:
         yield
     except syntax.BadSyntaxError as error:
         reason = f"not valid {error.language} at column {error.column}: {error.reason}."
         raise LineError(line + error.line - 1, reason) from None
     except UsageError as error:
-        raise LineError(line, error) from None
+        raise LineError(line, error, unit) from None
 
 
 def read_records(file: UserFile, label: str, schema: KeySchema, codec: Codec) -> Iterator[FileRecord]:

@@ -29,16 +29,24 @@ class Sheet:
     rows: Iterator[tuple[int, list[str]]]
 
     def names(self, known: Sequence[str]) -> list[str]:
-        """Which of the `known` names each header is, whatever its case and padding; "" for any other."""
+        """The `known` name of each header, or ""."""
         header = self.header or []
         if len(header) > 1 and all(name[:1] == " " for name in header[1:]):
             warn("The header has a space after each separator. In a string cell, such a space is kept.")
-        folded = {fold(name): name for name in reversed(known)}
-        names = [cell if cell in known else folded.get(fold(cell), "") for cell in map(str.strip, header)]
-        for name in filter(None, names):
-            if names.count(name) > 1:
-                raise LineError(self.header_line, f'the header names "{name}" twice.')
-        return names
+        try:
+            return match_names(header, known)
+        except UsageError as error:
+            raise LineError(self.header_line, error) from None
+
+
+def match_names(header: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Which of the `known` names each header is, whatever its case and padding; "" for any other."""
+    folded = {fold(name): name for name in reversed(known)}
+    names = [cell if cell in known else folded.get(fold(cell), "") for cell in map(str.strip, header)]
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise UsageError(f'the header names "{name}" twice.')
+    return names
 
 
 def cells_by_name(names: Sequence[str], row: Sequence[str], key_names: Sequence[str]) -> dict[str, str]:
@@ -59,7 +67,7 @@ def fold(name: str) -> str:
 
 def read_sheet(chunks: Iterable[str], keys: Sequence[Sequence[str]], is_key_file: bool) -> Sheet:
     """`keys` are the column names of each key that the file may hold. A key file may name only some, or none."""
-    lines = _lines(chunks)
+    lines = split_lines(chunks)
     start: list[str] = []
     filled: list[tuple[int, str]] = []
     size, blank = 0, _blank_row(_SEPARATORS)
@@ -175,7 +183,7 @@ def _rows(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple[
         number += reader.line_num
 
 
-def _lines(chunks: Iterable[str]) -> Iterator[str]:
+def split_lines(chunks: Iterable[str]) -> Iterator[str]:
     """The lines of a text, with their endings, so that a quoted cell keeps the ones in it."""
     pending: list[str] = []
     number, size = 1, 0

@@ -1,0 +1,72 @@
+"""Whether the cells of a user's table mean what a state's types would take them for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from flowstate.errors import UsageError
+from flowstate.flow import yson
+from flowstate.flow.column_types import ColumnType, MisfitError
+from flowstate.flow.columns import Column
+from flowstate.flow.yson import Value
+from flowstate.reporting import did_you_mean
+
+
+def check_type(path: str, given: ColumnType, wanted: ColumnType) -> None:
+    """Refuse a column with a member too many, or whose cells would be misread, as seconds for microseconds."""
+    for place, ours, theirs in _side_by_side(path, given, wanted):
+        # A time is a plain integer to a field that is no time, but a decimal's bytes are nothing else.
+        if ours.unit and ours.unit != theirs.unit and (theirs.unit or ours.name == "decimal"):
+            raise UsageError(
+                f'column "{place}" holds {ours.unit}, and the state takes {theirs.unit or theirs.name}. '
+                "Cast it in the query."
+            )
+        for name in ours.names if ours.name == theirs.name == "struct" else ():
+            if name not in theirs.names:
+                raise UsageError(
+                    f'there is no column "{place}/{name}". {did_you_mean(name, list(theirs.names))}'
+                )
+
+
+def missing_members(path: str, given: ColumnType, wanted: ColumnType) -> Iterator[str]:
+    """The path of each member of a struct that the state has, and the column lacks."""
+    for place, ours, theirs in _side_by_side(path, given, wanted):
+        if ours.name == theirs.name == "struct":
+            yield from (f"{place}/{name}" for name in theirs.names if name not in ours.names)
+
+
+def _side_by_side(
+    path: str, given: ColumnType, wanted: ColumnType
+) -> Iterator[tuple[str, ColumnType, ColumnType]]:
+    """Two types, and then the parts that both have."""
+    given, wanted = given.present, wanted.present
+    yield path, given, wanted
+    if given.name != wanted.name:
+        return
+    theirs = dict(zip(wanted.names or range(len(wanted.items)), wanted.items, strict=True))
+    for step, item in zip(given.names or range(len(given.items)), given.items, strict=True):
+        if step in theirs:
+            yield from _side_by_side(f"{path}/{step}" if given.names else path, item, theirs[step])
+
+
+def converted(column: Column, cell: Value) -> Value:
+    """A cell as one of a state's columns holds it. An integer converts only where it fits."""
+    value = column.convert(cell)
+    try:
+        check_not_rounded(cell, value)
+    except MisfitError as error:
+        raise UsageError(f'Column "{column.name}" cannot hold this value: {error}.') from None
+    return value
+
+
+def check_not_rounded(cell: Value, value: Value) -> None:
+    """Raise MisfitError if an integer anywhere in a cell has become a float that is another number."""
+    if isinstance(value, float):
+        if yson.kind(cell) != "double" and int(cell) != value:
+            raise MisfitError(f"{int(cell)} would be rounded to {value:.0f}")
+    elif isinstance(value, list):
+        for pair in zip(cell, value, strict=True):
+            check_not_rounded(*pair)
+    elif isinstance(value, dict):
+        for name, member in value.items():
+            check_not_rounded(cell.get(name), member)
