@@ -19,7 +19,7 @@ from flowstate.flow.spec import PipelineSpec
 from flowstate.flow.tables import Table
 from flowstate.states import kinds
 from flowstate.storage.database import check_absent
-from flowstate.storage.snapshot import Manifest, SnapshotStore, SnapshotWriter
+from flowstate.storage.snapshot import Head, Manifest, SnapshotStore, SnapshotWriter
 from flowstate.storage.store import WRITTEN_AT, Location
 
 _PATH = "//home/demo/word-count"
@@ -67,13 +67,14 @@ def build(path: Path) -> None:
     if not is_ours:
         check_absent(path)
     spec = PipelineSpec(_PATH, _SPEC)
-    with contextlib.closing(SnapshotWriter(path)) as writer:
+    with contextlib.closing(SnapshotWriter(path.parent)) as writer:
         writer.add(tables.partition_states(_PATH))
         _add_words(writer, spec.computations["counter"].key)
         _add_carts(writer, spec.computations["carts"].key)
         coverage = Scope(frozenset(state.label for state in kinds.declared(spec)), whole=True, system=True)
         manifest = Manifest(Location(_PATH), RunState("stopped"), coverage, is_demo=True)
-        writer.finish(manifest, _SPEC, {}, overwrite=is_ours)
+        writer.describe(Head(manifest, _SPEC, {}))
+        writer.publish(path, overwrite=is_ours)
 
 
 def _add_words(writer: SnapshotWriter, schema: KeySchema) -> None:

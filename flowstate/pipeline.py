@@ -13,18 +13,18 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from flowstate.allowances import Allowances
-from flowstate.errors import FlowStateError, Interrupted, RefusedError, StoreError
+from flowstate.errors import FlowStateError, Interrupted, RefusedError, StoreError, UsageError
 from flowstate.flow.keys import Key
 from flowstate.reading import listing
 from flowstate.reading.listing import StateInfo
-from flowstate.reporting import Progress, warn
+from flowstate.reporting import Progress, spelled, warn
 from flowstate.settings import FilePath, ScanOptions, Settings, StateOptions
 from flowstate.state import State
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.given_spec import GivenSpec
 from flowstate.states.internal import ANY_NAME
-from flowstate.storage.opening import open_store
+from flowstate.storage.opening import is_beside, open_store
 from flowstate.storage.store import Store
 from flowstate.values import key_text
 
@@ -202,15 +202,21 @@ class Pipeline:
         stop_timeout: timedelta | float | str | None = None,
         allow: Iterable[str] = (),
         dry_run: bool = False,
+        expires: timedelta | float | str | None = None,
+        jobs: int | None = None,
+        operation: Operation | bool = False,
         **options: Unpack[ScanOptions],
     ) -> SnapshotSummary:
-        """Copy the spec and the rows, as stored, to a local file that must not exist. `open` takes that file.
+        """Copy the spec and the rows, as stored, to a file or a //path that must not exist. `open` takes either.
 
+        One at a //path stays for good unless it `expires`, and can be taken in parts, with `jobs` or an `operation`.
         With `restart` or `stop`, which are as for `Plan.apply`, a running pipeline is stopped after the copy, and
-        the file is caught up, so that it is consistent. A `dry_run` reads no rows, and only raises what is known now.
+        the copy is caught up, so that it is consistent. A `dry_run` reads no rows, and only raises what is known now.
         """
         from flowstate.applying.options import WriteOptions
         from flowstate.reading.snapshot import NewSnapshot
+        from flowstate.runners import Runners
+        from flowstate.snapshot_targets import destination_at
 
         window = WriteOptions(
             allow=Allowances(allow),
@@ -220,13 +226,17 @@ class Pipeline:
             stop_timeout=stop_timeout,
         )
         catalog, criteria = self._scanning(options)
-        snapshot = NewSnapshot(catalog, os.fspath(path), states, criteria)
-        take = snapshot.take
-        if window.stops and self._store.cypress:
-            from flowstate.applying.windowed_snapshot import WindowedSnapshot
+        runners = Runners(self._store, self._settings, jobs, operation)
+        if runners.are_asked_for:
+            criteria.check_can_be_cut()
+        with destination_at(os.fspath(path), expires, self._store, self._settings, runners) as destination:
+            snapshot = NewSnapshot.of(catalog, states, criteria)
+            take = snapshot.take
+            if window.stops and self._store.cypress:
+                from flowstate.applying.windowed_snapshot import WindowedSnapshot
 
-            take = WindowedSnapshot(snapshot, window).take
-        return snapshot.summary() if dry_run else take()
+                take = WindowedSnapshot(snapshot, window).take
+            return snapshot.summary() if dry_run else take(destination)
 
     def diff(
         self,
@@ -250,19 +260,29 @@ class Pipeline:
         *states: str,
         with_timers: bool = False,
         allow: Iterable[str] = (),
+        jobs: int | None = None,
+        operation: Operation | bool = False,
         **options: Unpack[ScanOptions],
     ) -> Plan:
-        """The plan that makes these states equal the snapshot's, deleting keys added since unless that is partial."""
+        """The plan that makes these states equal the snapshot's, deleting keys added since unless that is partial.
+
+        `jobs` and `operation` are as for any write. An operation needs a snapshot on this pipeline's cluster.
+        """
         from flowstate.plan import make_plan
         from flowstate.planning.restore import Restore
 
         catalog, criteria = self._scanning(options)
         with contextlib.ExitStack() as opened:  # Unless planning fails, it stays open for catching up.
-            store = opened.enter_context(self._opened(snapshot))
+            store = opened.enter_context(self._opened(snapshot, self._store.location.cluster))
+            if operation and self._store.cypress and not is_beside(self._store, store.location):
+                raise UsageError(
+                    f"An operation's jobs can read a snapshot only on their own cluster, and {store.location} is not. "
+                    f"Copy it to a //path there with {spelled('snapshot()', 'flowstate snapshot')}."
+                )
             planner = Restore.of(
                 catalog, catalog.beside(store), states, criteria, Allowances(allow), with_timers
             )
-            plan = make_plan(planner, self._settings)
+            plan = make_plan(planner, self._settings, jobs, operation)
             weakref.finalize(plan, opened.pop_all().close)
         return plan
 
@@ -402,11 +422,16 @@ class Pipeline:
         naming: Any = {name: rest.pop(name) for name in options if name in StateOptions.__annotations__}
         return self._catalog(naming), self._settings.criteria(self._store, rest)
 
-    def _opened(self, other: Pipeline | FilePath) -> contextlib.AbstractContextManager[Store]:
+    def _opened(
+        self, other: Pipeline | FilePath, cluster: str = ""
+    ) -> contextlib.AbstractContextManager[Store]:
+        """`cluster` is that of a bare //path, unless `open` was given a proxy."""
         if isinstance(other, Pipeline):
             return contextlib.nullcontext(other._store)
         return contextlib.closing(
-            open_store(os.fspath(other), self._settings.proxy, self._settings.client_config)
+            open_store(
+                os.fspath(other), self._settings.proxy or cluster or None, self._settings.client_config
+            )
         )
 
 

@@ -79,7 +79,7 @@ class Plan(Changes):
         if self._undone and not self._undone._where.home().pipeline:
             with self._undone._record() as undone:
                 self._settings.home.keep(undone, Lease())  # A copy that is new here has no other writer.
-        recipe = self._recipe() if self._draft.header.location.cluster else None
+        recipe = self._recipe() if self._draft.header.location.is_live else None
         about = self._draft.header.about.applied_here(message)
         save_as_one_file(self._draft, path, about, recipe.to_bytes() if recipe else None)
         self._summary = replace(self._summary, run=self.id, status=PLANNED)

@@ -22,7 +22,7 @@ from flowstate.reporting import did_you_mean
 from flowstate.settings import FilePath, Settings
 from flowstate.states import kinds
 from flowstate.states.given_spec import GivenSpec
-from flowstate.storage.snapshot import Manifest, SnapshotStore, SnapshotWriter
+from flowstate.storage.snapshot import Head, Manifest, SnapshotStore, SnapshotWriter
 from flowstate.storage.store import Location
 
 __all__ = ["make_demo", "pipeline"]
@@ -60,7 +60,7 @@ def _write_empty_snapshot(
     for unknown in columns.keys() - paths:
         raise UsageError(f"The spec names no table {unknown}. {did_you_mean(unknown, paths)}")
     states = [state for state in declared if not state.owns_table or state.table.path in columns]
-    with contextlib.closing(SnapshotWriter(path)) as writer:
+    with contextlib.closing(SnapshotWriter(path.parent)) as writer:
         for table in (tables.states(_PATH), tables.partition_states(_PATH), tables.timers(_PATH)):
             writer.add(table)
         for state in states:
@@ -68,7 +68,9 @@ def _write_empty_snapshot(
                 values = tuple(_column(*column) for column in columns[state.table.path].items())
                 writer.add(Table(state.table.path, state.key.columns, values, state.table.cluster))
         scope = Scope(frozenset(state.label for state in states), whole=True, system=True)
-        writer.finish(Manifest(Location(_PATH), RunState("stopped"), scope), given.node, given.dynamic_spec)
+        manifest = Manifest(Location(_PATH), RunState("stopped"), scope)
+        writer.describe(Head(manifest, given.node, given.dynamic_spec))
+        writer.publish(path)
 
 
 def _column(name: str, column_type: Value) -> Column:

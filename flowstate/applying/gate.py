@@ -62,6 +62,10 @@ def _check_columns(state: StateSpec, actual: Table) -> None:
 
 def check_run_state(store: Store, options: WriteOptions, midway: bool = False) -> None:
     """Refuse a pipeline that is not at rest. Workers patch what they cached, so an edit under them is lost."""
+    if store.location.snapshot_id and store.location.cluster:
+        from flowstate.storage.cluster_snapshot import never_changes
+
+        raise never_changes(store.location)
     if store.location.snapshot_id:
         return
     if options.versions:

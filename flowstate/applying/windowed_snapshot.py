@@ -10,10 +10,10 @@ from flowstate.applying.options import WriteOptions
 from flowstate.applying.window import Stop
 from flowstate.errors import FlowStateError, RefusedError, as_ours
 from flowstate.planning.recipe import spec_digest
-from flowstate.reading.copying import Timestamps, catch_up_rows, copy_rows, timestamps
-from flowstate.reading.snapshot import NewSnapshot, SnapshotSummary
+from flowstate.reading.copying import Timestamps, timestamps
+from flowstate.reading.snapshot import Destination, NewSnapshot, SnapshotSummary
 from flowstate.reporting import warn
-from flowstate.storage.snapshot import SnapshotWriter
+from flowstate.storage.snapshot import Head
 
 
 class WindowedSnapshot:
@@ -26,48 +26,46 @@ class WindowedSnapshot:
         self._spec = spec_digest(snapshot.catalog.live.spec.node)
         self._stop = Stop(self._store, options, None)
         self._stop.check()
-        self._is_published = self._is_closing = False
+        self._is_closing = False
 
-    def take(self) -> SnapshotSummary:
-        with contextlib.closing(SnapshotWriter(self._snapshot.path)) as file:
-            since = timestamps(self._snapshot.scan)
-            copy_rows(self._snapshot.scan, file)
-            self._check_spec()
-            with self._stop:
-                try:
-                    summary = self._stop_and_catch_up(file, since)
-                    # No start is waiting, and a file that cannot be saved must call the stop off.
-                    if self._options.stop:
-                        self._publish(file)
-                    failure = self._close()
-                except BaseException as error:
-                    if self._is_published:
-                        self._snapshot.path.unlink(missing_ok=True)
-                    raise _reported(error, f"No snapshot was made. {self._call_off()}") from None
-                seconds = self._stop.seconds
+    def take(self, destination: Destination) -> SnapshotSummary:
+        since, size = timestamps(self._snapshot.scan), 0
+        destination.copy(self._snapshot)
+        self._check_spec()
+        with self._stop:
             try:
-                self._publish(file)
+                head, summary = self._stop_and_catch_up(destination, since)
+                # No start is waiting, and a snapshot that cannot be saved must call the stop off.
+                if self._options.stop:
+                    size = destination.publish(head)
+                failure = self._close()
             except BaseException as error:
-                raise _reported(error, f"No snapshot was made.\n{failure or ''}") from None
+                said = self._call_off()
+                if size:
+                    destination.withdraw()
+                raise _reported(error, f"No snapshot was made. {said}") from None
+            seconds = self._stop.seconds
+        try:
+            size = size or destination.publish(head)
+        except BaseException as error:
+            raise _reported(error, f"No snapshot was made.\n{failure or ''}") from None
         if failure:
-            raise failure.wrapped(
-                after=f"\nThe snapshot is consistent, and is saved in {self._snapshot.path}."
-            )
-        return replace(summary, bytes=self._snapshot.path.stat().st_size, stopped_seconds=seconds)
+            raise failure.wrapped(after=f"\nThe snapshot is consistent, and is saved in {destination.name}.")
+        return replace(summary, bytes=size, stopped_seconds=seconds)
 
-    def _stop_and_catch_up(self, file: SnapshotWriter, since: Timestamps) -> SnapshotSummary:
+    def _stop_and_catch_up(self, destination: Destination, since: Timestamps) -> tuple[Head, SnapshotSummary]:
         limit = self._stop.time_limit()
         self._stop.open(limit)
         versions = self._stop.versions or self._store.versions()
         self._check_spec()
         with limit.enforced():
             now = self._snapshot.afresh()
-            copied = catch_up_rows(now.scan, file, since)
-            summary = now.describe(file, copied, run_state := self._store.run_state())
+            copied = destination.catch_up(now, since)
+            head = now.head(copied, run_state := copied.unrest or self._store.run_state())
         gate.check_unchanged(self._store, versions)
         if not run_state.at_rest:
             raise RefusedError(f"{self._store.location.path} is {run_state.effective} again. Take it again.")
-        return summary
+        return head, now.summary(copied)
 
     def _check_spec(self) -> None:
         if spec_digest(self._store.spec()) != self._spec:
@@ -93,11 +91,6 @@ class WindowedSnapshot:
             if self._is_closing and self._store.versions().target == "completed":
                 return f"{self._store.location.path} was told to start."
         return self._stop.call_off()
-
-    def _publish(self, file: SnapshotWriter) -> None:
-        if not self._is_published:
-            file.publish()
-            self._is_published = True
 
 
 def _reported(error: BaseException, said: str) -> BaseException:

@@ -67,7 +67,11 @@ def check_independent(run: RunRecord, read_outside: Mapping[str, str]) -> None:
         for number, counts in run.effects.items()
         if run.states[number].is_timers
     }
-    for target in (label for label, (created, _, _) in timers.items() if created and len(run.parts) > 1):
+    for target in (
+        label
+        for label, (created, _, _) in timers.items()
+        if created and len(run.parts) > 1 and run.header.migration
+    ):
         if (
             len(
                 sources := [label for label, (_, _, deleted) in timers.items() if deleted and label != target]

@@ -17,7 +17,7 @@ from flowstate.runs.record import RunRecord
 from flowstate.selecting.key_range import KeyRange
 from flowstate.states.catalog import Catalog
 from flowstate.storage.opening import open_store
-from flowstate.storage.store import Location, Store
+from flowstate.storage.store import Store
 from flowstate.storage.table_reader import UserTable
 from flowstate.values import json_view
 from flowstate.values.files import script_text
@@ -40,7 +40,7 @@ class Recipe:
     def to_bytes(self) -> bytes | None:
         """What a run keeps of it. None if it holds a function, or has read a pipe or a table."""
         try:
-            return _Packer(pipeline=self.planner.catalog.store.location).dumps([_VERSION, self])
+            return _Packer(location=self.planner.catalog.store.location).dumps([_VERSION, self])
         except UsageError:
             return None
 
@@ -76,11 +76,8 @@ def _advice() -> str:
     return f"Plan it again; or stop the pipeline, and apply it without {options}."
 
 
-@dataclass(kw_only=True)
 class _Packer(portable.Packer):
     """It refers to each of the user's files by its path from the current folder, and its digest."""
-
-    pipeline: Location
 
     def with_files(self, value: Any) -> tuple[Any, ...] | None:
         match value:
@@ -88,11 +85,11 @@ class _Packer(portable.Packer):
                 return "same script", os.path.relpath(value.name), script_text.digests(value.source)[0]
             case UserFile() if value.path:
                 return "same file", os.path.relpath(value.path), value.digest()
-            case Catalog() if value.store.location != self.pipeline:
+            case Catalog() if value.store.location != self.location and not value.store.location.cluster:
                 return "same snapshot", UserFile(value.store.location.path), value.choices, value.undeclared
             case Script() | UserFile() | UserTable():
                 raise UsageError("It cannot be read again.")
-        return None
+        return super().with_files(value)
 
 
 class _Unpacker(portable.Unpacker):

@@ -44,7 +44,7 @@ class Restore(Planner):
     ) -> Restore:
         if snapshot.store.scope is None:
             maker = spelled("snapshot()", "flowstate snapshot")
-            raise UsageError(f"{snapshot.store.location} is not a snapshot file. Take one with {maker}.")
+            raise UsageError(f"{snapshot.store.location} is not a snapshot. Take one with {maker}.")
         if not (run_state := snapshot.store.run_state()).at_rest:
             allow.require(
                 "inconsistent-snapshot",

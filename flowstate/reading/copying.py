@@ -10,6 +10,7 @@ from operator import itemgetter
 
 from flowstate import cancelling, reporting
 from flowstate.flow import order, tables
+from flowstate.flow.run_state import RunState
 from flowstate.flow.scope import Scope
 from flowstate.flow.tables import Table
 from flowstate.selecting.only_keys import OnlyKeys
@@ -31,11 +32,19 @@ _SHORT_STRETCH = 16
 
 @dataclass
 class Copied:
-    """What a file holds, timers apart: the `labels` of its states, and their `rows`. Some keys were `caught_up`."""
+    """What a file holds, timers apart: the `labels` of its states, and their `rows`. Some keys were `caught_up`.
+
+    `unrest` is what the pipeline was doing, if a part of the copy began or ended while it was not at rest.
+    """
 
     labels: set[str] = field(default_factory=set)
     rows: int = 0
     caught_up: int = 0
+    unrest: RunState | None = None
+
+    def __add__(self, other: Copied) -> Copied:
+        counts = self.rows + other.rows, self.caught_up + other.caught_up
+        return Copied(self.labels | other.labels, *counts, self.unrest or other.unrest)
 
     def count(self, page: Sequence[KeyedRow]) -> None:
         """Add a page of one source."""

@@ -1,23 +1,22 @@
-"""`snapshot`: copy a pipeline's spec and rows, as stored, into one file."""
+"""`snapshot`: copy a pipeline's spec and rows, as stored, to a destination."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
+from typing import Protocol
 
-from flowstate.errors import UsageError
 from flowstate.flow.run_state import RunState
-from flowstate.reading.copying import Copied, copy_rows
+from flowstate.flow.scope import Scope
+from flowstate.reading.copying import Copied, Timestamps
 from flowstate.reporting import spelled, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.scan import Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
-from flowstate.storage.database import check_absent
-from flowstate.storage.opening import as_snapshot, split_address
-from flowstate.storage.snapshot import Manifest, SnapshotWriter
+from flowstate.storage.opening import as_snapshot
+from flowstate.storage.snapshot import Head, Manifest
 
 
 @dataclass(frozen=True)
@@ -36,28 +35,56 @@ class SnapshotSummary:
     stopped_seconds: float = 0.0
 
 
-class NewSnapshot:
-    """A snapshot that is yet to be taken: its `path`, and the `scan` of its rows. Making one reads no value."""
+class Destination(Protocol):
+    """Where a snapshot goes: a file, or a node on a cluster. Nothing is seen there until it is published."""
 
-    def __init__(self, catalog: Catalog, target: str, states: Sequence[str], criteria: Criteria) -> None:
-        self.catalog, self.path, self._states = catalog, _new_file(target), states
-        self._scope = names.with_held_timers(catalog, names.scope(catalog, states, system=True))
-        self.scan = Scan(catalog, self._scope, criteria, stamped=True)
-        self.scan.check_looks_only_at_keys("A snapshot")
+    name: str
+
+    def copy(self, snapshot: NewSnapshot) -> Copied: ...
+
+    def catch_up(self, snapshot: NewSnapshot, since: Timestamps) -> Copied: ...
+
+    def publish(self, head: Head) -> int:
+        """Returns its size."""
+
+    def withdraw(self) -> None:
+        """Take back what was published."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class NewSnapshot:
+    """A snapshot that is yet to be taken, of what `criteria` select in the `scope` that `states` name."""
+
+    catalog: Catalog
+    states: Sequence[str]
+    scope: Scope
+    criteria: Criteria
+
+    @classmethod
+    def of(cls, catalog: Catalog, states: Sequence[str], criteria: Criteria) -> NewSnapshot:
+        """It reads no value."""
+        scope = names.with_held_timers(catalog, names.scope(catalog, states, system=True))
+        snapshot = cls(catalog, states, scope, criteria)
+        snapshot.scan.check_looks_only_at_keys("A snapshot")
+        return snapshot
+
+    @cached_property
+    def scan(self) -> Scan:
+        return Scan(self.catalog, self.scope, self.criteria, stamped=True)
 
     def afresh(self) -> NewSnapshot:
         """The same, with the tables and the computations that there are now."""
-        return NewSnapshot(replace(self.catalog), str(self.path), self._states, self.scan.criteria)
+        return NewSnapshot.of(replace(self.catalog), self.states, self.criteria)
 
-    def take(self) -> SnapshotSummary:
+    def take(self, destination: Destination) -> SnapshotSummary:
         """Copy the rows, whatever the pipeline is doing."""
         store = self.catalog.store
         at_start = store.run_state()
-        with contextlib.closing(SnapshotWriter(self.path)) as file:
-            copied = copy_rows(self.scan, file)
-            run_state = store.run_state() if at_start.at_rest else at_start
-            summary = self.describe(file, copied, run_state)
-            file.publish()
+        copied = destination.copy(self)
+        run_state = (copied.unrest or store.run_state()) if at_start.at_rest else at_start
+        size = destination.publish(self.head(copied, run_state))
         if not run_state.at_rest:
             option = spelled('allow="inconsistent-snapshot"', "--allow inconsistent-snapshot")
             advice = f" For a consistent one, add {spelled('restart=True', '--restart')}."
@@ -65,44 +92,32 @@ class NewSnapshot:
                 f"The pipeline was {run_state.effective}, so the snapshot's rows are from different moments. "
                 f"Restoring it needs {option}.{'' if as_snapshot(store) else advice}"
             )
-        return replace(summary, bytes=self.path.stat().st_size)
+        return replace(self.summary(copied), bytes=size)
 
-    def describe(self, file: SnapshotWriter, copied: Copied, run_state: RunState) -> SnapshotSummary:
-        """Give a file that has its rows all else that it needs from the store. The summary lacks its size."""
+    def head(self, copied: Copied, run_state: RunState) -> Head:
+        """All else that the rows which were `copied` need from the store."""
         catalog, store, keys = self.catalog, self.catalog.store, self.scan.named_keys
-        summary, original = self.summary(copied), as_snapshot(store)
+        original = as_snapshot(store)
         manifest = Manifest(
             store.origin,
             run_state,
-            replace(self._scope, labels=self._scope.labels | copied.labels),
+            replace(self.scope, labels=self.scope.labels | copied.labels),
             has_paged_timers=bool(catalog.paged_timers),
-            is_partial=summary.partial,
-            is_sample=self.scan.criteria.sample is not None or store.is_sample,
+            is_partial=self.summary().partial,
+            is_sample=self.criteria.sample is not None or store.is_sample,
         )
-        if original:
-            manifest = replace(manifest, taken_at=original.manifest.taken_at)
-        if original and original.is_edited:
-            file.note_edited()
-        if (original and original.is_by_state) or (keys and keys.names_states):
-            file.note_by_state()
-        file.note_paged_timers(catalog.paged_timers)
-        file.describe(manifest, catalog.spec.node, catalog.rows.dynamic_spec)
-        return summary
+        return Head(
+            replace(manifest, taken_at=original.manifest.taken_at) if original else manifest,
+            catalog.spec.node,
+            catalog.rows.dynamic_spec,
+            catalog.paged_timers,
+            is_edited=bool(original and original.is_edited),
+            is_by_state=bool((original and original.is_by_state) or (keys and keys.names_states)),
+        )
 
     def summary(self, copied: Copied | None = None) -> SnapshotSummary:
-        """That of what was `copied`, or of no rows. It lacks the file's size."""
-        copied, is_partial = copied or Copied(), self.scan.criteria.is_narrow or self.catalog.store.is_partial
-        states = len(self._scope.labels | copied.labels)
-        return SnapshotSummary(states, copied.rows, 0, is_partial, copied.caught_up)
-
-
-def _new_file(target: str) -> Path:
-    advice = "Name a local file, such as before.flowstate."
-    if target == "-":
-        raise UsageError(f"A snapshot is a database file, and cannot go to stdout. {advice}")
-    if split_address(target):
-        raise UsageError(
-            f"{target} is a path on a cluster, and a snapshot is a file on this machine. {advice}"
+        """That of what was `copied`, or of no rows. It lacks the size."""
+        copied, is_partial = copied or Copied(), self.criteria.is_narrow or self.catalog.store.is_partial
+        return SnapshotSummary(
+            len(self.scope.labels | copied.labels), copied.rows, 0, is_partial, copied.caught_up
         )
-    check_absent(path := Path(target))
-    return path

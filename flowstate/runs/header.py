@@ -175,7 +175,7 @@ def new_header(
     store: Store, command: str, migration: Migration | None = None, undoes: Reversal | None = None
 ) -> Header:
     """The header of a run that is about to be planned."""
-    was_running = bool(store.location.cluster) and not store.run_state().at_rest
+    was_running = store.location.is_live and not store.run_state().at_rest
     typed = typed_command()
     own = typed if typed and typed.name == command else None  # A script may make runs of its own.
     return Header(command, store.location, store.origin, was_running, migration, undoes, typed=own)

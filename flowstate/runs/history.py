@@ -96,7 +96,7 @@ def sample_refusal() -> RefusedError:
 
 
 def check_is_no_sample(header: Header) -> None:
-    if header.migration and header.migration.is_sample and header.location.cluster:
+    if header.migration and header.migration.is_sample and header.location.is_live:
         raise sample_refusal()
 
 

@@ -41,6 +41,10 @@ _TRANSACTION_TIMEOUT_MS = 60_000
 _CHAOS_TABLE = "chaos_replicated_table"
 
 
+class NotAPipelineError(UsageError):
+    """A node that has no @pipeline_format_version. It may be a snapshot."""
+
+
 class ClusterStore:
     """The store of a pipeline on a cluster. Reads outside a transaction are retried."""
 
@@ -61,7 +65,7 @@ class ClusterStore:
         except MissingError:
             raise UsageError(f"There is no pipeline at {self.location}: the path does not exist.") from None
         if version is None:
-            raise UsageError(f"{path} is not a Flow pipeline: it has no @pipeline_format_version.")
+            raise NotAPipelineError(path)
         if version != tables.FORMAT_VERSION:
             raise RefusedError(
                 f"{path} has pipeline_format_version {version}, and this flowstate knows only "

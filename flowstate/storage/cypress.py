@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property, partial
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from flowstate import clock
-from flowstate.errors import StoreError
+from flowstate.errors import StoreError, UsageError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
 from flowstate.limits import MIB
@@ -27,6 +28,14 @@ _PING_SECONDS = 4
 _ABORT_TIMEOUT_MS = 4_000
 _PIECE_BYTES = 8 * MIB
 _MOST_CHILDREN = 1_000_000
+_FOLDERS = ("map_node", "portal_exit")
+# With no attributes, ranges, columns or wildcards.
+_PLAIN_PATH = re.compile(r"/(?:/[^/@&*\[\]{}<>\\]+)+")
+
+
+def check_plain(path: str) -> None:
+    if not _PLAIN_PATH.fullmatch(path):
+        raise UsageError(f"{path} is not the plain path of a table or a snapshot, such as //tmp/words.")
 
 
 class Cypress:
@@ -58,6 +67,14 @@ class Cypress:
         if yson.attributes(found).get("incomplete"):
             raise StoreError(f"{path} has too many children to list. Remove some of them.")
         return {str(name): yson.attributes(name) for name in found}
+
+    def folder_for(self, path: str) -> str:
+        """The folder that a user's new node is to be in. Refuses a path that no node can be made at."""
+        check_plain(path)
+        folder, _, name = path.rpartition("/")
+        if self.get(f"{folder}/@type") not in _FOLDERS:
+            raise UsageError(f"There is no folder {folder} to write {name} in.")
+        return folder
 
     def read_file(self, path: str, target: IO[bytes]) -> None:
         for offset in itertools.count(0, _PIECE_BYTES):

@@ -208,8 +208,10 @@ class NewFile:
 
     def finish(self, version: int) -> None:
         """Make it whole. `version` is the oldest format that can hold it, so that older releases can read it."""
-        self.database.execute(f"pragma application_id = {self._format.application_id}")
-        self.database.set_version(version)
+        for name, value in (("application_id", self._format.application_id), ("user_version", version)):
+            # A copy has them already, and a needless write would count as an edit.
+            if self.database.execute(f"pragma {name}") != [(value,)]:
+                self.database.execute(f"pragma {name} = {value}")
         self.database.commit()
         self.database.close()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -41,7 +42,12 @@ def reopen_store(location: Location, config: Any = None) -> Store:
     """The very store that a run was made for."""
     if not location.snapshot_id:
         return _open_cluster(location.path, location.cluster, config)
-    store = _open_snapshot(location.path)
+    is_on_cluster = bool(location.cluster)
+    store = (
+        _open_cluster(location.path, location.cluster, config)
+        if is_on_cluster
+        else _open_snapshot(location.path)
+    )
     if store.location.snapshot_id != location.snapshot_id:
         store.close()
         raise RefusedError(
@@ -51,6 +57,22 @@ def reopen_store(location: Location, config: Any = None) -> Store:
     return store
 
 
+def reopen_beside(store: Store, location: Location) -> Store:
+    """Another store for the process that has this one. On its cluster, that is reached by the same address."""
+    if store.cypress is None:
+        return reopen_store(location)
+    connection = store.cypress.connection
+    cluster = connection.url if location.cluster == store.location.cluster else location.cluster
+    other = reopen_store(replace(location, cluster=cluster), connection.config)
+    other.location = location
+    return other
+
+
+def is_beside(store: Store, location: Location) -> bool:
+    """Whether a location is on a store's cluster, by the address that the store was opened through."""
+    return bool(location.cluster) and location.cluster == store.location.cluster
+
+
 def as_snapshot(store: Store) -> SnapshotStore | None:
     """A store as the snapshot that it is, for what only a snapshot can say. None for a cluster's."""
     return cast("SnapshotStore", store) if store.location.snapshot_id else None
@@ -58,10 +80,22 @@ def as_snapshot(store: Store) -> SnapshotStore | None:
 
 def _open_cluster(path: str, proxy: str | None, config: Any) -> Store:
     # The client takes 0.3 s to import, which work on a snapshot never pays.
-    from flowstate.storage.cluster import ClusterStore
+    from flowstate.storage.cluster import ClusterStore, NotAPipelineError
     from flowstate.storage.connection import Connection
 
-    return ClusterStore(Connection(proxy, config), path)
+    connection = Connection(proxy, config)
+    try:
+        return ClusterStore(connection, path)
+    except NotAPipelineError:
+        from flowstate.storage.cluster_snapshot import ATTRIBUTE, ClusterSnapshot
+        from flowstate.storage.cypress import Cypress
+
+        cypress = Cypress(connection)
+        if described := cypress.get(f"{path}/@{ATTRIBUTE}"):
+            return ClusterSnapshot(cypress, path, described)
+        raise UsageError(
+            f"{path} is not a Flow pipeline or a snapshot: it has no @pipeline_format_version."
+        ) from None
 
 
 def _open_snapshot(path: str) -> Store:

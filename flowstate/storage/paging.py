@@ -58,7 +58,7 @@ def look_up(
 def scan(store: Store, table: Table, span: Span, stamped: bool = False) -> Iterator[list[Row]]:
     """The rows of a span in key order. On a cluster the next page is fetched while this one is used."""
     pages = _scan(store, table, span, stamped)
-    return _one_ahead(pages) if store.location.cluster else pages
+    return _one_ahead(pages) if store.location.is_live else pages
 
 
 def computations(store: Store, table: Table) -> Iterator[Value]:
@@ -85,7 +85,7 @@ def _scan(store: Store, table: Table, span: Span, stamped: bool) -> Iterator[lis
     For a rare one, and until we know which it is, we read keys and look up those that have the name.
     """
     size, key_size = PageSize(), PageSize(_FIRST_KEYS)
-    share = 0.0 if span.name is not None and store.location.cluster else 1.0
+    share = 0.0 if span.name is not None and store.location.is_live else 1.0
     while True:
         if share >= _RARE:
             size.rows = min(size.rows, int(_ROWS_READ * share))

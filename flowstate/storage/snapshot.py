@@ -7,7 +7,7 @@ import os
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -80,16 +80,40 @@ class Manifest:
         return 2 if self.is_partial else 1
 
 
+@dataclass(frozen=True)
+class Head:
+    """All that a snapshot holds besides its rows. It `is_by_state` if some keys are in only some of their states."""
+
+    manifest: Manifest
+    spec: Value
+    dynamic_spec: Value
+    paged_timers: Sequence[Value] = ()
+    is_edited: bool = False
+    is_by_state: bool = False
+
+    def meta(self) -> dict[str, Value]:
+        optional = {
+            "paged_timers": list(self.paged_timers),
+            "edited": self.is_edited,
+            "by_state": self.is_by_state,
+        }
+        always = {"manifest": self.manifest.describe(), "spec": self.spec, "dynamic_spec": self.dynamic_spec}
+        return always | {name: value for name, value in optional.items() if value}
+
+
 class SnapshotStore:
     """The store of a snapshot file."""
 
     cypress = None
 
     def __init__(self, path: Path) -> None:
-        self._database = Database.open(path, FORMAT)
-        self._rows = _Rows(self._database)
-        self.manifest = Manifest.parse(self._database.meta("manifest"))
-        self.location = Location(str(path.resolve()), snapshot_id=self.manifest.id)
+        self._load(Database.open(path, FORMAT), Location(str(path.resolve())))
+
+    def _load(self, database: Database, location: Location) -> None:
+        self._database = database
+        self._rows = SnapshotRows(database)
+        self.manifest = Manifest.parse(database.meta("manifest"))
+        self.location = replace(location, snapshot_id=self.manifest.id)
         self.origin = self.manifest.origin
         self.scope: Scope | None = self.manifest.coverage
         self.is_partial, self.is_sample = self.manifest.is_partial, self.manifest.is_sample
@@ -172,14 +196,17 @@ class SnapshotStore:
 
 
 class SnapshotWriter:
-    """A new snapshot, which appears at its path only on `publish`."""
+    """A new snapshot in a `folder`, which has a name only once it is published. It may go on from an `earlier` one."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._file = NewFile(path.parent, FORMAT)
-        self._file.database.start_filling(FORMAT.schema)
+    def __init__(self, folder: Path, earlier: Database | None = None) -> None:
+        self._file = NewFile(folder, FORMAT)
+        if earlier:
+            earlier.copy_to(self._file.database)
+            self._file.database.execute("begin")
+        else:
+            self._file.database.start_filling(FORMAT.schema)
         self._file.database.execute("pragma secure_delete = on")
-        self._rows = _Rows(self._file.database)
+        self._rows = SnapshotRows(self._file.database)
         self._version = FORMAT.version
 
     def add(self, table: Table, rows: Sequence[Row] = ()) -> None:
@@ -208,37 +235,34 @@ class SnapshotWriter:
     def remove(self, table: Table, keys: Iterable[bytes]) -> None:
         self._rows.remove(table, keys)
 
-    def note_paged_timers(self, computations: list[Value]) -> None:
-        self._file.database.set_meta("paged_timers", computations)
+    def extent(self, table: Table, span: Span) -> tuple[bytes, bytes] | None:
+        """The first and the last key that it has in a span, if any."""
+        bounds = self._rows.find(table)[0], *key_bounds(span)
+        statement = "select {}(key) from rows where table_id = ? and key >= ? and key < ?"
+        first, last = (
+            self._file.database.execute(statement.format(end), *bounds)[0][0] for end in ("min", "max")
+        )
+        return None if first is None else (first, last)
 
-    def note_edited(self) -> None:
-        self._file.database.set_meta("edited", True)
-
-    def note_by_state(self) -> None:
-        self._file.database.set_meta("by_state", True)
-
-    def finish(self, manifest: Manifest, spec: Value, dynamic_spec: Value, overwrite: bool = False) -> None:
-        self.describe(manifest, spec, dynamic_spec)
-        self.publish(overwrite)
-
-    def describe(self, manifest: Manifest, spec: Value, dynamic_spec: Value) -> None:
-        self._version = manifest.version
-        for name, value in (
-            ("manifest", manifest.describe()),
-            ("spec", spec),
-            ("dynamic_spec", dynamic_spec),
-        ):
+    def describe(self, head: Head) -> None:
+        self._version = head.manifest.version
+        for name, value in head.meta().items():
             self._file.database.set_meta(name, value)
 
-    def publish(self, overwrite: bool = False) -> None:
+    def publish(self, path: Path, overwrite: bool = False) -> None:
         """Once it is described: flush it to the disk, and give it its name."""
-        self._file.publish(self._path, self._version, overwrite)
+        self._file.publish(path, self._version, overwrite)
+
+    def finish(self) -> NewFile:
+        """Once it is described: the whole file, which has no name and lasts until this is closed."""
+        self._file.finish(self._version)
+        return self._file
 
     def close(self) -> None:
         self._file.close()
 
 
-class _Rows:
+class SnapshotRows:
     """Sorted tables in SQLite. Inside an SQLite transaction, this is the Transaction."""
 
     def __init__(self, database: Database) -> None:
@@ -281,16 +305,10 @@ class _Rows:
         found = (self._database.execute(statement, number, order.encode(key)) for key in keys)
         return self._page((hits[0] if hits else (b"#", None) for hits in found), stamped)
 
-    def read(self, table: Table, span: Span, limit: int, stamped: bool) -> Page:
-        equal = list(span.equal)
-        lower = order.encode_prefix(equal if span.lower is None else [*equal, span.lower])
-        upper = (
-            order.encode_prefix_end(equal)
-            if span.upper is None
-            else order.encode_prefix([*equal, span.upper])
-        )
-        if span.after is not None:
-            lower = max(lower, order.encode(span.after) + b"\0")
+    def read(self, table: Table, span: Span, limit: int, stamped: bool, before: bytes | None = None) -> Page:
+        """It may be told to end `before` a key, as `flow.order` encodes it."""
+        lower, upper = key_bounds(span)
+        upper = min(upper, before or upper)
         ending = b"\0" if span.name is None else order.encode(span.name) + b"\0"
         statement = (
             "select cells, written_at from rows where table_id = ? and key >= ? and key < ? "
@@ -352,3 +370,13 @@ class _Rows:
 
     def commit(self, lease: str | None = None) -> None:
         self._database.commit()
+
+
+def key_bounds(span: Span) -> tuple[bytes, bytes]:
+    """The lowest key of a span and the first that is too high, as `flow.order` encodes them."""
+    equal = list(span.equal)
+    lower = order.encode_prefix(equal if span.lower is None else [*equal, span.lower])
+    upper = (
+        order.encode_prefix_end(equal) if span.upper is None else order.encode_prefix([*equal, span.upper])
+    )
+    return lower if span.after is None else max(lower, order.encode(span.after) + b"\0"), upper

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -26,14 +25,6 @@ TIMEOUT_SECONDS = 120
 _WRITER = {"table_writer": {"max_row_weight": 128 * limits.MIB}}
 # The attribute by which we know our own table, after a commit whose reply was lost.
 _MARK = "flowstate_export"
-_FOLDERS = ("map_node", "portal_exit")
-# With no attributes, ranges, columns or wildcards.
-_PLAIN_PATH = re.compile(r"/(?:/[^/@&*\[\]{}<>\\]+)+")
-
-
-def check_plain(path: str) -> None:
-    if not _PLAIN_PATH.fullmatch(path):
-        raise UsageError(f"{path} is not the plain path of a table, such as //tmp/words.")
 
 
 class Rows(NamedTuple):
@@ -52,12 +43,10 @@ class StaticTable:
     def __init__(
         self, connection: Connection, path: str, overwrite: bool, leases: Sequence[str] = ()
     ) -> None:
-        check_plain(path)
         self._connection, self.cypress = connection, Cypress(connection)
         self._path, self._overwrite, self._leases, self._id = path, overwrite, leases, os.urandom(16).hex()
-        self.folder, _, name = path.rpartition("/")
-        if not self._is_taken() and self.cypress.get(f"{self.folder}/@type") not in _FOLDERS:
-            raise UsageError(f"There is no folder {self.folder} to write {name} in.")
+        self.folder = self.cypress.folder_for(path)
+        self._is_taken()
 
     def write(self, schema: list[Value], pages: Callable[[], Iterable[Rows]]) -> None:
         """`pages` is called again if the transaction must start over."""

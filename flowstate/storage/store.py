@@ -67,11 +67,16 @@ class MissingError(StoreError):
 
 @dataclass(frozen=True)
 class Location:
-    """A pipeline's path and cluster; or a snapshot's absolute path and id."""
+    """A pipeline's path and cluster; or a snapshot's id, with its absolute path or its place on a cluster."""
 
     path: str
     cluster: str = ""
     snapshot_id: str = ""
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it is a pipeline, whose every read is a request, and not a snapshot."""
+        return not self.snapshot_id
 
     def __str__(self) -> str:
         return f"{self.cluster.removeprefix('http://')}:{self.path}" if self.cluster else self.path

@@ -34,8 +34,7 @@ class UserTable:
         """The table as it is now. A snapshot lock keeps it so until the block ends, and needs only read permission."""
         # The client takes 0.3 s to import, which work on files never pays.
         from flowstate.storage.connection import Connection
-        from flowstate.storage.cypress import Cypress
-        from flowstate.storage.static_table import check_plain
+        from flowstate.storage.cypress import Cypress, check_plain
 
         check_plain(self._path)
         with (

@@ -48,7 +48,7 @@ class Operations(Runner):
     def start(self, task: Task[Result], count: int, claim: Claim | None = None) -> Handle[Result]:
         python, connection = bundle.python_of_jobs(self.options.job_python), self._cypress.connection
         inputs, shelf = self.folder.new_folder(), self.workspace.new_shelf()
-        packer = portable.Packer(shelf, "inputs", inputs)
+        packer = portable.Packer(shelf, "inputs", inputs, location=self.store.location)
         (inputs / TASK).write_bytes(packer.dumps(task))
         packages = self._add_code(packer, [] if claim else self._shipped)  # A writer runs no user's code.
         variables = client_settings.for_jobs(connection.config, inputs, bool(self.options.job_proxy))

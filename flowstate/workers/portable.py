@@ -31,8 +31,9 @@ from flowstate.states import kinds
 from flowstate.states.catalog import Catalog
 from flowstate.states.rows import StateRows
 from flowstate.states.state import StateSpec
+from flowstate.storage.opening import reopen_beside
 from flowstate.storage.parcel import Parcel
-from flowstate.storage.store import Store
+from flowstate.storage.store import Location, Store
 from flowstate.values import codecs
 from flowstate.values.codec import Codec
 from flowstate.values.codecs import CodecChoice
@@ -67,13 +68,15 @@ class Packer:
     """Makes JSON of values, and gathers the files that they refer to.
 
     Users' files are copied into the folder `inputs`. The `parcels` that are out of a `shelf`'s reach are to be
-    published in its `box`. `script` is the path of the one that it has met, if any.
+    published in its `box`. A catalog of any store but that at `location` goes with its own.
+    `script` is the path of the one that it has met, if any.
     """
 
     shelf: Shelf | None = None
     box: str = ""
     inputs: Path = Path()
     parcels: dict[str, Parcel] = dataclasses.field(default_factory=dict)
+    location: Location | None = None
     script: Path | None = None
 
     def dumps(self, value: Any) -> bytes:
@@ -103,6 +106,8 @@ class Packer:
             case Parcel():
                 there = self._within_reach(value)
                 return "parcel", there.file_format, there.path, there.node
+            case Catalog() if self.location not in (None, value.store.location):
+                return "other catalog", value.store.location, value.choices, value.undeclared
             case UserFile():
                 return "file", value.name, self._copied(value)
             case Script():
@@ -272,6 +277,9 @@ class Unpacker:
             "cypress": lambda: self._store.cypress,
             "rows": lambda: StateRows(self._store),
             "error": _error,
+            "other catalog": lambda location, *options: Catalog(
+                reopen_beside(self._store, location), *options
+            ),
             "allowances": Allowances,
             "dataclass": _own_dataclass,
         }

@@ -41,7 +41,7 @@ class Processes(Runner):
 
     def start(self, task: Task[Result], count: int, claim: Claim | None = None) -> Handle[Result]:
         inputs, shelf = self.folder.new_folder(), LocalShelf(self.folder.new_folder())
-        packer = portable.Packer(shelf, "inputs", inputs)
+        packer = portable.Packer(shelf, "inputs", inputs, location=self.store.location)
         (inputs / TASK).write_bytes(packer.dumps(task))
         (inputs / CLAIM).write_bytes(packer.dumps(claim))
         (inputs / BRIEFING).write_bytes(packer.dumps(Briefing(self.store.location, count, shelf.address)))

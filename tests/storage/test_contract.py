@@ -13,7 +13,7 @@ from flowstate.flow.scope import Scope
 from flowstate.flow.tables import Table
 from flowstate.storage import paging
 from flowstate.storage.opening import open_store
-from flowstate.storage.snapshot import Manifest, SnapshotWriter
+from flowstate.storage.snapshot import Head, Manifest, SnapshotWriter
 from flowstate.storage.store import WRITTEN_AT, CommitFailedError, Location, MissingError, Span
 from tests.storage.sides import ROOT, SIDES
 
@@ -53,10 +53,11 @@ def on_a_cluster(side):
 
 
 def in_a_snapshot(folder):
-    writer = SnapshotWriter(folder / "s.flowstate")
+    writer = SnapshotWriter(folder)
     for table in (LISTS, HASHED):
         writer.add(table)
-    writer.finish(Manifest(Location(ROOT), RunState("stopped"), Scope()), {}, {})
+    writer.describe(Head(Manifest(Location(ROOT), RunState("stopped"), Scope()), {}, {}))
+    writer.publish(folder / "s.flowstate")
     writer.close()
     return open_store(str(folder / "s.flowstate"))
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict
 from functools import partial
 
+import click
+
 from flowstate.cli import options
 from flowstate.cli.arguments import Arguments, file_or_stdin
 from flowstate.cli.confirming import carry_out, confirm, refuse_early
@@ -72,27 +74,33 @@ def import_command(given: Arguments, file: str) -> None:
     options.PIPELINE,
     options.file_argument(),
     options.STATES,
+    click.option(
+        "--expires", metavar="AGE", help="Have the cluster remove a //path after this long, such as 30d."
+    ),
     options.SELECTION,
     options.COMMIT,
     options.WINDOW,
     options.ALLOW,
+    options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
 )
-def snapshot_command(given: Arguments, file: str, state_names: tuple[str, ...]) -> None:
-    """Copy the spec and the rows, as stored, to a FILE that must not exist.
+def snapshot_command(given: Arguments, file: str, state_names: tuple[str, ...], expires: str | None) -> None:
+    """Copy the spec and the rows, as stored, to a FILE or a //path that must not exist.
 
-    Every command takes that file in place of a pipeline. By default it holds all but joined tables. With a
+    Every command takes either in place of a pipeline. By default it holds all but joined tables. With a
     selection it is partial, and restoring it deletes nothing. With --restart it is consistent: the pipeline is
-    stopped after the copy, just to catch up.
+    stopped after the copy, just to catch up. In parts, FILE is a //path.
 
     \b
     Examples:
       flowstate snapshot //home/shop/pipeline before.flowstate
       flowstate snapshot //home/shop/pipeline backup.flowstate --restart --commit
+      flowstate snapshot //home/shop/pipeline //home/shop/backups/monday --operation --expires 30d
     """
     window = {name: getattr(given, name) for name in ("restart", "stop", "stop_timeout", "allow")}
-    take = partial(given.pipeline.snapshot, file, *state_names, **window, **given.scan_options)
+    how = window | given.workers | given.scan_options
+    take = partial(given.pipeline.snapshot, file, *state_names, expires=expires, **how)
     if (given.restart or given.stop) and not given.commit and given.pipeline.taken_at is None:
         take(dry_run=True)
         then = "start it again" if given.restart else "leave it stopped"
@@ -118,11 +126,12 @@ def snapshot_command(given: Arguments, file: str, state_names: tuple[str, ...]) 
     options.SELECTION,
     options.CODEC,
     options.WRITE,
+    options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
 )
 def restore_command(given: Arguments, file: str, state_names: tuple[str, ...], with_timers: bool) -> None:
-    """Make a pipeline's states equal those in a snapshot FILE, deleting keys added since.
+    """Make a pipeline's states equal those in a snapshot, a FILE or a //path, deleting keys added since.
 
     A partial snapshot deletes nothing. Source offsets stay as they are, and so do timers by default.
 
@@ -135,7 +144,12 @@ def restore_command(given: Arguments, file: str, state_names: tuple[str, ...], w
     carry_out(
         given,
         given.pipeline.plan_restore(
-            file, *state_names, with_timers=with_timers, allow=given.allow, **given.scan_options
+            file,
+            *state_names,
+            with_timers=with_timers,
+            allow=given.allow,
+            **given.workers,
+            **given.scan_options,
         ),
     )
 
