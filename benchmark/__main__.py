@@ -17,7 +17,7 @@ import flowstate
 from benchmark import fixtures, parts
 from benchmark.exploring import exploring, exploring_growth
 from benchmark.measuring import FLOWSTATE, measure
-from benchmark.reading_in_parts import checking, reading_growth
+from benchmark.reading_in_parts import backups, checking, reading_growth
 from benchmark.rekeying import rekeying
 from benchmark.windows import window_growth, windows
 from tests import shop as sample
@@ -164,7 +164,7 @@ def main():
     sections |= {"processes": parts.processes, "operation": parts.operation, "rekeying": rekeying}
     sections |= {"exploring": exploring, "exploring-growth": exploring_growth}
     sections |= {"windows": windows, "window-growth": window_growth}
-    sections |= {"checking": checking, "reading-growth": reading_growth}
+    sections |= {"checking": checking, "reading-growth": reading_growth, "backups": backups}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--keys", type=int, default=50_000)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))

@@ -1,4 +1,4 @@
-"""`check` and `export` in parts: two processes against one, and what ten times the keys cost."""
+"""`check`, `export` and backups in parts: two processes against one, and what ten times the keys cost."""
 
 import shutil
 import statistics
@@ -50,21 +50,44 @@ def reading_growth(shop, keys):
         "check --operation": [*FLOWSTATE, "check", P, *_CHECK, *_OPERATION],
         "export --operation": [*FLOWSTATE, "export", P, *_EXPORT, *_OPERATION],
     }
-    small, large = (_usages(shop, count, commands) for count in (keys, 10 * keys))
-    for name, command in commands.items():
-        before, after = small[name], large[name]
+    _print_growth(*(_usages(shop, count, commands) for count in (keys, 10 * keys)))
+
+
+def backups(shop, keys):
+    """Each restore follows the loss of every key."""
+    measure([*FLOWSTATE, "share", P, "--commit"])
+    found = []
+    for count in (keys, 10 * keys):
+        found.append(usages := {})
+        sample.add_words(shop, count)
+        for how in (_LOCAL, _OPERATION):
+            path = f"//home/shop/backup{how[0]}-{count}"
+            usages[f"snapshot {how[0]}"] = _usage(shop, [*FLOWSTATE, "snapshot", P, path, *how])
+            shop.states.rows.clear()
+            usages[f"restore {how[0]}"] = _usage(shop, [*FLOWSTATE, "restore", P, path, "--commit", *how])
+        size = sum(len(shop.cluster.master.nodes[f"{path}/{number}"].content) for number in range(2))
+    _print_growth(*found)
+    print(f"A snapshot takes {size / count:.0f} B a key")
+
+
+def _print_growth(small, large):
+    for name, (before, jobs_before) in small.items():
+        after, jobs_after = large[name]
         launcher = f"; launcher {before.cpu:.1f} -> {after.cpu:.1f} s ({after.cpu / before.cpu:.2f})"
         print(
             f"{name:22} at 10x the keys: {before.mib:.0f} -> {after.mib:.0f} MiB ({after.mib / before.mib:.2f})"
-            f"{launcher if '--operation' in command else ''}"
+            + (f"{launcher}; jobs {jobs_before:.1f} -> {jobs_after:.1f} s" if jobs_after else "")
         )
 
 
 def _usages(shop, count, commands):
     fixtures.fill(shop, "protobuf", count)
-    usages = {}
-    for name, command in commands.items():
-        with watching_jobs(shop.cluster.scheduler) as jobs:
-            usage = measure(command)
-        usages[name] = usage._replace(mib=max([usage.mib, *(peak for _, peak in jobs.values())]))
-    return usages
+    return {name: _usage(shop, command) for name, command in commands.items()}
+
+
+def _usage(shop, command):
+    """That of a command, with the memory of its largest process; and the CPU seconds of an operation's jobs."""
+    with watching_jobs(shop.cluster.scheduler) as jobs:
+        usage = measure(command)
+    peak = max([usage.mib, *(peak for _, peak in jobs.values())])
+    return usage._replace(mib=peak), sum(cpu for cpu, _ in jobs.values())

@@ -11,6 +11,7 @@ from yt import yson
 
 import flowstate
 from flowstate.errors import StoreError
+from flowstate.reading.snapshot import NewSnapshot
 from flowstate.storage.cluster import ClusterStore
 from flowstate.storage.snapshot import SnapshotWriter
 from tests.harness import P
@@ -191,7 +192,7 @@ def test_a_drain_that_hangs_is_called_off(cli, shop):
 
 def test_a_pipeline_that_someone_takes_is_not_started(pipeline, shop):
     with (
-        patch.object(SnapshotWriter, "describe", side_effect=lambda *_: shop.set_target("paused")),
+        patch.object(NewSnapshot, "head", side_effect=lambda *_: shop.set_target("paused")),
         pytest.raises(flowstate.RefusedError),
     ):
         pipeline.snapshot(S, restart=True)

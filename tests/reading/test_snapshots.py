@@ -155,13 +155,9 @@ def test_a_state_that_was_added_to_a_snapshot_is_restored(cli, shop):
     assert cli.commit("restore", P, S)["created"] == 1
 
 
-@pytest.mark.parametrize("target", ["-", "/{folder}/copy", "hahn://tmp/copy", "http://hahn:80://tmp/copy"])
-def test_a_snapshot_goes_only_to_a_local_file(cli, pipeline, target):
-    (cli.folder / "hahn:/tmp").mkdir(parents=True)
-    before, target = set(cli.folder.rglob("*")), target.format(folder=cli.folder)
-    assert "Name a local file" in cli("snapshot", P, target, status=2).err
-    with pytest.raises(flowstate.UsageError, match="Name a local file"):
-        pipeline.snapshot(target)
+def test_a_snapshot_cannot_go_to_stdout(cli):
+    before = set(cli.folder.rglob("*"))
+    assert "Name a file" in cli("snapshot", P, "-", status=2).err
     assert set(cli.folder.rglob("*")) == before
 
 
