@@ -67,6 +67,10 @@ class ReadOnlyStateError(RefusedError, RuntimeError):
     """A write went to a read-only accessor, a joined state, or a pipeline opened read-only."""
 
 
+class TimerIdError(RefusedError):
+    """A write would leave two timers of one stream with one id."""
+
+
 class ConflictError(FlowStateError):
     """A row changed after it was read."""
 

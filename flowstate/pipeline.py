@@ -24,7 +24,7 @@ from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.given_spec import GivenSpec
 from flowstate.states.internal import ANY_NAME
-from flowstate.storage.opening import is_beside, open_store
+from flowstate.storage.opening import is_beside, open_store, split_address
 from flowstate.storage.store import Store
 from flowstate.values import key_text
 
@@ -66,7 +66,8 @@ def open(
     """
     settings = Settings.of(proxy, client, read_only, config, home, progress)
     if spec is not None:
-        settings = replace(settings, spec=GivenSpec.read(spec))
+        cluster, _ = split_address(os.fspath(path)) or (None, "")
+        settings = replace(settings, spec=GivenSpec.read(spec, proxy or cluster, settings.client_config))
     return Pipeline(open_store(os.fspath(path), proxy, settings.client_config), settings)
 
 

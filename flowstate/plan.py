@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 from flowstate.applying.options import WriteOptions
 from flowstate.applying.write import Write, warn_if_planned_while_running
 from flowstate.changes import Changes
+from flowstate.errors import TimerIdError
 from flowstate.planning import once
 from flowstate.planning.in_parts import cut, plan_in_parts
 from flowstate.planning.planner import Planner
+from flowstate.reporting import note
 from flowstate.runners import Runners
 from flowstate.runs import redos
 from flowstate.runs.history import check_is_no_sample
@@ -133,5 +135,12 @@ def make_plan(
             history = settings.home_of(store).history()
             header = once.admitted(header, planner.digest_aliases(), history, again, fail_fast)
         first = cut(planner, runners.parts)
-        draft = plan_in_parts(planner, header, first, runner)
+        try:
+            draft = plan_in_parts(planner, header, first, runner)
+        except TimerIdError:
+            if header.command != "restore" or first.count == 1:
+                raise
+            # A timer that goes back to another key must leave and arrive in one transaction.
+            note("A timer may have moved between two parts, so the restore is planned again as one part.")
+            draft = plan_in_parts(planner, header, first := cut(planner, 1), runner)
     return Plan(draft, planner.catalog, settings, runners, planned_by=(planner, first))

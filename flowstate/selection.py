@@ -221,7 +221,10 @@ class Selection:
         return self._plan(planner, jobs, operation, again, fail_fast)
 
     def _into(self, spec: FilePath | None) -> Catalog:
-        return self._catalog.followed_by(None if spec is None else GivenSpec.read(spec))
+        if spec is None:
+            return self._catalog.followed_by(None)
+        proxy = self._settings.proxy or self._catalog.store.location.cluster or None
+        return self._catalog.followed_by(GivenSpec.read(spec, proxy, self._settings.client_config))
 
     def _scan(self) -> Scan:
         return Scan(self._catalog, self._states, self._criteria)

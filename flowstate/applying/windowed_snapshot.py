@@ -41,14 +41,13 @@ class WindowedSnapshot:
                 failure = self._close()
             except BaseException as error:
                 said = self._call_off()
-                if size:
-                    destination.withdraw()
-                raise _reported(error, f"No snapshot was made. {said}") from None
+                destination.withdraw()
+                raise _reported(error, f"{destination.outcome} {said}") from None
             seconds = self._stop.seconds
         try:
             size = size or destination.publish(head)
         except BaseException as error:
-            raise _reported(error, f"No snapshot was made.\n{failure or ''}") from None
+            raise _reported(error, f"{destination.outcome}\n{failure or ''}") from None
         if failure:
             raise failure.wrapped(after=f"\nThe snapshot is consistent, and is saved in {destination.name}.")
         return replace(summary, bytes=size, stopped_seconds=seconds)

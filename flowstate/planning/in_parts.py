@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from flowstate.planning.independence import check_independent
 from flowstate.planning.planner import Planned, Planner
+from flowstate.planning.timer_checks import check_ids_across
 from flowstate.reporting import warn
 from flowstate.runs.header import Header
+from flowstate.runs.part import Part
 from flowstate.runs.record import RunRecord
 from flowstate.selecting import key_range
 from flowstate.selecting.key_range import KeyRange
@@ -41,6 +44,18 @@ class PlanPart(Task[Planned]):
         return replace(planned, codecs=planner.catalog.choices)
 
 
+@dataclass(frozen=True)
+class CheckTimerIds(Task[None]):
+    """Compare the timers that some parts write. It is a task, so that their rows do not pass through a launcher."""
+
+    activity = "Checking"
+
+    parts: Sequence[Part]
+
+    def run(self, job: Job) -> None:
+        check_ids_across(self.parts)
+
+
 def cut(planner: Planner, most: int) -> KeyRange:
     """The first of at `most` so many ranges that a write's keys are cut into."""
     if most == 1:
@@ -54,7 +69,13 @@ def plan_in_parts(planner: Planner, header: Header, first: KeyRange, runner: Run
     planned = runner.map(PlanPart(planner, header, first), first.count)
     run = RunRecord.draft([one.part for one in planned])
     check_independent(run, {name: key for one in planned for name, key in one.reads_outside.items()})
+    if header.command == "restore" and len(timed := list(filter(_writes_timers, run.parts))) > 1:
+        runner.map(CheckTimerIds(timed), 1)
     for doubt in planned[0].doubts:
         if all(doubt in one.doubts for one in planned):
             warn(doubt)
     return run
+
+
+def _writes_timers(part: Part) -> bool:
+    return any(part.states[number].is_timers and any(counts[:2]) for number, counts in part.effects.items())

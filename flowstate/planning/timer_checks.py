@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from flowstate import clock
-from flowstate.errors import RefusedError
+from flowstate.errors import RefusedError, TimerIdError
 from flowstate.flow import order, text, yson
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.yson import Value
 from flowstate.reporting import warn
 from flowstate.runs.journal import Journal
+from flowstate.runs.part import Part
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
 from flowstate.states.timers import STREAM, TRIGGER
@@ -69,6 +70,23 @@ def check_timers(journal: Journal, catalog: Catalog, knows_streams: bool = True)
                 with contextlib.closing(Database.scratch(_SCHEMA)) as names:
                     _check_streams(journal, number, catalog, names, knows_streams)
                     _check_ids(state, catalog, names)
+
+
+def check_ids_across(parts: Iterable[Part]) -> None:
+    """Refuse parts that each write a timer with one stream and id. By itself, neither can see the other's."""
+    with contextlib.closing(
+        Database.scratch("create table timers (name blob primary key, key blob);")
+    ) as names:
+        for part in parts:
+            for number in (number for number in part.effects if part.states[number].is_timers):
+                state = part.states[number]
+                for change in Journal(part).pending_in(number):
+                    if isinstance(change.after, bytes):
+                        name = _name(order.decode(change.key)[1], yson.loads(change.after))
+                        name = order.encode([state.computation]) + name
+                        for (other,) in names.execute("select key from timers where name = ?", name):
+                            raise _second_timer(state, change.key, state.name_key(order.decode(other)))
+                        names.execute("insert into timers values (?, ?)", name, change.key)
 
 
 def check_not_in_the_future(
@@ -137,8 +155,8 @@ def _check_ids(state: StateSpec, catalog: Catalog, names: Database) -> None:
                     raise _second_timer(state, key, state.name_key(state.key_of(row)))
 
 
-def _second_timer(state: StateSpec, key: bytes, other: str) -> RefusedError:
-    return RefusedError(
+def _second_timer(state: StateSpec, key: bytes, other: str) -> TimerIdError:
+    return TimerIdError(
         f"{state.name_key(order.decode(key))} would have the stream and the id of {other}, and two such timers "
         "abort the worker. Clear one of them first."
     )

@@ -22,7 +22,7 @@ class Transfer:
         self._source = source
         self._catalog = catalog
         here = catalog.store.location
-        is_other_pipeline = bool(here.cluster) and here.path != origin.path
+        is_other_pipeline = here.is_live and here.path != origin.path
         if is_other_pipeline and source.owns_table and source.table.path == self.target.table.path:
             allow.require(
                 "shared-table",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
+from flowstate.errors import StoreError
 from flowstate.flow.run_state import RunState
 from flowstate.flow.scope import Scope
 from flowstate.reading.copying import Copied, Timestamps
@@ -48,7 +49,11 @@ class Destination(Protocol):
         """Returns its size."""
 
     def withdraw(self) -> None:
-        """Take back what was published."""
+        """Take back what was published, if anything was and it can."""
+
+    @property
+    def outcome(self) -> str:
+        """After a failure: whether there is a snapshot, which a lost reply may leave in doubt."""
 
     def close(self) -> None: ...
 
@@ -84,7 +89,10 @@ class NewSnapshot:
         at_start = store.run_state()
         copied = destination.copy(self)
         run_state = (copied.unrest or store.run_state()) if at_start.at_rest else at_start
-        size = destination.publish(self.head(copied, run_state))
+        try:
+            size = destination.publish(self.head(copied, run_state))
+        except StoreError as error:
+            raise error.wrapped(after=f"\n{destination.outcome}") from None
         if not run_state.at_rest:
             option = spelled('allow="inconsistent-snapshot"', "--allow inconsistent-snapshot")
             advice = f" For a consistent one, add {spelled('restart=True', '--restart')}."

@@ -111,7 +111,11 @@ class ToCluster:
         return sum(part.index.size for part in self._parts)
 
     def withdraw(self) -> None:
-        self._node.remove()
+        self._node.withdraw()
+
+    @property
+    def outcome(self) -> str:
+        return self._node.outcome
 
     def close(self) -> None:
         self._opened.close()

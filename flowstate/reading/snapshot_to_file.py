@@ -22,6 +22,7 @@ class ToFile:
                 "A snapshot is a database file, and cannot go to stdout. Name a file, such as before.flowstate."
             )
         self.name, self._path, self._opened = name, Path(name), contextlib.ExitStack()
+        self._is_published = False
         check_absent(self._path)
 
     @cached_property
@@ -37,10 +38,20 @@ class ToFile:
     def publish(self, head: Head) -> int:
         self._file.describe(head)
         self._file.publish(self._path)
+        self._is_published = True
         return self._path.stat().st_size
 
     def withdraw(self) -> None:
-        self._path.unlink(missing_ok=True)
+        if self._is_published:
+            with contextlib.suppress(OSError):
+                self._path.unlink(missing_ok=True)
+                self._is_published = False
+
+    @property
+    def outcome(self) -> str:
+        if self._is_published:
+            return f"The snapshot is complete, and is saved in {self.name}."
+        return "No snapshot was made."
 
     def close(self) -> None:
         self._opened.close()

@@ -6,10 +6,12 @@ import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from flowstate.errors import RefusedError, UsageError
 from flowstate.flow.spec import PipelineSpec
 from flowstate.flow.yson import Value
+from flowstate.storage.opening import open_store, split_address
 from flowstate.values.files.spec_file import read_spec_file
 
 _SQLITE = b"SQLite format 3\0"
@@ -24,9 +26,10 @@ class GivenSpec:
     dynamic_spec: Value
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> GivenSpec:
-        """From a runner's pipeline.yson, a bare spec, or a snapshot."""
-        given = cls(os.fspath(path), *(_of_snapshot(Path(path)) or read_spec_file(path)))
+    def read(cls, path: str | os.PathLike[str], proxy: str | None = None, config: Any = None) -> GivenSpec:
+        """From a runner's pipeline.yson, a bare spec, or a snapshot. The rest is as for `open_store`."""
+        name = os.fspath(path)
+        given = cls(name, *(_of_snapshot(name, proxy, config) or read_spec_file(path)))
         try:
             PipelineSpec("", given.node)
         except RefusedError:
@@ -36,7 +39,15 @@ class GivenSpec:
         return given
 
 
-def _of_snapshot(path: Path) -> tuple[Value, Value] | None:
+def _of_snapshot(name: str, proxy: str | None, config: Any) -> tuple[Value, Value] | None:
+    path = Path(name)
+    if not path.exists() and split_address(name):
+        with contextlib.closing(open_store(name, proxy, config)) as found:
+            if found.location.is_live:
+                raise UsageError(
+                    f"{name} is a pipeline. Give its spec as a pipeline.yson, or a snapshot of it."
+                )
+            return found.spec(), found.dynamic_spec()
     if not (path.is_file() and os.access(path, os.R_OK)):
         return None
     with path.open("rb") as stream:

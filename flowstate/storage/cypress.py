@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import IO
 
 from flowstate import clock
-from flowstate.errors import StoreError, UsageError
+from flowstate.errors import ReadOnlyStateError, StoreError, UsageError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
 from flowstate.limits import MIB
+from flowstate.storage.cluster_snapshot import ATTRIBUTE
 from flowstate.storage.connection import Connection
 from flowstate.storage.identity import whoami
 from flowstate.storage.retry import retry
@@ -74,6 +75,10 @@ class Cypress:
         folder, _, name = path.rpartition("/")
         if self.get(f"{folder}/@type") not in _FOLDERS:
             raise UsageError(f"There is no folder {folder} to write {name} in.")
+        if self.exists(f"{folder}/@{ATTRIBUTE}"):
+            raise ReadOnlyStateError(
+                f"{folder} is a snapshot, which never changes. Write {name} in another folder."
+            )
         return folder
 
     def read_file(self, path: str, target: IO[bytes]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from flowstate import cancelling
-from flowstate.errors import UsageError
+from flowstate.errors import StoreError, UsageError
 from flowstate.flow import yson
 from flowstate.flow.tables import Table
 from flowstate.storage.cluster_snapshot import ATTRIBUTE, VERSION, PartIndex
@@ -15,7 +15,6 @@ from flowstate.storage.failures import AccessError
 from flowstate.storage.parcel import Parcel
 from flowstate.storage.retry import retry
 from flowstate.storage.snapshot import Head
-from flowstate.storage.store import TransientError
 
 _REMOVAL_SECONDS = 30
 
@@ -27,11 +26,23 @@ class SnapshotNode:
         self.cypress, self.path, self._life = cypress, path, life
         self.folder = cypress.folder_for(path)
         self._check_is_free()
+        self._id = ""  # The snapshot's, from when a commit of it may have been sent.
+        self._is_written = False
+
+    @property
+    def outcome(self) -> str:
+        """After a failure: what has become of the snapshot."""
+        if self._is_written:
+            return f"The snapshot is complete, and is saved in {self.path}."
+        if self._id:
+            return f"The snapshot may have been made. If {self.path} appears after all, it is complete."
+        return "No snapshot was made."
 
     def rehearse(self) -> None:
         """Meet a missing permission now, and not after hours of copying."""
 
         def attempt() -> None:
+            self._check_is_free()
             with self.cypress.transaction() as transaction:
                 self._create(transaction)
 
@@ -56,8 +67,11 @@ class SnapshotNode:
         }
 
         def fill(transaction: MasterTransaction) -> None:
-            if self.cypress.get(f"{self.path}/@{ATTRIBUTE}/meta/manifest/id") == head.manifest.id:
-                return  # The reply to an earlier attempt's commit was lost.
+            if self.cypress.exists(self.path):
+                if self._holds(head.manifest.id):
+                    return  # The reply to an earlier attempt's commit was lost.
+                self._id = ""
+                raise self._taken()
             self._create(transaction)
             transaction.set(f"{self.path}/@{ATTRIBUTE}", described)
             for number, (parcel, _) in enumerate(parts):
@@ -67,23 +81,35 @@ class SnapshotNode:
                 else:
                     with parcel.as_file() as file:
                         transaction.write_file(f"{self.path}/{number}", file)
+            self._id = head.manifest.id
 
-        try:
-            self.cypress.change(fill)
-        except TransientError as error:
-            raise error.wrapped(after=f"\nIf {self.path} appears after all, it is complete.") from None
+        self.cypress.change(fill)
+        self._is_written = True
 
-    def remove(self) -> None:
-        self.cypress.remove(self.path, _REMOVAL_SECONDS)
+    def withdraw(self) -> None:
+        """Remove what was written, if the cluster lets us. One that may not have been written is left in doubt."""
+        if self._is_written:
+            self._is_written = False  # A removal that fails may yet have happened.
+            try:
+                self.cypress.remove(self.path, _REMOVAL_SECONDS)
+            except StoreError as error:
+                self._is_written = isinstance(error, AccessError)
+            else:
+                self._id = ""
+
+    def _holds(self, snapshot_id: str) -> bool:
+        return bool(self.cypress.get(f"{self.path}/@{ATTRIBUTE}/meta/manifest/id") == snapshot_id)
 
     def _create(self, transaction: MasterTransaction) -> None:
-        self._check_is_free()
         transaction.create(self.path, "map_node", {})
         if self._life:
             transaction.expire(self.path, self._life)
 
     def _check_is_free(self) -> None:
         if self.cypress.exists(self.path):
-            raise UsageError(
-                f"{self.path} already exists, and flowstate never overwrites it. Choose another path."
-            )
+            raise self._taken()
+
+    def _taken(self) -> UsageError:
+        return UsageError(
+            f"{self.path} already exists, and flowstate never overwrites it. Choose another path."
+        )
