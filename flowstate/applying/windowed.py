@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from flowstate import clock
 from flowstate.applying import gate, guards, window_record
 from flowstate.applying.ending import Ending
+from flowstate.applying.tasks import Written
 from flowstate.applying.window import Stop
 from flowstate.applying.write import ONLY_ITS_KEYS, Write, already_applied
 from flowstate.errors import FlowStateError, Interrupted, RefusedError, as_ours
@@ -22,6 +23,7 @@ from flowstate.runs.lease import Lease
 from flowstate.runs.record import RunRecord
 from flowstate.runs.standing import APPLIED, PLANNED, Standing
 from flowstate.summary import Summary
+from flowstate.workers.task import Handle
 
 
 @dataclass
@@ -190,6 +192,19 @@ class WindowedWrite(Write):
             ) from None
 
     # Closing it
+
+    def _follow(self, handle: Handle[Written]) -> Summary | None:
+        """The operation's launcher may be gone, and then nobody else will say that the pipeline is down."""
+        try:
+            return super()._follow(handle)
+        except BaseException as error:
+            is_open = True  # In doubt, it is.
+            with contextlib.suppress(FlowStateError):
+                is_open = self._own_window() is not None
+            if not is_open:
+                raise
+            said = f"{self.catalog.store.location.path} is still stopped, with its window open."
+            raise self._reported(error, f"{said}\n{self._advice()}") from None
 
     def _after_following(self, summary: Summary) -> Summary:
         return self._close_window(summary)

@@ -216,3 +216,17 @@ def test_after_a_start_that_is_denied_the_summary_s_undo_works_as_typed(shared, 
     shop.cluster.before = at_target("completed", DENIED)
     shared(*advice(shared(*SET, *RESTART, status=6).out, "undo"), "--commit")
     assert (word(shop, "hello")["count"], shop.run_state) == (3, "working")
+
+
+def test_a_follower_that_is_ended_says_that_the_window_is_open(shared, shop, migration):
+    scheduler = shop.cluster.scheduler
+    shop.cluster.after = at("insert_rows", lambda: setattr(scheduler, "slots", 0))
+    scheduler.slots = 1
+    with shared.start(*migration, "--operation", "--jobs", "2", *RESTART) as launcher:
+        wait_until(lambda: scheduler.slots == 0 and not scheduler.jobs("running"))
+        launcher.kill()
+    follower = shared.start("apply", record(shop)["run"], "--operation", *RESTART)
+    assert any("in operation" in line for line in follower.stderr)
+    follower.send_signal(signal.SIGTERM)
+    _, said = follower.communicate(timeout=60)
+    assert "still stopped, with its window open" in said and "--restart" in advice(said, "undo")
