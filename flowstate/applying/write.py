@@ -141,7 +141,9 @@ class Write:
 
     def _check_first(self, run: RunRecord, is_aged: bool, keys: bool) -> bool:
         """What must hold of every part before any is written. Returns whether there are conflicts to skip."""
-        if keys and run.size:
+        if (
+            keys and run.size and not run.standing.sent
+        ):  # One that has begun was caught up, or warned of then.
             warn_if_planned_while_running(run)
         found = self._check_parts(run, self.runner, is_aged, keys)
         if found and not self.options.skip_conflicts:

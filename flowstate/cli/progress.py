@@ -7,6 +7,8 @@ import datetime
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from flowstate.reporting import counted
+
 
 class ProgressLine:
     """One line with an activity, its rows, their rate and the time left."""
@@ -32,7 +34,7 @@ class ProgressLine:
             self._display.reset(self._rows.id)
         self._display.update(self._rows.id, completed=rows)
         self._display.update(self._bar.id, completed=fraction or 0)
-        figures = [f"{rows:,} rows"]
+        figures = [counted(rows, "row")]
         if self._rows.speed:
             figures.append(f"{self._rows.speed:,.0f}/s")
         if self._bar.time_remaining is not None:

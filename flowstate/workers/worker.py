@@ -109,7 +109,8 @@ class Worker(Job):
         )
 
     def _note_progress(self, activity: str, rows: int, fraction: float | None) -> None:
-        self._rows, self._fraction = rows, fraction or self._fraction
+        """A task may count several things, each from zero. Its count never goes back."""
+        self._rows, self._fraction = max(rows, self._rows), fraction or self._fraction
         if clock.monotonic() - self._noted_at > self._briefing.parts / _NOTES_A_SECOND:
             self._shelf.note(f"{self.number}", [self._rows, self._fraction])
             self._noted_at = clock.monotonic()
