@@ -75,7 +75,7 @@ class Runners:
     def for_writing(
         self, run: Header, parts: int, jobs: int | None, operation: Operation | bool | None
     ) -> Runner:
-        """An argument that is None is as it was for the plan. A snapshot takes one writer at a time."""
+        """`jobs` or `operation` that is None is as it was for the plan. A snapshot file takes one writer at a time."""
         jobs = _checked(jobs) or self._jobs
         at_once = jobs if self._store.location.cluster else 1
         operation = self._operation if operation is None else operation

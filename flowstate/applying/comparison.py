@@ -1,4 +1,4 @@
-"""Holding a part's changes, and what it read, against the rows as they are now."""
+"""Comparing a part's changes, and the values that it read, with the rows as they are now."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ BATCH_BYTES = 8 * MIB
 
 
 def batches(journal: Journal) -> Iterator[list[Change]]:
-    """The pending changes, a transaction's worth at a time. A group that is kept whole is never parted."""
+    """The pending changes, a transaction's worth at a time. Only a group outside the WHOLE phase may be split."""
     batch: list[Change] = []
     size = group = group_start = size_before_group = 0
     for phase in PHASES:
@@ -58,11 +58,11 @@ class Comparison:
         self.conflicts = Conflicts(journal)
 
     def _as_it_is_now(self, state: StateSpec) -> StateSpec:
-        """A recorded state with any column added since, or deleting a row would lose that unseen."""
+        """A state with its table's present columns. Otherwise a deletion could lose a newer column unnoticed."""
         return replace(state, table=self._rows.store.actual_table(state.table)) if state.owns_table else state
 
     def judge(self, changes: list[Change], transaction: Transaction | None) -> dict[Verdict, list[Compared]]:
-        """Sort changes by what their rows hold."""
+        """Read the changes' rows, group the changes by verdict, and record the conflicts."""
         judged: dict[Verdict, list[Compared]] = {verdict: [] for verdict in Verdict}
         for found in self.look_up(changes, transaction):
             change, entry = found

@@ -68,7 +68,7 @@ class Ending:
         return self.after(next((part.error for _, part in sorted(self.written.items()) if part.error), None))
 
     def after(self, error: BaseException | None) -> Summary:
-        """The same, once the workers have ended or were never started."""
+        """Like `wait_for`, once the workers have ended or failed to start. `error` is what stopped them, if any."""
         with self._lease_again() as lease:
             standing, is_final = self._standing(lease)
             if error is None and standing.status == APPLIED:
@@ -86,7 +86,7 @@ class Ending:
         ) from error.__cause__
 
     def _lease_again(self) -> contextlib.AbstractContextManager[Lease]:
-        """Until an operation's jobs are shut out by taking the lease, any of them may still write."""
+        """The lease, taken back if an operation had it: until then, its jobs may still write. Unheld if that fails."""
         if not self.lease.is_held:
             with contextlib.suppress(FlowStateError):
                 return self.home.lease(self.run.header)
@@ -121,7 +121,11 @@ class Ending:
         return conflicts.error(header, standing)
 
     def _is_called_off(self, error: BaseException, lease: Lease) -> bool:
-        """Whether a run that wrote nothing goes back to planned. After a fault, only if that is needed or easy."""
+        """Whether a run that wrote nothing goes back to planned.
+
+        It does after a refusal, or a conflict that is not to be skipped. After a fault, it does only in a window, or
+        if the lease has just been taken back, which shows that the home can be reached.
+        """
         is_conflict = isinstance(error, ConflictError) and not self.options.skip_conflicts
         was_read_afresh = lease is not self.lease
         is_in_window = self.options.versions is not None and not self.has_skipped

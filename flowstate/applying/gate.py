@@ -1,4 +1,4 @@
-"""Whether it is safe to write these states of this pipeline now."""
+"""The gate: the checks that it is safe to write these states of this pipeline now."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ _LOST_IN_A_ROW = 3
 
 
 class Applier:
-    """The writer of one part's changes, a batch at a time. What it cannot write is among its comparison's conflicts."""
+    """The writer of one part's changes, a batch at a time. It leaves conflicts in `comparison.conflicts`."""
 
     def __init__(
         self, journal: Journal, lease: Lease, comparison: Comparison, rows: StateRows, options: WriteOptions
@@ -66,6 +66,7 @@ class Applier:
         self._lost = 0
 
     def _compare_and_write(self, changes: list[Change], transaction: Transaction) -> None:
+        """Read the rows, write those that are due, and mark each change by what became of it."""
         judged = self._comparison.judge(changes, transaction)
         due, landed = (changes_of(judged[verdict]) for verdict in (Verdict.WRITE, Verdict.LANDED))
         if groups := {change.group for change in due} - {change.group for change in landed}:
@@ -104,7 +105,11 @@ class Applier:
         ]
 
     def _commit(self, transaction: Transaction, sent: Marking, sending: list[Change]) -> None:
-        """The mark comes after the transaction's start and before its commit. That order is the fence."""
+        """Mark the changes as sent, and then commit.
+
+        The mark must come after the transaction's start. Then a writer that takes over sees the mark and writes the
+        same rows, which makes a late commit of ours fail. See "The fence" in docs/architecture.md.
+        """
         earlier = [(change.status, change) for change in sending]
         self._mark(sent)
         try:
@@ -136,6 +141,7 @@ class Applier:
                 transaction.delete(table, keys)
 
     def _read_back(self, changes: list[Change], transaction: Transaction) -> list[Change]:
+        """After a write with no transaction: the changes whose rows hold the new value. The rest are conflicts."""
         confirmed = []
         for change, entry in self._comparison.look_up(changes, transaction):
             if entry.state.holds(entry.payload, change.after):

@@ -30,9 +30,10 @@ from flowstate.workers.task import Job, Task
 
 @dataclass(frozen=True)
 class CheckPart(Task[Found]):
-    """Refuse `timers` that would stop a job or fire twice, and find the `keys` in conflict. It writes nothing.
+    """The task that checks one part against the pipeline, and returns its conflicts. It writes nothing.
 
-    A move's rows may have been `redone` by other runs' parts.
+    With `timers`, it refuses timers that would stop a Flow job or fire twice. With `keys`, it looks for conflicts.
+    For a move, `redone` are the parts of other runs that have dealt with rows which came after its plan.
     """
 
     activity = "Checking"
@@ -85,9 +86,10 @@ class Written:
 
 @dataclass(frozen=True)
 class WritePart(Task[Written]):
-    """Write a part's pending changes. It is applied unless some are in conflict.
+    """The task that writes one part's pending changes, and marks the part applied if none was in conflict.
 
-    If checking has shown that it `skips_some` conflicts, it looks for them among the keys that it left alone too.
+    `skips_some` means that the check found conflicts to skip. Then the keys that the plan left alone are checked
+    too, so that they are reported with the rest. A failure while writing is returned in the result, not raised.
     """
 
     activity = "Writing"
@@ -108,7 +110,7 @@ class WritePart(Task[Written]):
         skips_some: bool,
         lease: Lease,
     ) -> WritePart:
-        """The task for a run. A move that skips some opens its applied parts again, since those may be in them."""
+        """The task for a run. A move with conflicts to skip reopens its applied parts: new rows may be there."""
         for journal in run.journals if skips_some else ():
             if journal.status == APPLIED and is_a_move(journal.part):
                 journal.set_status(UNFINISHED, lease)

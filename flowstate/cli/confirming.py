@@ -28,7 +28,10 @@ def writes_now(given: Arguments) -> bool:
 
 
 def refuse_early(given: Arguments, takes_long: bool = False) -> None:
-    """Say now what would refuse the write anyway. Before a plan that `takes_long`, that includes the gate."""
+    """Refuse before planning: an unknown --allow, a --plan file that exists, or a write under --read-only.
+
+    If planning `takes_long`, also check now that the pipeline may be written.
+    """
     Allowances(given.allow)
     if given.plan_file is not None and not given.dry_run and os.path.lexists(given.plan_file):
         raise UsageError(
@@ -108,7 +111,10 @@ def _arguments(run: Run) -> str:
 
 
 def _question(given: Arguments, plan: Plan | Run) -> str | None:
-    """What to ask before applying, if that would do anything. A stop is not worth a conflict that is known now."""
+    """What to ask before applying, or None if applying would do nothing.
+
+    If the write will stop the pipeline and cannot be caught up, this warns of conflicts before the stop.
+    """
     stops = (given.restart or given.stop) and "//" in plan.location
     pending = plan.check(**_options(given), keys=stops)
     changes = counted(pending.changes, "change")

@@ -125,7 +125,7 @@ class Batch:
         self.draft.add_dependency(self._group, self._key_id, kind, state, order.encode(key))
 
     def slot(self, state: StateSpec, key: StoredKey) -> Slot:
-        """The slot of a row, for the group in hand."""
+        """The slot of a row, which now counts as touched by the current group."""
         if not self._is_open:
             raise UsageError("This batch has ended. Use its accessors inside the with block.")
         key_id = self._key_id if key is self._key and self._key_id else order.encode(key)
@@ -146,7 +146,7 @@ class Batch:
         return slot
 
     def _drop_if_no_change(self, slot: Slot) -> None:
-        """Two groups share a row only if the first really changed it, and did not just spell it anew."""
+        """Drop an earlier group's write if it only re-encoded the same value, so that the groups share no row."""
         assert slot.write is not None
         if slot.group in self._groups and not self._changed(slot.write.codec, [slot]):
             self._groups[slot.group][1].remove(slot)
@@ -155,6 +155,7 @@ class Batch:
             slot.is_change = True
 
     def end_group(self) -> None:
+        """Turn the current group's live values into writes, and begin the next group."""
         touched, written = self._touched, []
         if self._key_id and (len(touched) != 1 or touched[0].id != self._key_id):
             self._note_other_keys([slot for slot in touched if slot.id != self._key_id])
@@ -199,7 +200,7 @@ class Batch:
                 slot.stored = slot.stored or Entry(state, key, None, None)
 
     def seal(self, header: Header, remarks: Sequence[str] = (), key_range: Value = None) -> Part:
-        """The finished plan. `remarks` are for its preview."""
+        """Finish the draft, and return it as a part. `remarks` are for its preview."""
         outlines = [outline(spec, self.draft.changed_states()) for spec in self.catalog.specs()]
         self.draft.note_specs(
             outlines, is_for_a_release=bool(self.catalog.next and self.catalog.next.given_spec)

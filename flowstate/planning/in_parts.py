@@ -19,7 +19,7 @@ from flowstate.workers.task import Job, Runner, Task
 
 @dataclass(frozen=True)
 class PlanPart(Task[Planned]):
-    """Plan the keys in one of the ranges. `first` has the cuts of them all."""
+    """Plan the keys of one range. `first` is range 0, and holds the boundaries of all the ranges."""
 
     activity = "Planning"
 
@@ -57,7 +57,7 @@ class CheckTimerIds(Task[None]):
 
 
 def cut(planner: Planner, most: int) -> KeyRange:
-    """The first of at `most` so many ranges that a write's keys are cut into."""
+    """Cut a write's keys into no more than `most` ranges. Returns the first, which holds all the boundaries."""
     if most == 1:
         return KeyRange(0, 1, ())
     planner.check_can_be_cut()

@@ -1,4 +1,4 @@
-"""What every write of many keys is: a value that says what to change, and can plan any range of its keys."""
+"""The planner of a write to a selection: a value that says what to change, and can plan any range of its keys."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from flowstate.workers.task import NOT_SENT
 
 @dataclass(frozen=True)
 class Planned:
-    """A fresh part, and what can be judged only beside the others.
+    """A newly planned part, with what the launcher must compare across all the parts.
 
     `doubts` are warnings that hold if every part has them. `reads_outside` names a key that it read outside
     its range, by the address of each such state. `codecs` are those that its preview will use.
@@ -36,7 +36,7 @@ class Planned:
     codecs: Codecs = field(default_factory=Codecs, metadata=NOT_SENT)
 
     def as_sent(self) -> Planned:
-        """With its fields counted, so that its launcher can show it without reading its changes."""
+        """The copy that a worker sends back. It has field counts and a brief, so a preview need not fetch the part."""
         review.count_for_preview(self.part, self.codecs)
         return replace(self, part=with_brief(self.part))
 

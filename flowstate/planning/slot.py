@@ -55,7 +55,7 @@ class Slot:
         self.stored = prefetch.find(state, key_id)  # None until it is fetched.
         self.packed: bool | None = None  # The layout to use if there is no stored row to follow.
         self.write: Write | None = None
-        self.seq = self.group = 0  # Of the first write.
+        self.seq = self.group = 0  # The change number and the group of its first write.
         self.is_change = False
         self.digest: bytes | None = None
         self.must_be_new = False  # Whether it is an error if the stored row, once fetched, has a value.

@@ -11,6 +11,7 @@ from typing import Final
 from flowstate.flow.rows import Cells
 from flowstate.states.state import StoredPayload
 
+# The marks that a journal gives a change. One is WAITING while no commit can have written it.
 WAITING: Final = "w"
 # Marked just before its commit, which may or may not have landed.
 SENT: Final = "s"
@@ -26,8 +27,11 @@ class Verdict(enum.Enum):
     """What to do with a change, given what its row holds."""
 
     WRITE = enum.auto()
+    # In an undo: the row is as it should be, but is written anyway, so that a late commit of the run fails.
     FENCE = enum.auto()
+    # The row holds the result of a commit that we sent.
     LANDED = enum.auto()
+    # In an undo: the row already holds the value to put back, and is left alone.
     KEEP = enum.auto()
     CONFLICT = enum.auto()
     # A conflict where the row holds this very change's result, which we never sent.
@@ -38,8 +42,8 @@ class Verdict(enum.Enum):
 class Change:
     """One row's payload `before` and `after` a run, and how far writing it has come.
 
-    `key` is encoded by `flow.order`. `packed` is the layout of the row that was replaced. In an undo,
-    `inverts` is the status of the change that this one reverses.
+    `seq` and `state` are numbers within its part, and `key` is encoded by `flow.order`. `packed` is the layout of the
+    row that was replaced. `status` is its mark. In an undo, `inverts` is the mark of the change that it reverses.
     """
 
     seq: int

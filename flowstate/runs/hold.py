@@ -89,7 +89,7 @@ class Hold:
     # For its launcher and its jobs
 
     def end_leases(self) -> None:
-        """Fence out the jobs of an operation that has ended now, and not when their leases run out."""
+        """Abort the leases of an ended operation's jobs, so that nobody has to wait for them to run out."""
         from flowstate.storage.cypress import MasterTransaction
 
         lockers = self.cypress.lockers(self._run_node)
@@ -98,11 +98,12 @@ class Hold:
 
     @contextlib.contextmanager
     def lease_of_part(self, number: int) -> Iterator[Lease | None]:
-        """A job's lease on its part, or None if the hold is over. It waits for an earlier job, alive or dead."""
+        """A job's lease on its part, or None if the hold is over. It waits until an earlier job's lease has ended."""
         while True:
             with self.cypress.transaction() as transaction:
                 is_taken = retry(partial(self._lock_part, transaction, number))
-                # The lease comes first: a writer that takes the run back then either meets it, or has been.
+                # Lock first, then check: a writer that takes the run back either meets our lock, or has already
+                # removed the record.
                 if self._recorded() != self or not self._live_operation():
                     yield None
                     return

@@ -23,7 +23,7 @@ _PENDING, _SENT = f"status in {PENDING}", f"status in {(SENT, DONE)}"
 class Journal:
     """How far writing a part has come, kept in the part's own file. Only the holder of a Lease adds to it.
 
-    It knows its own additions. To see another process's, open the run again.
+    It sees only what was added through this object. To see another process's marks, open the run again.
     """
 
     part: Part
@@ -97,7 +97,7 @@ class Journal:
         return self.part.reads(f"not idle and grp in (select grp from changes where {_PENDING})")
 
     def effective(self, state: int | None = None) -> Iterator[Change]:
-        """All but those of an undo that found the old value already there; of one state, or of all."""
+        """The changes of one state, or of all, except those whose rows an undo found already put back."""
         return self.changes(f"status not in {(KEPT, FENCING)} and state = {state or 'state'}")
 
     def sent(self) -> Iterator[Change]:

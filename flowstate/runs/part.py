@@ -81,10 +81,10 @@ class OtherSchema:
 
 @dataclass(eq=False)
 class Part:
-    """What was planned for one range of keys. It never changes: how far writing it has come is in its Journal.
+    """What was planned for one range of keys. That never changes: its Journal says how much is written.
 
     `brief` is a small copy of its `file` with few of the changes, which spares a launcher from fetching them all.
-    One that `drops_idle_reads` no longer depends on the keys that were read for nothing.
+    One that `drops_idle_reads` no longer checks the keys that it read and did not change.
     """
 
     file: Parcel

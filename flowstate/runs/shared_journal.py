@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 class SharedJournal(Journal):
     """A journal whose every addition is one write to its `attribute`, which fails once the lease has ended.
 
-    The attribute holds all the marks. Once they are many ranges, and until the part is applied, it holds a log of the
-    additions. They are also put into this process's copy of the part's file, so that changes can be selected by them.
+    Usually each write replaces all the marks. Once they make many ranges, it appends to a log instead, until the part
+    is applied. The marks also go into this process's copy of the part's file, so that SQL can select changes by them.
     """
 
     cypress: Cypress
@@ -37,7 +37,7 @@ class SharedJournal(Journal):
     _is_in_doubt: bool = field(default=False, metadata=NOT_SENT)
 
     def catch_up(self, recorded: Value) -> None:
-        """Take on what the attribute holds."""
+        """Load the status and the marks from the attribute's `recorded` value."""
         log = _log(recorded)
         marks = Marks(
             [one for entry in log for one in unpacked(entry["marks"])] if log else recorded["marks"]
@@ -88,7 +88,7 @@ class SharedJournal(Journal):
             write_to_file(self.part.database, standing.status, marked)
 
     def _write_for(self, standing: Standing, marked: Sequence[Stretch]) -> tuple[str, Value]:
-        """Take on some marks. Returns the path and the value of the write that records them."""
+        """Add some marks in memory. Returns the path and the value of the write that records them."""
         for stretch in marked:
             self._marks.add(stretch)
         if standing.status == APPLIED or (self._marks.are_few and not self._log_entries):

@@ -233,7 +233,7 @@ class ClusterStore:
 
 
 class _ClusterTransaction:
-    """A tablet transaction, or unless `atomic` its absence. It is never pinged: each use renews its lease."""
+    """A tablet transaction. Unless `atomic` there is none, and writes land at once. Use keeps it alive, not pings."""
 
     def __init__(self, connection: Connection, atomic: bool, is_chaos: Callable[[str], bool]) -> None:
         self._connection = connection

@@ -37,7 +37,8 @@ class Briefing:
     working_folder: str = field(default_factory=lambda: str(Path.cwd()))
     is_command_line: bool = field(default_factory=is_command_line)
     is_verbose: bool = field(default_factory=_is_verbose)
-    # Only a job has the rest. With no claim, it may answer for as long as its launcher's `transaction` lasts.
+    # The rest are set only for an operation's job. One that does not write has no lease, and may answer only while
+    # its launcher's `transaction` lasts.
     proxy: str | None = None
     import_path: Sequence[str] = ()
     transaction: str | None = None

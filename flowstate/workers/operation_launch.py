@@ -44,7 +44,7 @@ class OperationLaunch(Launch[Result]):
         self._seen: OperationInfo | None = None
 
     def secure(self, claim: Claim | None) -> str | None:
-        """Before it starts: hand it the claim, or else give the transaction that will end it if this process dies."""
+        """Before it starts: hand it the claim. With no claim, return a transaction that ends it if we die."""
         if claim is None:
             return self._while_it_runs.enter_context(self._workspace.cypress.transaction()).id
         self.holding = claim.hand_over(self._alias, self._workspace.path, self._shelf.address)
@@ -52,7 +52,7 @@ class OperationLaunch(Launch[Result]):
         return None
 
     def take_up(self, holding: Holding, operation_id: str) -> None:
-        """Make it that of an operation which another process has started."""
+        """Follow an operation that another process has started."""
         self.holding, self.operation_id, self.is_writing = holding, operation_id, True
 
     def wait(self) -> None:

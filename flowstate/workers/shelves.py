@@ -27,7 +27,7 @@ Contents = Mapping[str, Parcel | Path | bytes]
 class Shelf(ABC):
     """The folder of one task. Its boxes are folders that appear whole: one from the launcher, and one from each part.
 
-    Notes are small, and hold no user's data.
+    Notes are small named values, such as a part's progress. They hold no user's data.
     """
 
     address: str
@@ -42,7 +42,7 @@ class Shelf(ABC):
 
     @abstractmethod
     def publish(self, box: str, contents: Contents, leases: Sequence[str] = ()) -> None:
-        """Add a box, unless another worker was first."""
+        """Add a box, unless another worker was first. On a cluster, it fails once one of the `leases` has ended."""
 
     @abstractmethod
     def published(self) -> set[int]:

@@ -9,9 +9,10 @@ import sys
 import tarfile
 from pathlib import Path
 
-# How a job says on stderr what it has, where that is not what the bundle needs.
+# The start of a job's error when its Python does not fit the bundle. The launcher looks for it in stderr.
 WRONG_PYTHON = "flowstate was bundled for another Python than this job's:"
-# The folders that it unpacks. The second has the launcher's files, each under its own absolute path.
+# The archives that a job unpacks, into folders of the same names: flowstate with its dependencies, and the user's
+# files, each under the absolute path that it has on the launcher's machine.
 PACKAGES, SHIPPED = "packages", "shipped"
 CA_BUNDLE_VARIABLE = "REQUESTS_CA_BUNDLE"
 
@@ -21,6 +22,7 @@ def this_python() -> str:
 
 
 def main() -> None:
+    """The one argument is the Python that the bundle was built for, as `this_python` spells it."""
     if sys.argv[1] != this_python():
         sys.exit(f"{WRONG_PYTHON} {this_python()}")
     for name in (PACKAGES, SHIPPED):
@@ -28,7 +30,7 @@ def main() -> None:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)
             archive.extractall(name)
     os.environ["PYTHONPATH"] = str(Path(PACKAGES).absolute())
-    if bundle := os.environ.get(CA_BUNDLE_VARIABLE):  # The worker leaves this folder.
+    if bundle := os.environ.get(CA_BUNDLE_VARIABLE):  # The worker will change its working folder.
         os.environ[CA_BUNDLE_VARIABLE] = str(Path(bundle).absolute())
     if "YT_SECURE_VAULT_YT_TOKEN" in os.environ:
         os.environ["YT_TOKEN"] = os.environ["YT_SECURE_VAULT_YT_TOKEN"]

@@ -12,7 +12,7 @@ from flowstate.reporting import Progress
 
 Result = TypeVar("Result")
 
-# The metadata of a dataclass's field that holds what one process has found out. Another gets the default.
+# Metadata for a dataclass field that stays in its process, such as a cache. A receiver gets the field's default.
 NOT_SENT = {"is_sent": False}
 
 
@@ -31,7 +31,10 @@ class Claim(Protocol):
 
 
 class Holding(Protocol):
-    """A claim that the operation with an `alias` has taken over. Its jobs answer on a `shelf` in its `workspace`."""
+    """A claim that the operation with an `alias` has taken over. A run's Hold is one.
+
+    Its jobs answer on a `shelf` in its `workspace`, and each writes under a lease on its own part.
+    """
 
     @property
     def alias(self) -> str: ...
@@ -54,7 +57,7 @@ class Job:
     number: int
     claim: Claim | None
     progress: Progress | None
-    # Whether it may have begun long after its task was started, so that what was checked then may not hold.
+    # True in a worker, which may start long after the launcher's checks. A writer then checks the run state again.
     has_waited: bool = False
     # The yt client's config, for a task that reaches a cluster beside its store's.
     client_config: Any = None
@@ -113,7 +116,7 @@ class Runner(ABC):
         return None
 
     def close(self) -> None:  # noqa: B027 - most leave nothing that cannot wait until they are dropped.
-        """Remove what its workers have left, the files in their results too."""
+        """Remove what its workers have left, including the files that their results refer to."""
 
     def map(self, task: Task[Result], count: int) -> list[Result]:
         """The result of each part, in order."""

@@ -146,5 +146,5 @@ def edit_command(given: Arguments, default: str | None, input_format: str | None
 
 
 def _texts(form: str | None, **values: str | bytes | None) -> dict[str, Any]:
-    """The values that were given, as keyword arguments."""
+    """The values that were given, as keyword arguments that hold Text in the input format `form`."""
     return {name: Text(value, form) for name, value in values.items() if value is not None}
