@@ -335,3 +335,17 @@ def test_a_saved_move_keeps_its_table_of_keys(cli, shop):
     reads = count_reads(shop)
     assert tally(cli.commit("apply", "move.plan")) == {"created": 1, "deleted": 1}
     assert reads.seen == 0
+
+
+def test_a_table_of_keys_selects_for_a_check_a_snapshot_and_a_restore_in_parts(cli, shop):
+    sample.add_words(shop, 30)
+    put_table(shop, {"word": "string"}, *((f"w{number}",) for number in range(25, 35)))
+    selection = (WORDS, "--keys", TABLE, "--jobs", "2")
+    assert "Checked 5 keys" in cli("check", P, *selection).err
+    cli("snapshot", P, "//tmp/some", *selection)
+    assert len(cli.lines("scan", "//tmp/some", WORDS)) == 5
+    cli("snapshot", P, "//tmp/all", WORDS)
+    for key in ("w1", "w26", "w33"):
+        put_word(shop, key, b"{count=999}")
+    cli.commit("restore", P, "//tmp/all", *selection)
+    assert (word(shop, "w1")["count"], word(shop, "w26")["count"], word(shop, "w33")) == (999, 26, None)

@@ -213,3 +213,28 @@ def test_settings_shape_every_operation_and_options_win(shared, specs):
 def test_a_wrong_setting_names_its_file(shared, line):
     shared.write("flowstate.toml", f"[operation]\n{line}\n")
     assert "flowstate.toml" in shared("check", P, *OPERATION, status=2).err
+
+
+def test_a_snapshot_on_the_cluster_is_read_in_parts_only_while_it_is_whole(cli, shop):
+    add_words(shop, 30)
+    cli("snapshot", P, snapshot := "//home/shop/backup", "--jobs", "2")
+    cli("export", P, WORDS, TABLE, *RAW)
+    whole = table(shop)
+    export = ("export", snapshot, WORDS, TABLE, *RAW, "--overwrite", *LOCAL)
+    cli(*export)
+    assert table(shop) == whole and lines(cli("check", snapshot, *LOCAL)) == lines(cli("check", snapshot))
+    del shop.cluster.master.nodes[f"{snapshot}/1"]
+    cli(*export, status=6)
+    cli("check", snapshot, *LOCAL, status=6)
+    assert table(shop) == whole
+
+
+def test_a_killed_export_keeps_the_old_table_and_its_parts_expire(cli, shop):
+    cli("export", P, "totals", TABLE)
+    before, nodes = table(shop), set(shop.cluster.master.nodes)
+    shop.cluster.after = at("concatenate", lambda: command.kill())
+    command = cli.start("export", P, WORDS, TABLE, *RAW, "--overwrite", "--jobs", "1")
+    command.communicate(timeout=90)
+    assert table(shop) == before and set(shop.cluster.master.nodes) > nodes
+    shop.cluster.advance(86_400)
+    assert table(shop) == before and set(shop.cluster.master.nodes) == nodes
