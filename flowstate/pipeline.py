@@ -297,7 +297,7 @@ class Pipeline:
         from flowstate.applying import gate, window, window_record
         from flowstate.applying.options import WriteOptions
 
-        gate.check_not_read_only(self.read_only)
+        gate.check_takes_writes(self._store, self.read_only)
         options = WriteOptions(force, Allowances(allow))
         if restart and self._store.cypress:
             window.Stop(self._store, options, None).check()

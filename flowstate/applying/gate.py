@@ -14,6 +14,15 @@ from flowstate.states.state import StateSpec
 from flowstate.storage.store import Store
 
 
+def check_takes_writes(store: Store, is_read_only: bool) -> None:
+    """Refuse any write, even one that would change nothing."""
+    check_not_read_only(is_read_only)
+    if store.location.snapshot_id and store.location.cluster:
+        from flowstate.storage.cluster_snapshot import never_changes
+
+        raise never_changes(store.location)
+
+
 def check_not_read_only(is_read_only: bool) -> None:
     if is_read_only:
         raise read_only_error(
@@ -62,10 +71,6 @@ def _check_columns(state: StateSpec, actual: Table) -> None:
 
 def check_run_state(store: Store, options: WriteOptions, midway: bool = False) -> None:
     """Refuse a pipeline that is not at rest. Workers patch what they cached, so an edit under them is lost."""
-    if store.location.snapshot_id and store.location.cluster:
-        from flowstate.storage.cluster_snapshot import never_changes
-
-        raise never_changes(store.location)
     if store.location.snapshot_id:
         return
     if options.versions:

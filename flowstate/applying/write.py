@@ -26,13 +26,16 @@ from flowstate.summary import Summary
 from flowstate.workers.task import Handle, Runner
 from flowstate.workers.this_process import ThisProcess
 
-# These have no selection that a new key could fall into, and are never planned again.
+# These commands have no selection that a new key could fall into, and are never planned again.
 ONLY_ITS_KEYS = ("edit", "batch", "undo")
 
 
 @dataclass
 class Write:
-    """One request to write a run to a pipeline. For an undo, `undone` is the run that it reverses."""
+    """One request to write a run to a pipeline. For an undo, `undone` is the run that it reverses.
+
+    A run `is_aged` if the spec and the timers may have changed since it was planned, and so are checked again.
+    """
 
     given: RunRecord
     catalog: Catalog
@@ -44,7 +47,7 @@ class Write:
     def check(self, runs_gate: bool, reads_keys: bool) -> Summary:
         """What `apply` would write, and how many conflicts it would meet. It writes nothing."""
         if runs_gate:
-            gate.check_not_read_only(self.options.read_only)
+            gate.check_takes_writes(self.catalog.store, self.options.read_only)
             try:
                 self.home.check_no_operation(self.given.header)
             except HeldError as held:
@@ -66,7 +69,7 @@ class Write:
 
     def apply(self, check_first: bool) -> Summary:
         """Write the pending changes. An error that stops it has the `summary` of how far it came."""
-        gate.check_not_read_only(self.options.read_only)
+        gate.check_takes_writes(self.catalog.store, self.options.read_only)
         header = self.given.header
         if self._is_needless():
             return self.given.remaining()
@@ -166,7 +169,7 @@ class Write:
     def _keep(
         self, run: RunRecord, lease: Lease, about: About, keeps_idle_reads: bool, recipe: bytes | None = None
     ) -> None:
-        """Put the backup in the home. A saved plan and a migration always go on guarding the keys that they left."""
+        """Put the backup in the home. A saved plan and a migration still check keys that they only read."""
         header = run.header
         if self.undone:
             self.home.keep(self.undone, lease)
@@ -209,6 +212,7 @@ class Write:
         raise held
 
     def _after_following(self, summary: Summary) -> Summary:
+        """A WindowedWrite has a window to close then."""
         return summary
 
     def _follow(self, handle: Handle[Written]) -> Summary | None:

@@ -26,7 +26,7 @@ class ProgressLine:
         )
         self._display.add_task("", total=1, figures="")
         self._display.add_task("", total=None, visible=False)
-        self._bar, self._rows = self._display.tasks  # The second is there for its rate.
+        self._bar, self._rows = self._display.tasks  # The second counts rows unseen, for their rate.
 
     def update(self, activity: str, rows: int, fraction: float | None, is_visible: bool) -> None:
         if activity != self._bar.description:

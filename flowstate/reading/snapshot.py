@@ -11,7 +11,7 @@ from flowstate.errors import StoreError
 from flowstate.flow.run_state import RunState
 from flowstate.flow.scope import Scope
 from flowstate.reading.copying import Copied, Timestamps
-from flowstate.reporting import spelled, warn
+from flowstate.reporting import gathering_warnings, spelled, warn
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.scan import Scan
 from flowstate.states import names
@@ -104,7 +104,9 @@ class NewSnapshot:
 
     def head(self, copied: Copied, run_state: RunState) -> Head:
         """All else that the rows which were `copied` need from the store."""
-        catalog, store, keys = self.catalog, self.catalog.store, self.scan.named_keys
+        catalog, store = self.catalog, self.catalog.store
+        with gathering_warnings([]):  # Whoever copied the rows has given them.
+            keys = self.scan.named_keys
         original = as_snapshot(store)
         manifest = Manifest(
             store.origin,

@@ -62,9 +62,9 @@ class Worker(Job):
         if not self._is_on_cluster:
             self.claim = self._read(CLAIM)  # The launcher's own, if the task writes.
             self._answer(())
-        elif transaction := self._briefing.transaction:
+        elif transaction := self._briefing.transaction:  # A job that writes no run ends with its launcher.
             self._answer([transaction])
-        else:
+        else:  # One that does outlives it, and takes its part's own lease.
             holding: Holding = self._read(CLAIM)
             with holding.lease_of_part(self.number) as self.claim:
                 if self.claim:
@@ -78,7 +78,7 @@ class Worker(Job):
         return portable.from_bytes(data, self._store, self.progress, self._inputs, self._root)
 
     def _answer(self, leases: Sequence[str]) -> None:
-        """Once one of the `leases` has ended, the part is another job's to finish, and to answer for."""
+        """Run the task, and publish its result or error. If one of the `leases` ends, that is left to another job."""
         if self.number in self._shelf.published():
             return
         warnings: list[str | Tally] = []
@@ -119,7 +119,7 @@ class Worker(Job):
 def _tie_to_launcher() -> Any:
     """End this process, and any that its script starts, when its launcher is gone or says so.
 
-    Returns the client's config.
+    Stdin is a pipe from the launcher, which a script must not read. Returns the client's config, which comes on it.
     """
     pipe = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

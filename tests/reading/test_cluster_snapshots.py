@@ -49,7 +49,13 @@ def test_it_never_changes(cli, nodes):
     before = dict(nodes)
     assert "already exists" in cli("snapshot", P, BACKUP, status=2).err
     assert "copy it to a file" in cli("clear", BACKUP, WORDS, "hello", "--commit", status=3).err
+    cli("clear", BACKUP, WORDS, "nobody", "--commit", status=3)
     assert nodes == before
+
+
+def test_a_key_file_is_warned_of_once(cli):
+    keys = cli.write("keys.csv", "user\nann\n")
+    assert cli("snapshot", P, BACKUP, "visits/*", "--keys", keys, *LOCAL).err.count("names only user") == 1
 
 
 def test_get_fetches_one_part(cli, shop):
