@@ -27,7 +27,8 @@ from flowstate.storage.store import LeaseLostError, MissingError, TransactionLos
 TIMEOUT_SECONDS = 20
 _PING_SECONDS = 4
 _ABORT_TIMEOUT_MS = 4_000
-_PIECE_BYTES = 8 * MIB
+# A piece is held twice or more on its way through the client.
+_PIECE_BYTES = 4 * MIB
 _MOST_CHILDREN = 1_000_000
 _FOLDERS = ("map_node", "portal_exit")
 # With no attributes, ranges, columns or wildcards.

@@ -18,8 +18,8 @@ from flowstate.storage.cypress import Cypress, MasterTransaction
 from flowstate.storage.retry import retry
 from flowstate.storage.store import TransactionLostError, TransientError
 
-# Each append makes a chunk.
-_PIECE_BYTES = 8 * limits.MIB
+# Each append makes a chunk, and is held twice or more on its way through the client.
+_PIECE_BYTES = 4 * limits.MIB
 # A long upload must outlast a few lost pings. After a kill, the next export waits this long for the path.
 TIMEOUT_SECONDS = 120
 _WRITER = {"table_writer": {"max_row_weight": 128 * limits.MIB}}

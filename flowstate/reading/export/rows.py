@@ -84,9 +84,10 @@ class TypedRows:
                 self._name_misfits(own, values, encode, bad_rows)
                 if not bad_rows:
                     raise
+            done += len(values)
+            del own, values, payloads  # Or two pages would be held while the next is decoded.
             if not bad_rows:
                 yield encoded
-            done += len(values)
             self._catalog.report(f"Exporting {self._state.label}", done, done / self.count)
         bad_rows.raise_if_any(NOTHING_EXPORTED)
 
