@@ -16,6 +16,7 @@ from flowstate.applying.options import WriteOptions
 from flowstate.applying.window_record import open_record
 from flowstate.applying.write import Write
 from flowstate.changes import Changes
+from flowstate.errors import UsageError
 from flowstate.plan import Plan
 from flowstate.planning import replay
 from flowstate.runners import Runners
@@ -164,8 +165,15 @@ class Run(Changes):
             if run.is_draft:  # It had no changes, so there is nothing to start workers for.
                 undo = replay.plan_undo(run, header, self._choices, ThisProcess(None))
                 return Plan(undo, self._catalog, self._settings)
-            with runners.for_planning(header, len(run.parts)) as runner:
-                undo = replay.plan_undo(run, header, self._choices, runner)
+            try:
+                with runners.for_planning(header, len(run.parts)) as runner:
+                    undo = replay.plan_undo(run, header, self._choices, runner)
+            except UsageError:
+                with (
+                    self._record() as now
+                ):  # If it was forgotten meanwhile, that is why a part's file is gone.
+                    now.check_has_data()
+                raise
         return Plan(undo, self._catalog, self._settings, runners, self)
 
     def undo_in_window(self) -> Run | None:

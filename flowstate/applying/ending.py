@@ -133,6 +133,7 @@ class Ending:
 
     def _back_to_planned(self, standing: Standing, lease: Lease) -> Standing:
         with contextlib.suppress(FlowStateError), contextlib.closing(self.home.open(self.run.id)) as now:
+            now.check_has_data()
             for journal in now.journals if not now.standing.sent else ():
                 if journal.status != PLANNED:
                     journal.set_status(PLANNED, lease)

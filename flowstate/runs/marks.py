@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from flowstate.flow.yson import Value
+from flowstate.runs.change import FENCING, SENT
 from flowstate.runs.standing import Marking
 
 # A mark, and the first and the last number of some changes in a row that have it.
@@ -44,10 +45,13 @@ class Marks:
 
 
 def stretches(marking: Marking) -> list[Stretch]:
-    """Each unbroken sequence of changes that do not have their new mark yet."""
+    """Each unbroken sequence of changes whose mark is to be written: those that do not have it yet.
+
+    A mark that comes before a commit is written even then, since that is how each attempt proves its lease.
+    """
     found: list[Stretch] = []
     for mark, changes in marking:
-        numbers = sorted(change.seq for change in changes if change.status != mark)
+        numbers = sorted(change.seq for change in changes if change.status != mark or mark in (SENT, FENCING))
         held = set(numbers)
         firsts = (number for number in numbers if number - 1 not in held)
         lasts = (number for number in numbers if number + 1 not in held)

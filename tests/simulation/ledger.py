@@ -32,6 +32,7 @@ class Run:
     may_be_forgotten: bool = False
     # The rows that it has put in a transaction, whether or not that was committed.
     offered: set = field(default_factory=set)
+    offered_at: int = 0
 
     @property
     def root(self):

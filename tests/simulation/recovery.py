@@ -127,9 +127,10 @@ def take_everything_back(world):
     Only a run that was forgotten, or whose rows someone else has changed, may refuse or conflict.
     """
     ledger, is_all_back = world.ledger, True
-    roots = [run.root for run in ledger.runs if run.offered]
-    roots += [commit.run.root for commit in ledger.commits if commit.run]
-    for root in dict.fromkeys(reversed(roots)):
+    # A run in doubt would take a later write of the same value for its own, so it goes back as if it had landed.
+    wrote_at = {run.root: run.offered_at for run in ledger.runs if run.offered}
+    wrote_at |= {commit.run.root: at + 0.5 for at, commit in enumerate(ledger.commits) if commit.run}
+    for root in sorted(wrote_at, key=wrote_at.get)[::-1]:
         try:
             Rescuer(world, root.machine).take_back(root)
         except (flowstate.RefusedError, flowstate.ConflictError) as error:

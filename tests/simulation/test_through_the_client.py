@@ -2,9 +2,11 @@
 
 import signal
 import threading
+from unittest.mock import patch
 
 import pytest
 
+from flowstate.planning import replay
 from tests.harness import WORDS, P, added, at, tally, wait_until
 from tests.shop import add_words
 from tests.standin import DropConnection
@@ -58,6 +60,43 @@ def test_a_frozen_command_that_wakes_after_its_run_was_undone_writes_nothing(sha
         finally:
             may_go_on.set()
         assert command.wait() == 6
+    assert added(shop, 6) == {0}
+
+
+def test_a_frozen_command_that_wakes_after_its_run_was_forgotten_meets_a_conflict(shared, shop, migration):
+    has_stalled, may_go_on = threading.Event(), threading.Event()
+    stall = at("start_transaction", lambda: has_stalled.set() or may_go_on.wait())
+    shop.cluster.before = lambda request: request.parameters.get("type") == "tablet" and stall(request)
+    with shared.start(*migration, "--commit") as command:
+        try:
+            wait_until(has_stalled.is_set)
+            shop.cluster.advance(LEASE_IS_OVER)
+            shared.commit("apply", run := shared.json("history", *THERE)["run"], *THERE)
+            shared("history", run, "--forget", "--commit", *THERE)
+        finally:
+            may_go_on.set()
+        assert command.wait() == 4
+    assert added(shop, 6) == {1}
+
+
+def test_a_run_that_is_forgotten_as_its_undo_is_planned_is_said_to_be(cli, migration):
+    def forget_and_plan(*arguments, plan_undo=replay.plan_undo):
+        cli.process("history", run, "--forget", "--commit")
+        return plan_undo(*arguments)
+
+    run = cli.commit(*migration, "--jobs", "2")["run"]
+    with patch.object(replay, "plan_undo", forget_and_plan):
+        assert "was forgotten" in cli("undo", run, "--jobs", "2", "--commit", status=3).err
+
+
+def test_a_retry_of_a_sent_batch_proves_its_lease_again(shared, shop, migration):
+    def lose_the_commit_and_the_lease():
+        shop.cluster.advance(LEASE_IS_OVER)
+        raise DropConnection
+
+    shop.cluster.checks_tablet_prerequisites = False
+    shop.cluster.before = at_the_commit_of_rows(lose_the_commit_and_the_lease)
+    assert "lost its hold" in shared(*migration, "--commit", status=6).err
     assert added(shop, 6) == {0}
 
 

@@ -93,6 +93,7 @@ class World:
             started, writes = transaction
             if command in ("insert_rows", "delete_rows"):
                 process.run.offered.update(row for row, _ in map(self.pipeline.meaning_of, writes))
+                process.run.offered_at = self.ledger.now
             elif command == "commit_transaction":
                 self._enter(process, dict(map(self.pipeline.meaning_of, writes)), started)
         return reply
