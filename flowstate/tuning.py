@@ -1,5 +1,6 @@
 """The interpreter's settings in a process of our own: the command line, or a worker. The library changes none."""
 
+import atexit
 import gc
 import sys
 
@@ -9,3 +10,14 @@ def tune_interpreter() -> None:
     gc.set_threshold(200_000, 10, 10)
     # The thread that fetches the next page waits this long for the interpreter after each system call.
     sys.setswitchinterval(0.0002)
+    atexit.register(_skip_last_collection)
+
+
+def expect_users_code() -> None:
+    """Call it before running a user's module. Only the last collection may close the files that it leaves open."""
+    atexit.unregister(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    """Looking for cycles on the way out takes a tenth of a `get`."""
+    gc.freeze()

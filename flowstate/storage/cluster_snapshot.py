@@ -26,7 +26,6 @@ from flowstate.storage.store import MOST_PAGE_BYTES, Location, MissingError, Pag
 if TYPE_CHECKING:
     from flowstate.storage.cypress import Cypress
 
-ATTRIBUTE = "flowstate_snapshot"
 VERSION = 1
 # SQLite rewrites a file's header whenever it copies the file, and keeps the rest.
 _HEADER_BYTES = 100

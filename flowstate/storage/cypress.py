@@ -17,11 +17,10 @@ from flowstate.errors import ReadOnlyStateError, StoreError, UsageError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
 from flowstate.limits import MIB
-from flowstate.storage.cluster_snapshot import ATTRIBUTE
 from flowstate.storage.connection import Connection
 from flowstate.storage.identity import whoami
 from flowstate.storage.retry import retry
-from flowstate.storage.store import LeaseLostError, MissingError, TransactionLostError
+from flowstate.storage.store import SNAPSHOT_ATTRIBUTE, LeaseLostError, MissingError, TransactionLostError
 
 # A transaction whose process has died is gone this long after its last ping.
 TIMEOUT_SECONDS = 20
@@ -76,7 +75,7 @@ class Cypress:
         folder, _, name = path.rpartition("/")
         if self.get(f"{folder}/@type") not in _FOLDERS:
             raise UsageError(f"There is no folder {folder} to write {name} in.")
-        if self.exists(f"{folder}/@{ATTRIBUTE}"):
+        if self.exists(f"{folder}/@{SNAPSHOT_ATTRIBUTE}"):
             raise ReadOnlyStateError(
                 f"{folder} is a snapshot, which never changes. Write {name} in another folder."
             )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from flowstate.errors import RefusedError, UsageError
 from flowstate.flow import text
 from flowstate.reporting import spelled
-from flowstate.storage.store import Location, Store
+from flowstate.storage.store import SNAPSHOT_ATTRIBUTE, Location, Store
 
 if TYPE_CHECKING:
     from flowstate.storage.snapshot import SnapshotStore
@@ -87,11 +87,11 @@ def _open_cluster(path: str, proxy: str | None, config: Any) -> Store:
     try:
         return ClusterStore(connection, path)
     except NotAPipelineError:
-        from flowstate.storage.cluster_snapshot import ATTRIBUTE, ClusterSnapshot
+        from flowstate.storage.cluster_snapshot import ClusterSnapshot
         from flowstate.storage.cypress import Cypress
 
         cypress = Cypress(connection)
-        if described := cypress.get(f"{path}/@{ATTRIBUTE}"):
+        if described := cypress.get(f"{path}/@{SNAPSHOT_ATTRIBUTE}"):
             return ClusterSnapshot(cypress, path, described)
         raise UsageError(
             f"{path} is not a Flow pipeline or a snapshot: it has no @pipeline_format_version."

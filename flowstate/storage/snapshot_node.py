@@ -9,12 +9,13 @@ from flowstate import cancelling
 from flowstate.errors import StoreError, UsageError
 from flowstate.flow import yson
 from flowstate.flow.tables import Table
-from flowstate.storage.cluster_snapshot import ATTRIBUTE, VERSION, PartIndex
+from flowstate.storage.cluster_snapshot import VERSION, PartIndex
 from flowstate.storage.cypress import Cypress, MasterTransaction
 from flowstate.storage.failures import AccessError
 from flowstate.storage.parcel import Parcel
 from flowstate.storage.retry import retry
 from flowstate.storage.snapshot import Head
+from flowstate.storage.store import SNAPSHOT_ATTRIBUTE
 
 _REMOVAL_SECONDS = 30
 
@@ -73,7 +74,7 @@ class SnapshotNode:
                 self._id = ""
                 raise self._taken()
             self._create(transaction)
-            transaction.set(f"{self.path}/@{ATTRIBUTE}", described)
+            transaction.set(f"{self.path}/@{SNAPSHOT_ATTRIBUTE}", described)
             for number, (parcel, _) in enumerate(parts):
                 cancelling.check_current()
                 if parcel.node:
@@ -98,7 +99,7 @@ class SnapshotNode:
                 self._id = ""
 
     def _holds(self, snapshot_id: str) -> bool:
-        return bool(self.cypress.get(f"{self.path}/@{ATTRIBUTE}/meta/manifest/id") == snapshot_id)
+        return bool(self.cypress.get(f"{self.path}/@{SNAPSHOT_ATTRIBUTE}/meta/manifest/id") == snapshot_id)
 
     def _create(self, transaction: MasterTransaction) -> None:
         transaction.create(self.path, "map_node", {})

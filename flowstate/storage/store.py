@@ -28,6 +28,8 @@ WRITTEN_AT = "$written_at"
 IS_NEWER = "$is_newer"
 # A store stops a page near this size, however many rows were asked for.
 MOST_PAGE_BYTES = 12 * MIB
+# The attribute that makes a node on a cluster a snapshot.
+SNAPSHOT_ATTRIBUTE = "flowstate_snapshot"
 
 
 class TransientError(StoreError):

@@ -7,7 +7,7 @@ import pytest
 from yt import yson
 
 import flowstate
-from flowstate.storage.cluster_snapshot import ATTRIBUTE
+from flowstate.storage.store import SNAPSHOT_ATTRIBUTE
 from tests.harness import WORDS, P
 from tests.reading.test_snapshot_windows import first, held, work_everywhere
 from tests.shop import DATA, add_words
@@ -149,7 +149,7 @@ def test_a_refusal_leaves_nothing(cli, nodes, arguments, status, said):
 
 def test_version_1_opens_whole_and_a_newer_one_is_refused(cli, shop):
     master, described = shop.cluster.master, yson.loads((DATA / "v1.node.yson").read_bytes())
-    master.plant(BACKUP, master.new_node("map_node", {ATTRIBUTE: described}))
+    master.plant(BACKUP, master.new_node("map_node", {SNAPSHOT_ATTRIBUTE: described}))
     for number in range(2):
         content = (DATA / f"v1.node-{number}.flowstate").read_bytes()
         master.plant(f"{BACKUP}/{number}", master.new_node("file", content=content))
@@ -157,5 +157,5 @@ def test_version_1_opens_whole_and_a_newer_one_is_refused(cli, shop):
         "hello",
         *(f"w{n}" for n in range(5)),
     }
-    master.nodes[BACKUP].attributes[ATTRIBUTE]["version"] = 2
+    master.nodes[BACKUP].attributes[SNAPSHOT_ATTRIBUTE]["version"] = 2
     assert "newer flowstate" in cli("states", BACKUP, status=2).err

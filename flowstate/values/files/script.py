@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from flowstate.errors import RefusedError, UsageError
+from flowstate.tuning import expect_users_code
 from flowstate.values.files import encoding, script_text
 from flowstate.values.files.user_file import UserFile
 
@@ -89,6 +90,7 @@ class Script:
         module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
         module.__file__ = str(path)
         sys.path.insert(0, str(path.parent))
+        expect_users_code()
         try:
             exec(code, vars(module))
         except KeyboardInterrupt:

@@ -21,6 +21,7 @@ from google.protobuf.message import DecodeError, Message
 from flowstate.errors import UsageError
 from flowstate.flow import yson
 from flowstate.reporting import did_you_mean, spelled
+from flowstate.tuning import expect_users_code
 from flowstate.values.proto import reflection
 
 _FORMS = "package.module:Class, file_pb2.py:Class, file.proto:pkg.Message or descriptors.pb:pkg.Message"
@@ -106,6 +107,7 @@ def _import(name: str, file: Path | None, folders: Iterable[Path]) -> ModuleType
     sys.path.extend(
         folder for folder in (str(folder.resolve()) for folder in folders) if folder not in sys.path
     )
+    expect_users_code()
     try:
         if file is None:
             return importlib.import_module(name)
