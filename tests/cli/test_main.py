@@ -45,6 +45,7 @@ def test_the_demo_replaces_only_its_own_file(cli):
 def test_every_example_in_the_help_runs(cli):
     cli.write("rename.py", 'def migrate(ctx, key):\n    ctx.state("word-state-v2", key).set(1)')
     cli.write("totals.csv", "user,day,hits\nbob,1,1")
+    cli("export", P, "totals", "//home/shop/recounted")
     for version, number in (("v1", 99), ("v2", 3)):
         fields = f"int64 id = 1; string name = 2; int64 age = {number};"
         cli.write(f"{version}.proto", f'syntax = "proto3"; message Profile {{ {fields} }}')

@@ -96,7 +96,7 @@ def snapshot_command(given: Arguments, file: str, state_names: tuple[str, ...], 
     Examples:
       flowstate snapshot //home/shop/pipeline before.flowstate
       flowstate snapshot //home/shop/pipeline backup.flowstate --restart --commit
-      flowstate snapshot //home/shop/pipeline //home/shop/backups/monday --operation --expires 30d
+      flowstate snapshot //home/shop/pipeline //home/shop/monday --jobs 2 --expires 30d
     """
     window = {name: getattr(given, name) for name in ("restart", "stop", "stop_timeout", "allow")}
     how = window | given.workers | given.scan_options
