@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from hypothesis import settings
+from yt.wrapper.config_remote_patch import RemotePatchableValueBase
 
 import flowstate
 from flowstate.applying import comparison
@@ -30,6 +31,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("FLOWSTATE_RETRY_SECONDS", "10")
+    # The client remembers //sys/client_config by address, and a stand-in may get the port of an earlier one.
+    RemotePatchableValueBase._REMOTE_CACHE.clear()
 
 
 @pytest.fixture(autouse=True)
