@@ -20,6 +20,8 @@ from flowstate.errors import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from flowstate.applying.window_record import Window
+    from flowstate.checkup.diagnosis import Diagnosis
+    from flowstate.checkup.doctor import doctor
     from flowstate.flow.keys import Key
     from flowstate.history import find_run, forget_runs, runs
     from flowstate.pipeline import Pipeline, open
@@ -53,6 +55,7 @@ __all__ = [
     "ConflictError",
     "Context",
     "DecodeError",
+    "Diagnosis",
     "Difference",
     "ExportSummary",
     "ExternalStateAccessor",
@@ -88,6 +91,7 @@ __all__ = [
     "UsageError",
     "UserCodeError",
     "Window",
+    "doctor",
     "find_run",
     "forget_runs",
     "load_proto",
@@ -98,6 +102,8 @@ __all__ = [
 # Each module is imported when one of its names is first used.
 _NAMES_BY_MODULE = {
     "applying.window_record": ["Window"],
+    "checkup.diagnosis": ["Diagnosis"],
+    "checkup.doctor": ["doctor"],
     "flow.keys": ["Key"],
     "pipeline": ["Pipeline", "open"],
     "plan": ["Plan"],

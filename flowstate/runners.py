@@ -86,15 +86,9 @@ class Runners:
     ) -> Runner:
         """`work` is for an operation's title, and `name` for its workspace."""
         store, settings = self._store, self._settings
-        if not isinstance(operation, (Operation, bool)):
-            raise UsageError(
-                f"operation takes True or a flowstate.Operation, not {type(operation).__name__}."
-            )
-        if operation:
+        if options := self._options(operation):
             from flowstate.workers.operation import Operations
-            from flowstate.workers.operation_spec import with_defaults
 
-            options = with_defaults(Operation() if operation is True else operation, self._configured())
             self._workspace = self._workspace or self._new_workspace(name)
             subject = f"{work} on {store.location.path}"
             return Operations(
@@ -106,6 +100,22 @@ class Runners:
 
         at_once = at_once or os.cpu_count() or 1
         return Processes(store, settings.progress, settings.client_config, self._folder, at_once)
+
+    def check_options(self) -> None:
+        """Refuse now an operation's options that would be refused as it starts."""
+        self._options(self._operation)
+
+    def _options(self, operation: Operation | bool) -> Operation | None:
+        """What an `operation=` argument asks for, with the defaults of flowstate.toml. None for no operation."""
+        if not isinstance(operation, (Operation, bool)):
+            raise UsageError(
+                f"operation takes True or a flowstate.Operation, not {type(operation).__name__}."
+            )
+        if not operation:
+            return None
+        from flowstate.workers.operation_spec import with_defaults
+
+        return with_defaults(Operation() if operation is True else operation, self._configured())
 
     def _configured(self) -> Operation:
         """The `[operation]` of flowstate.toml, checked."""

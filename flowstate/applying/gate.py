@@ -56,13 +56,7 @@ def check_states(store: Store, states: Iterable[StateSpec], options: WriteOption
 
 def _check_columns(state: StateSpec, actual: Table) -> None:
     """Refuse a table that has changed. Replacing a row whole would wipe a column that we do not know."""
-    expected, found = (
-        {(column.name, column.kind) for column in table.keys + table.values}
-        for table in (state.table, actual)
-    )
-    differing = expected - found if state.updates_rows else expected ^ found
-    if differing or state.table.key_names != actual.key_names:
-        names = ", ".join(sorted({name for name, _ in differing})) or "the key"
+    if names := state.table.misfit(actual, allows_more=state.updates_rows):
         advice = "Plan the change again." if state.owns_table else "Upgrade flowstate."
         raise RefusedError(
             f"The schema of {actual.path} is not what flowstate expects (see {names}). {advice}"

@@ -150,6 +150,12 @@ class Arguments:
         settings: dict[str, Any] = self._settings | {"progress": progress}
         return flowstate.open(address, proxy=self.proxy, spec=self.spec, **settings)
 
+    def doctor(self, scratch: str | None) -> list[flowstate.Diagnosis]:
+        operation = self.workers.get("operation", False)
+        return flowstate.doctor(
+            self.address, scratch=scratch, operation=operation, proxy=self.proxy, **self._settings
+        )
+
     def find_run(self, id_or_path: str) -> flowstate.Run:
         return flowstate.find_run(
             id_or_path, pipeline=self.runs_of, proxy=self.proxy, **self._settings, **self.state_options

@@ -51,6 +51,7 @@ GROUPS = {
 _OWN_IN = {
     "check": ["--spec"],
     "convert": ["--proto"],
+    "doctor": ["--operation"],
     "history": ["--all", "--older-than", "--force"],
 }
 

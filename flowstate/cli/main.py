@@ -50,7 +50,10 @@ COMMANDS = {
         "undo": ("runs", "Put back what a run wrote over."),
         "share": ("runs", "Keep a pipeline's runs on its cluster, for a team and its CI."),
     },
-    "Start here": {"demo": ("demo", "Take a tour on a sample snapshot. Needs no cluster.")},
+    "Start here": {
+        "demo": ("demo", "Take a tour on a sample snapshot. Needs no cluster."),
+        "doctor": ("doctor", "Check that flowstate works with your cluster."),
+    },
 }
 _ALL = {name: entry for section in COMMANDS.values() for name, entry in section.items()}
 

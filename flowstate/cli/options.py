@@ -250,18 +250,7 @@ _WRITING = _all(
 )
 WRITE = _all(CONFIRMATION, _WRITING)
 AGAIN = flag("--again", help="Run a migration that has run before.")
-JOBS = _all(
-    click.option(
-        "-j",
-        "--jobs",
-        type=int,
-        metavar="N",
-        help="Cut the keys into N parts, each with its own process. For a run that has parts: how many at once.",
-    ),
-    flag(
-        "--operation",
-        help="Run the parts as jobs on the cluster, by default 32. The pipeline must be shared.",
-    ),
+OPERATION_OPTIONS = _all(
     click.option("--pool", metavar="NAME", help="The operation's pool."),
     click.option("--image", metavar="IMAGE", help="Its jobs' Docker image, which needs only Python."),
     click.option("--job-proxy", metavar="CLUSTER", help="The cluster's address as its jobs see it."),
@@ -274,5 +263,19 @@ JOBS = _all(
         metavar="PATH",
         help="A file or folder that the script needs.",
     ),
+)
+JOBS = _all(
+    click.option(
+        "-j",
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="Cut the keys into N parts, each with its own process. For a run that has parts: how many at once.",
+    ),
+    flag(
+        "--operation",
+        help="Run the parts as jobs on the cluster, by default 32. The pipeline must be shared.",
+    ),
+    OPERATION_OPTIONS,
 )
 MIGRATION = _all(SELECTION, AGE, AGAIN, CODEC, WRITE, JOBS, FORMAT, UNDECLARED)

@@ -34,6 +34,15 @@ class Table:
     def key_names(self) -> list[str]:
         return [column.name for column in self.keys]
 
+    def misfit(self, actual: Table, allows_more: bool = False) -> str:
+        """Where a table differs from this, in a few words: some columns' names, or "the key". Empty if nowhere."""
+        expected, found = (
+            {(column.name, column.kind) for column in table.keys + table.values} for table in (self, actual)
+        )
+        differing = expected - found if allows_more else expected ^ found
+        names = ", ".join(sorted({name for name, _ in differing}))
+        return names or ("" if self.key_names == actual.key_names else "the key")
+
 
 _NAME = Column("name", "string")
 _COMPUTATION_KEY = (Column("computation_id", "string"), Column("key", "any"))

@@ -60,15 +60,19 @@ class ClusterStore:
         self._has_controller = True
         self._since: int | None = None
         self.location = self.origin = Location(path, connection.url)
+
+    def check_format(self) -> None:
+        """Refuse a path that holds no pipeline, or one whose tables have a layout that we do not know."""
+        path, name = self._path, "pipeline_format_version"
         try:
-            version = _attributes(connection, path, "pipeline_format_version").get("pipeline_format_version")
+            version = _attributes(self._connection, path, name).get(name)
         except MissingError:
             raise UsageError(f"There is no pipeline at {self.location}: the path does not exist.") from None
         if version is None:
-            raise NotAPipelineError(path)
+            raise NotAPipelineError(f"{path} is not a Flow pipeline or a snapshot: it has no @{name}.")
         if version != tables.FORMAT_VERSION:
             raise RefusedError(
-                f"{path} has pipeline_format_version {version}, and this flowstate knows only "
+                f"{path} has {name} {version}, and this flowstate knows only "
                 f"{tables.FORMAT_VERSION}. Upgrade flowstate."
             )
 
@@ -103,12 +107,18 @@ class ClusterStore:
         return int(self._connection.call("flow_execute", parameters, yson.dumps(change))["version"])
 
     def timestamp(self, table: Table | None = None) -> int:
-        connection = self._connection_to(table) if table else self._connection
+        connection = self.connection_to(table) if table else self._connection
         return int(retry(lambda: connection.call("generate_timestamp", {}))["timestamp"])
 
     def written_since(self, timestamp: int) -> ClusterStore:
         view = copy.copy(self)
         view._since = timestamp
+        return view
+
+    def as_saved(self) -> ClusterStore:
+        """The same store, whose specs and run state are those that the controller last saved."""
+        view = copy.copy(self)
+        view._has_controller = False
         return view
 
     def _document(self, command: str, row: str) -> Value:
@@ -141,7 +151,7 @@ class ClusterStore:
 
     def actual_table(self, table: Table) -> Table:
         try:
-            found = _attributes(self._connection_to(table), table.path, "schema", "dynamic")
+            found = _attributes(self.connection_to(table), table.path, "schema", "dynamic")
         except MissingError:
             raise MissingError(
                 f"There is no table {table.path}. Check the path in the pipeline's spec."
@@ -163,7 +173,7 @@ class ClusterStore:
         return replace(table, keys=keys, values=parse_columns(schema[len(keys) :]))
 
     def pivot_keys(self, table: Table) -> list[RowKey]:
-        return list(_attributes(self._connection_to(table), table.path, "pivot_keys").get("pivot_keys") or [])
+        return list(_attributes(self.connection_to(table), table.path, "pivot_keys").get("pivot_keys") or [])
 
     def expect_table(self, table: Table) -> None:
         """On a cluster, tables are their owner's to create."""
@@ -176,7 +186,7 @@ class ClusterStore:
         return _stamp(page) if stamped else page
 
     def _look_up(self, table: Table, keys: Sequence[RowKey], extra: dict[str, Value]) -> Page:
-        return retry(lambda: _lookup(self._connection_to(table), table, keys, extra))
+        return retry(lambda: _lookup(self.connection_to(table), table, keys, extra))
 
     def read(
         self, table: Table, span: Span, limit: int, keys_only: bool = False, stamped: bool = False
@@ -194,7 +204,7 @@ class ClusterStore:
         parameters = {"query": text, "placeholder_values": placeholders} | (
             _WITH_TIMESTAMPS if stamped else {}
         )
-        return retry(lambda: self._connection_to(table).rows("select_rows", parameters))
+        return retry(lambda: self.connection_to(table).rows("select_rows", parameters))
 
     @contextlib.contextmanager
     def transaction(self, atomic: bool = True) -> Iterator[Transaction]:
@@ -219,7 +229,7 @@ class ClusterStore:
         except AccessError:
             return None
 
-    def _connection_to(self, table: Table) -> Connection:
+    def connection_to(self, table: Table) -> Connection:
         """A table's `cluster` is a name. If it is not this one's, the client's aliases and suffix resolve it."""
         if not table.cluster or table.cluster == self._cluster_name:
             return self._connection

@@ -35,6 +35,8 @@ class Transport(Protocol):
 
     def token(self) -> str | None: ...
 
+    def user(self) -> str | None: ...
+
     def close(self) -> None: ...
 
 
@@ -69,6 +71,10 @@ class Connection:
     def token(self) -> str | None:
         """The token that the client would send."""
         return self._transport.token()
+
+    def user(self) -> str | None:
+        """The name of the user whose token we send, or None if the cluster does not say."""
+        return self._transport.user()
 
     def read(self, command: str, parameters: dict[str, Value]) -> bytes:
         """Run a command whose answer is a file's bytes."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 from http.client import HTTPException
 from typing import Any
 
@@ -45,10 +47,12 @@ _KINDS: list[tuple[type[StoreError], set[int]]] = [
     (ReadLimitError, {1709, 1710}),
     (MissingError, {500, 200, 1915}),  # A path, or an operation.
 ]
-# This error has no code of its own.
-_UNKNOWN_ALIAS = "operation alias is unknown"
+# These errors have no code of their own.
+_UNKNOWN_ALIAS, _UNKNOWN_COMMAND = "operation alias is unknown", "no such command"
 # How the client reports a framed body that is cut or corrupt.
 _FRAMING_TEXTS = ("Unexpected end of framing stream", "Incorrect frame tag")
+
+_withholds_messages = ContextVar("withholds_messages", default=False)
 
 
 class AccessError(StoreError):
@@ -59,6 +63,20 @@ class ProxyError(TransientError):
     """A failure to get a whole answer from the proxy. The command itself may have run."""
 
 
+class UnknownCommandError(StoreError):
+    """A command that a pipeline's controller lacks, since its Flow is older."""
+
+
+@contextlib.contextmanager
+def withholding_messages() -> Iterator[None]:
+    """In this block, our errors give a cluster's error by its codes alone. Its message may quote a key or a token."""
+    before = _withholds_messages.set(True)
+    try:
+        yield
+    finally:
+        _withholds_messages.reset(before)
+
+
 def translate(error: Exception, command: str, url: str, sent_to: str) -> StoreError:
     """Our error for one of CLIENT_ERRORS. `url` names the cluster, and `sent_to` the proxy that it chose."""
     cluster, cause = url.removeprefix("http://"), cause_of(error)
@@ -67,7 +85,7 @@ def translate(error: Exception, command: str, url: str, sent_to: str) -> StoreEr
         if known := _recognize(reported, command, cluster):
             return known
         cause = cause_of(reported)
-    if isinstance(error, (IncompleteReplyError, YsonError)) or cause.startswith(_FRAMING_TEXTS):
+    if isinstance(error, (IncompleteReplyError, YsonError)) or _message(error).startswith(_FRAMING_TEXTS):
         return ProxyError(f"{cluster} gave an incomplete answer to {command}: {cause}.")
     if isinstance(error, YtProxyUnavailable) or (isinstance(error, YtError) and error.is_proxy_banned()):
         return ProxyError(f"{cluster} is unavailable: {cause}.")
@@ -88,6 +106,15 @@ def is_answer(error: Exception) -> bool:
 
 
 def cause_of(error: BaseException) -> str:
+    """Why a request failed, as one short line for an error of ours."""
+    if not _withholds_messages.get() or isinstance(error, (IncompleteReplyError, *_NETWORK_ERRORS)):
+        return _message(error)
+    nodes = _nested(error.simplify()) if isinstance(error, YtError) else ()
+    codes = ", ".join(dict.fromkeys(f"{node.get('code')}" for node in nodes))
+    return f"{f'error {codes}' if codes else type(error).__name__} (its text is withheld)"
+
+
+def _message(error: BaseException) -> str:
     """The innermost message of an error, as one short line."""
     if isinstance(error, YtError):
         node = error.simplify()
@@ -123,6 +150,8 @@ def _recognize(error: YtError, command: str, cluster: str) -> StoreError | None:
     said = " ".join(str(node.get("message")) for node in nodes).lower()
     if _UNKNOWN_ALIAS in said:
         return MissingError(message)
+    if _UNKNOWN_COMMAND in said:
+        return UnknownCommandError(message)
     return TransientError(message) if any(text in said for text in _TRANSIENT_TEXTS) else None
 
 

@@ -64,6 +64,12 @@ class HttpTransport:
         token: str | None = http_helpers.get_token(client=self._pinned_client())
         return token
 
+    def user(self) -> str | None:
+        """The name of the user whose token we send, or None if the cluster does not say."""
+        with contextlib.suppress(*failures.CLIENT_ERRORS):
+            return (self._pinned_client().get_current_user() or {}).get("user")
+        return None
+
     def close(self) -> None:
         self._client = None  # The client closes its sockets when it is dropped.
 

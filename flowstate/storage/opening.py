@@ -83,19 +83,16 @@ def _open_cluster(path: str, proxy: str | None, config: Any) -> Store:
     from flowstate.storage.cluster import ClusterStore, NotAPipelineError
     from flowstate.storage.connection import Connection
 
-    connection = Connection(proxy, config)
+    store = ClusterStore(Connection(proxy, config), path)
     try:
-        return ClusterStore(connection, path)
+        store.check_format()
     except NotAPipelineError:
         from flowstate.storage.cluster_snapshot import ClusterSnapshot
-        from flowstate.storage.cypress import Cypress
 
-        cypress = Cypress(connection)
-        if described := cypress.get(f"{path}/@{SNAPSHOT_ATTRIBUTE}"):
-            return ClusterSnapshot(cypress, path, described)
-        raise UsageError(
-            f"{path} is not a Flow pipeline or a snapshot: it has no @pipeline_format_version."
-        ) from None
+        if described := store.cypress.get(f"{path}/@{SNAPSHOT_ATTRIBUTE}"):
+            return ClusterSnapshot(store.cypress, path, described)
+        raise
+    return store
 
 
 def _open_snapshot(path: str) -> Store:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from yt import yson
 
-from . import chunks, concatenating, cypress
+from . import access, chunks, concatenating, cypress
 from .master import MAX_TIMEOUT_MS, NO_TRANSACTION, Master
 from .query import Parser, select
 from .scheduler import Scheduler
@@ -65,6 +65,7 @@ class Cluster:
     def __init__(self):
         self.master = Master()
         self.attributes = Attributes(self.master)
+        self.access = access.Access(self)
         self.controllers = {}  # pipeline path -> callable(command, argument)
         self.input_row_limit = self.output_row_limit = 1_000_000
         self.read_only = False
@@ -113,6 +114,7 @@ class Cluster:
             self.calls[request.command] += 1
             if self.read_only and request.command in WRITES:
                 raise YtError('Access denied: "write" permission is not allowed', 901)
+            self.access.enforce(request)
             self.master.expire()
             result = self._run_once(request)
         self.after(request)
@@ -138,6 +140,8 @@ class Cluster:
                 return TREE_WRITES[command](Tree(self.master, transaction), request)
         if command == "lock":
             return cypress.lock(self.master, request)
+        if command in access.QUERIES:
+            return getattr(self.access, command)(parameters)
         if command in OPERATIONS:
             return getattr(self.scheduler, command)(parameters)
         return getattr(self, f"_{command}")(request)

@@ -9,7 +9,7 @@ from yt import yson
 from yt.yt.flow.library.python.pipeline_tables import PIPELINE_TABLES
 
 from .controller import Controller
-from .values import AFTER_ALL, as_bytes, evaluate, loads, sort_key
+from .values import AFTER_ALL, YtError, as_bytes, evaluate, loads, sort_key
 
 
 class Pipeline(Controller):
@@ -101,20 +101,19 @@ class Pipeline(Controller):
         )
 
     def _read_states(self, argument):
-        """Enough of `yt flow read-states --key '{...}'` to time it."""
-        computation = argument["computation_id"]
-        key = self.key(computation, *argument["key"].values())
+        """`read-states` for one key: the whole stored list, or a map without the computed columns."""
+        if unknown := argument.keys() - {"computation_id", "key", "name", "target", "limit"}:
+            raise YtError(f"Unrecognized field /{unknown.pop()}")
+        computation, key = argument["computation_id"], argument["key"]
+        if computation not in self.spec["computations"]:
+            raise YtError(f"Unknown computation {computation}")
+        key = self.key(computation, *key.values()) if isinstance(key, dict) else key
         prefix = (sort_key(computation), sort_key(key))
-        rows = [
-            self.states.rows[at]
-            for at in itertools.islice(self.states.rows.irange(prefix, (*prefix, AFTER_ALL)), 10)
-        ]
-        found = {
-            "computation_id": computation,
-            "key": key,
-            "states": {row["name"]: unpack(row) for row in rows},
-        }
-        return {"key_states": [found] if rows else [], "partition_states": [], "errors": []}
+        rows = (self.states.rows[at] for at in self.states.rows.irange(prefix, (*prefix, AFTER_ALL)))
+        named = (row for row in rows if argument.get("name") in (None, row["name"]))
+        states = {row["name"]: unpack(row) for row in itertools.islice(named, argument.get("limit", 10))}
+        found = {"computation_id": computation, "key": key, "states": states}
+        return {"key_states": [found] if states else [], "partition_states": [], "errors": []}
 
 
 def pack(state):

@@ -19,6 +19,9 @@ COMMANDS = {
     "list": ("null", "structured", False, False),
     "exists": ("null", "structured", False, False),
     "generate_timestamp": ("null", "structured", False, False),
+    "get_version": ("null", "structured", False, False),
+    "get_current_user": ("null", "structured", False, False),
+    "check_permission": ("null", "structured", False, False),
     "select_rows": ("null", "tabular", False, True),
     "lookup_rows": ("tabular", "tabular", False, True),
     "insert_rows": ("tabular", "structured", True, True),
@@ -103,6 +106,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200, json.dumps(listed).encode())
         elif route == "/hosts" and self.server.discoverable:
             self.reply(200, json.dumps(self.server.hosts).encode())
+        elif route == "/auth/whoami":
+            self.reply(200, json.dumps({"login": self.server.cluster.access.user}).encode())
         elif command not in COMMANDS:
             self.fail(404, YtError(f"The stand-in has no {route}"))
         elif self.server.token and self.headers.get("Authorization") != f"OAuth {self.server.token}":
