@@ -19,7 +19,9 @@ from flowstate.flow.spec import PipelineSpec
 from flowstate.flow.tables import Table
 from flowstate.states import kinds
 from flowstate.storage.database import check_absent
-from flowstate.storage.snapshot import Head, Manifest, SnapshotStore, SnapshotWriter
+from flowstate.storage.snapshot import SnapshotStore
+from flowstate.storage.snapshot_head import Head, Manifest
+from flowstate.storage.snapshot_writer import SnapshotWriter
 from flowstate.storage.store import WRITTEN_AT, Location
 
 _PATH = "//home/demo/word-count"

@@ -22,7 +22,9 @@ from flowstate.reporting import did_you_mean
 from flowstate.settings import FilePath, Settings
 from flowstate.states import kinds
 from flowstate.states.given_spec import GivenSpec
-from flowstate.storage.snapshot import Head, Manifest, SnapshotStore, SnapshotWriter
+from flowstate.storage.snapshot import SnapshotStore
+from flowstate.storage.snapshot_head import Head, Manifest
+from flowstate.storage.snapshot_writer import SnapshotWriter
 from flowstate.storage.store import Location
 
 __all__ = ["make_demo", "pipeline"]

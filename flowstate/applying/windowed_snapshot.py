@@ -13,7 +13,7 @@ from flowstate.planning.recipe import spec_digest
 from flowstate.reading.copying import Timestamps, timestamps
 from flowstate.reading.snapshot import Destination, NewSnapshot, SnapshotSummary
 from flowstate.reporting import warn
-from flowstate.storage.snapshot import Head
+from flowstate.storage.snapshot_head import Head
 
 
 class WindowedSnapshot:

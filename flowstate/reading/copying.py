@@ -20,7 +20,7 @@ from flowstate.selecting.sources import KeyedRow
 from flowstate.states import names
 from flowstate.states.state import StateSpec
 from flowstate.storage import paging
-from flowstate.storage.snapshot import SnapshotWriter
+from flowstate.storage.snapshot_writer import SnapshotWriter
 from flowstate.storage.store import IS_NEWER, Row, RowKey
 
 # A moment on each cluster that holds some of the tables, by a table's `cluster`. Each has a clock of its own.

@@ -17,7 +17,7 @@ from flowstate.selecting.scan import Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.storage.opening import as_snapshot
-from flowstate.storage.snapshot import Head, Manifest
+from flowstate.storage.snapshot_head import Head, Manifest
 
 
 @dataclass(frozen=True)

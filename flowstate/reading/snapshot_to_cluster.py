@@ -25,8 +25,10 @@ from flowstate.storage.connection import Connection
 from flowstate.storage.cypress import Cypress
 from flowstate.storage.database import Database
 from flowstate.storage.parcel import Parcel
-from flowstate.storage.snapshot import FORMAT, Head, SnapshotWriter
+from flowstate.storage.snapshot_head import Head
 from flowstate.storage.snapshot_node import SnapshotNode
+from flowstate.storage.snapshot_rows import FORMAT
+from flowstate.storage.snapshot_writer import SnapshotWriter
 from flowstate.storage.store import Location
 from flowstate.workers.task import Job, Task
 

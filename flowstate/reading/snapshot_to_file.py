@@ -10,7 +10,8 @@ from flowstate.errors import UsageError
 from flowstate.reading.copying import Copied, Timestamps, catch_up_rows, copy_rows
 from flowstate.reading.snapshot import NewSnapshot
 from flowstate.storage.database import check_absent
-from flowstate.storage.snapshot import Head, SnapshotWriter
+from flowstate.storage.snapshot_head import Head
+from flowstate.storage.snapshot_writer import SnapshotWriter
 
 
 class ToFile:

@@ -20,7 +20,8 @@ from flowstate.flow.tables import Table
 from flowstate.flow.yson import Value
 from flowstate.limits import MIB
 from flowstate.storage.database import Database, disk_errors, temporary_file
-from flowstate.storage.snapshot import FORMAT, SnapshotRows, SnapshotStore, key_bounds
+from flowstate.storage.snapshot import SnapshotStore
+from flowstate.storage.snapshot_rows import FORMAT, SnapshotRows, key_bounds
 from flowstate.storage.store import MOST_PAGE_BYTES, Location, MissingError, Page, RowKey, Span, Transaction
 
 if TYPE_CHECKING:

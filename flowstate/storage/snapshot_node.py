@@ -14,7 +14,7 @@ from flowstate.storage.cypress import Cypress, MasterTransaction
 from flowstate.storage.failures import AccessError
 from flowstate.storage.parcel import Parcel
 from flowstate.storage.retry import retry
-from flowstate.storage.snapshot import Head
+from flowstate.storage.snapshot_head import Head
 from flowstate.storage.store import SNAPSHOT_ATTRIBUTE
 
 _REMOVAL_SECONDS = 30

@@ -13,7 +13,7 @@ import flowstate
 from flowstate.errors import StoreError
 from flowstate.reading.snapshot import NewSnapshot
 from flowstate.storage.cluster import ClusterStore
-from flowstate.storage.snapshot import SnapshotWriter
+from flowstate.storage.snapshot_writer import SnapshotWriter
 from tests.harness import P
 from tests.shop import add_words, keyed_table
 from tests.standin import YtError

@@ -13,7 +13,8 @@ from flowstate.flow.scope import Scope
 from flowstate.flow.tables import Table
 from flowstate.storage import paging
 from flowstate.storage.opening import open_store
-from flowstate.storage.snapshot import Head, Manifest, SnapshotWriter
+from flowstate.storage.snapshot_head import Head, Manifest
+from flowstate.storage.snapshot_writer import SnapshotWriter
 from flowstate.storage.store import WRITTEN_AT, CommitFailedError, Location, MissingError, Span
 from tests.storage.sides import ROOT, SIDES
 
