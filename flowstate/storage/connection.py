@@ -12,11 +12,15 @@ from yt.wrapper.common import generate_uuid
 from flowstate.errors import StoreError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
+from flowstate.limits import MIB
 from flowstate.storage.failures import AccessError, ProxyError
 from flowstate.storage.http_transport import HttpTransport
 from flowstate.storage.retry import retry
 from flowstate.storage.store import MOST_PAGE_BYTES, Page
 
+# How much of a file or a static table goes in one request. The client holds a piece in memory twice or more, so it
+# cannot be large; and each append makes a chunk on the cluster, so it should not be small.
+PIECE_BYTES = 4 * MIB
 # A live controller answers from memory, and the proxy would dial a dead one for ten seconds.
 _CONTROLLER_TIMEOUT_MS = 5_000
 _CONTROLLER_RETRY_SECONDS = 1.0

@@ -16,8 +16,7 @@ from flowstate import clock
 from flowstate.errors import ReadOnlyStateError, StoreError, UsageError
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
-from flowstate.limits import MIB
-from flowstate.storage.connection import Connection
+from flowstate.storage.connection import PIECE_BYTES, Connection
 from flowstate.storage.identity import whoami
 from flowstate.storage.retry import retry
 from flowstate.storage.store import SNAPSHOT_ATTRIBUTE, LeaseLostError, MissingError, TransactionLostError
@@ -26,8 +25,6 @@ from flowstate.storage.store import SNAPSHOT_ATTRIBUTE, LeaseLostError, MissingE
 TIMEOUT_SECONDS = 20
 _PING_SECONDS = 4
 _ABORT_TIMEOUT_MS = 4_000
-# A piece is held twice or more on its way through the client.
-_PIECE_BYTES = 4 * MIB
 _MOST_CHILDREN = 1_000_000
 _FOLDERS = ("map_node", "portal_exit")
 # With no attributes, ranges, columns or wildcards.
@@ -82,9 +79,9 @@ class Cypress:
         return folder
 
     def read_file(self, path: str, target: IO[bytes]) -> None:
-        for offset in itertools.count(0, _PIECE_BYTES):
-            parameters = {"path": path, "offset": offset, "length": _PIECE_BYTES}
-            if target.write(retry(partial(self.connection.read, "read_file", parameters))) < _PIECE_BYTES:
+        for offset in itertools.count(0, PIECE_BYTES):
+            parameters = {"path": path, "offset": offset, "length": PIECE_BYTES}
+            if target.write(retry(partial(self.connection.read, "read_file", parameters))) < PIECE_BYTES:
                 return
 
     def create_folder(self, path: str, attributes: dict[str, Value]) -> None:
@@ -197,7 +194,7 @@ class MasterTransaction:
         """Create a file. It goes a piece at a time, and through no other node."""
         self.create(path, "file", {})
         with source.open("rb") as stream:
-            for piece in iter(partial(stream.read, _PIECE_BYTES), b""):
+            for piece in iter(partial(stream.read, PIECE_BYTES), b""):
                 self.append(path, piece)
 
     def append(self, path: str, data: bytes) -> None:

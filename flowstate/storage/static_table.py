@@ -13,13 +13,11 @@ from flowstate.flow import yson
 from flowstate.flow.columns import is_true
 from flowstate.flow.yson import Value
 from flowstate.reporting import spelled
-from flowstate.storage.connection import Connection
+from flowstate.storage.connection import PIECE_BYTES, Connection
 from flowstate.storage.cypress import Cypress, MasterTransaction
 from flowstate.storage.retry import retry
 from flowstate.storage.store import TransactionLostError, TransientError
 
-# Each append makes a chunk, and is held twice or more on its way through the client.
-_PIECE_BYTES = 4 * limits.MIB
 # A long upload must outlast a few lost pings. After a kill, the next export waits this long for the path.
 TIMEOUT_SECONDS = 120
 _WRITER = {"table_writer": {"max_row_weight": 128 * limits.MIB}}
@@ -140,7 +138,7 @@ def _pieces(pages: Iterable[Rows]) -> Iterator[Rows]:
     for page in pages:
         data += page.data
         count += page.rows
-        if len(data) >= _PIECE_BYTES:
+        if len(data) >= PIECE_BYTES:
             yield Rows(bytes(data), count)
             data, count = bytearray(), 0
     if count:
