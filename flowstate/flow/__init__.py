@@ -1,1 +1,1 @@
-"""What Flow stores: specs, keys and rows. Nothing here does I/O."""
+"""The formats in which YTsaurus Flow stores its specs, keys and rows. Nothing here does I/O."""

@@ -1,4 +1,4 @@
-"""YTsaurus's compression codecs, with the framing that each puts around its stream."""
+"""Compressing and decompressing bytes as YTsaurus's codecs do, with the framing that each puts around its stream."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ _LZ4_RATIO, _SNAPPY_RATIO = 256, 32
 
 
 def compress(data: bytes) -> bytes:
-    """In the default codec."""
+    """Compress bytes as YTsaurus's `zstd_6` does, which is the default codec for a state."""
     return struct.pack("<Q", len(data)) + bytes(cramjam.zstd.compress(data, 6))
 
 
 def decompressor(codec: str) -> Callable[[bytes], bytes]:
+    """The function that decompresses bytes in a YTsaurus codec, such as `lz4`. An unknown codec is a DecodeError."""
     levelled = _LEVELLED.fullmatch(codec)
     if codec == "none":
         return bytes
@@ -44,13 +45,17 @@ def _decompress(codec: str, method: Callable[[bytes], bytes], data: bytes) -> by
 
 
 def check_size(size: int) -> int:
+    """Return the size of some unpacked data, or raise DecodeError if it is over flowstate's limit."""
     if size > limits.UNPACKED_BYTES:
         raise DecodeError(f"it unpacks to more than the limit of {limits.UNPACKED_BYTES // limits.MIB} MiB")
     return size
 
 
 def _sized(module: Any, data: bytes) -> bytes:
-    """The buffer grows toward the stated size only while the stream really fills it."""
+    """Decompress data that starts with its unpacked size in 8 bytes, using a cramjam `module` such as zstd.
+
+    The size is not trusted: the buffer grows toward it only while the stream really fills it.
+    """
     size = check_size(struct.unpack_from("<Q", data)[0])
     room = max(2**16, 32 * len(data))
     while True:
@@ -117,6 +122,7 @@ def _bzip2(data: bytes) -> bytes:
 
 
 def _to_end_mark(stream: Any, data: bytes) -> bytes:
+    """Decompress `data` with an lzma or bz2 decompressor. Refuses data that is cut short, runs on or is too big."""
     output: bytes = stream.decompress(data, limits.UNPACKED_BYTES + 1)
     check_size(len(output))
     if not stream.eof or stream.unused_data:

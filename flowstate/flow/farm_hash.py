@@ -1,4 +1,4 @@
-"""YTsaurus's `farm_hash`: FarmHash fingerprints of the arguments, folded together."""
+"""YTsaurus's `farm_hash` function, which computes the hash column that leads most keys."""
 
 from __future__ import annotations
 
@@ -14,12 +14,15 @@ _SEED = 0xDEADC0DE
 
 
 def farm_hash(arguments: Sequence[yson.Value]) -> int:
-    """Hash strings, integers, booleans and nulls."""
+    """Compute YTsaurus's `farm_hash(...)` of some strings, integers, booleans and nulls."""
     return farm_hash_each([[argument] for argument in arguments])[0]
 
 
 def farm_hash_each(columns: Sequence[Sequence[yson.Value]]) -> list[int]:
-    """The hash of each row. A scan checks every key, and a column at a time is three times as fast."""
+    """Compute YTsaurus's `farm_hash` for many rows at once, given a column of values for each argument.
+
+    A scan checks the hash of every key, and a column at a time is three times as fast.
+    """
     states = [_SEED] * len(columns[0])
     for column in columns:
         if set(map(type, column)) == {str}:
@@ -43,6 +46,7 @@ def _fingerprint(value: yson.Value) -> int:
 
 
 def _mix(words: list[int]) -> list[int]:
+    """FarmHash's fingerprint of each 64-bit integer."""
     return [
         ((twice := ((once := word * _MULTIPLIER & _MASK) ^ once >> 44) * _MULTIPLIER & _MASK) ^ twice >> 41)
         * _MULTIPLIER

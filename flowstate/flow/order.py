@@ -1,4 +1,4 @@
-"""Keys as bytes that sort as the cluster sorts them. These bytes are also a key's identity.
+"""Encoding table keys as bytes that sort as YTsaurus sorts the keys. Two keys are the same if their bytes are.
 
 Values order by type first: end of list < null < int64 < uint64 < double < boolean < string < list.
 """
@@ -15,12 +15,13 @@ _END, _NULL, _INT64, _UINT64, _DOUBLE, _BOOLEAN, _STRING, _LIST = range(8)
 _SIGN = 1 << 63
 _ALL_BITS = 2**64 - 1
 _WORD = struct.Struct(">BQ")
-# The start of a hash and a string, which most keys are. They take a shorter way in both directions.
+# Most keys are [hash, string], so `encode` and `decode` have a fast path for them. This is all before the string.
 _HASHED_STRING = struct.Struct(">BBQB")
 _Uint64 = yson.Uint64
 
 
 def encode(value: Value) -> bytes:
+    """Encode a key, or one value of a key, as bytes that sort as YTsaurus sorts the keys themselves."""
     plain = type(value)
     if plain is list:
         if len(value) == 2 and type(value[0]) is _Uint64 and type(value[1]) is str:
@@ -53,6 +54,7 @@ def encode(value: Value) -> bytes:
 
 
 def decode(data: bytes) -> Value:
+    """Turn the sortable bytes that `encode` made back into the key or the value."""
     if data.find(0, _HASHED_STRING.size) == len(data) - 2 >= _HASHED_STRING.size:
         first, second, number, third = _HASHED_STRING.unpack_from(data)
         if first == _LIST and second == _UINT64 and third == _STRING:
@@ -94,17 +96,23 @@ def _signed_number(tag: int, bits: int) -> Value:
 
 
 def encode_prefix(values: list[Value]) -> bytes:
-    """A lower bound on the encoding of each list that starts with `values`."""
+    """Bytes that sort at or below the encoding of every key that starts with `values`: the start of a range scan."""
     return encode(values)[:-1]
 
 
 def encode_prefix_end(values: list[Value]) -> bytes:
-    """An upper bound on the same lists: above every tag, and below an escaped NUL."""
+    """Bytes that sort above the encoding of every key that starts with `values`: the end of a range scan.
+
+    The last byte is above every type's tag, and below the escape of a NUL in a longer string.
+    """
     return encode_prefix(values) + b"\xfe"
 
 
 def after_prefix(prefix: list[Value]) -> list[Value] | None:
-    """A list above all that start with `prefix`, with next to nothing between; None if none is known."""
+    """An upper bound for the keys that start with `prefix`: the prefix, with its last value raised by the least step.
+
+    Next to no other key lies between. None if no such step is known for that value's type.
+    """
     *head, last = prefix
     match yson.kind(last):
         case "string":

@@ -1,4 +1,4 @@
-"""A set of states: those that a command takes, or that a snapshot covers."""
+"""Naming a set of a pipeline's states: those that a command works on, or that a snapshot covers."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from flowstate.flow.yson import Value
 
 @dataclass(frozen=True)
 class Scope:
-    """A set of states: some by their `labels`, and all those of some `computations` or of the `whole` pipeline.
+    """A set of a pipeline's states: some by their `labels`, and all of some `computations` or of the `whole` pipeline.
 
-    The last two reach names that show only in rows, and Flow's own states only with `system`. An external
-    state is in a scope only by its label.
+    The last two also reach states that the spec does not declare, and Flow's own states only with `system`. An
+    external state is in a scope only by its label, which is `computation/name`.
 
-    `timers` are the computations whose timers a job takes too. With `any_computation`, the user named none
-    in particular. A snapshot records neither.
+    `timers` are the computations whose timers a command takes too. With `any_computation`, the user named none in
+    particular. A snapshot records neither.
     """
 
     labels: frozenset[str] = frozenset()
@@ -30,12 +30,12 @@ class Scope:
         return cls(frozenset(node["states"]), frozenset(node["computations"]), node["whole"], node["system"])
 
     def describe(self) -> Value:
-        """What `parse` reads back."""
+        """This set of states as a YSON map, for a snapshot to record. `parse` reads it back."""
         names = {"states": sorted(self.labels), "computations": sorted(self.computations)}
         return names | {"whole": self.whole, "system": self.system}
 
     def union(self, other: Scope) -> Scope:
-        """The states that either names. It is `whole` only if both are."""
+        """The set of the states that either scope names. It covers the `whole` pipeline only if both do."""
         return Scope(
             self.labels | other.labels,
             self.computations | other.computations,

@@ -1,4 +1,4 @@
-"""What a pipeline's spec says about its computations and their states."""
+"""Parsing a Flow pipeline's spec, for what it says of each computation's keys, states and timers."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _RICH_PATH = re.compile(r"\s*(?:(<.*?>)\s*(?=/|\w)|([\w.:-]+):(?=//))?(.*)", re.
 
 @dataclass(frozen=True)
 class ExternalTable:
-    """A user's table that a computation writes or joins. `custom_class` is a manager that we do not know."""
+    """A user's own table that a computation keeps state in or joins, with the schema of its keys.
+
+    `custom_class` names the class that manages the table, if it is one that flowstate does not know.
+    """
 
     table: Table
     key: KeySchema
@@ -27,7 +30,11 @@ class ExternalTable:
 
 @dataclass(frozen=True)
 class TimerStream:
-    """A stream of timers. One that `deduplicates` keeps a single timer for a key and a trigger."""
+    """The settings of one of a computation's timer streams, from the pipeline's spec.
+
+    If it `deduplicates`, it keeps a single timer for a key and a trigger time. If it `is_swift`, no trigger may be in
+    the future.
+    """
 
     deduplicates: bool = True
     is_swift: bool = False
@@ -35,7 +42,10 @@ class TimerStream:
 
 @dataclass(frozen=True)
 class Computation:
-    """One computation, with its states by their slashed names. A state joiner names a computation and a state."""
+    """What a pipeline's spec declares for one computation: its key, states, external tables and timer streams.
+
+    State names have Flow's leading slash. A state joiner reads another state, given as its computation and its name.
+    """
 
     is_companion: bool = False
     key: KeySchema = field(default_factory=KeySchema)
@@ -48,7 +58,7 @@ class Computation:
 
 
 class PipelineSpec:
-    """The spec of the pipeline at `path`. `node` is all of it, as the controller gives it."""
+    """The parsed spec of the pipeline at `path`, with its `computations` by name. `node` is the whole raw spec."""
 
     def __init__(self, path: str, node: Value) -> None:
         self.path = path
@@ -64,28 +74,30 @@ class PipelineSpec:
 
 
 def slashed(name: str) -> str:
-    """Flow stores a state's name with a leading slash."""
+    """A state's name with a leading slash, as Flow stores it."""
     return name if name.startswith("/") else f"/{name}"
 
 
 def split_label(label: str) -> tuple[str, str]:
-    """The computation and the slashed name in `computation/name`."""
+    """Split a state's label, `computation/name`, into the computation and the name with Flow's leading slash."""
     computation, _, name = label.partition("/")
     return computation, f"/{name}"
 
 
 def is_system_name(name: str) -> bool:
-    """Whether this is one of Flow's own states: source offsets and sink progress."""
+    """Whether a state's name is that of one of Flow's own states, which hold source offsets and sink progress."""
     return name.startswith(("/$", "/sinks/"))
 
 
 def packs_new_rows(dynamic_spec: Value, computation: str, name: str) -> bool:
+    """Whether a pipeline's dynamic spec tells Flow to compress new rows of a computation's state called `name`."""
     manager = dig(dynamic_spec, "computations", computation, "state_manager")
     override = dig(manager, "format_overrides", name, "compress")
     return is_true(dig(manager, "format", "compress") if override is None else override)
 
 
 def dig(node: Value, *path: str) -> Value:
+    """The value at a path of keys in nested maps, or None if any step is missing."""
     for step in path:
         node = node.get(step) if isinstance(node, dict) else None
     return node
@@ -128,7 +140,10 @@ def _joined_table(joiner: Value, key: KeySchema) -> ExternalTable:
 
 
 def _external_table(section: Value) -> Table:
-    """The table at a rich path. Its columns are for the store to say."""
+    """The path and cluster of the table that an external state's `section` of a spec names as a rich YPath.
+
+    The columns are left empty, since only the table itself can tell them.
+    """
     rich = dig(section, "parameters", "path") or ""
     match = _RICH_PATH.fullmatch(rich)
     assert match is not None

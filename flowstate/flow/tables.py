@@ -1,4 +1,4 @@
-"""Tables, and the schemas of those that Flow keeps under a pipeline."""
+"""Describing a dynamic table, and the paths and columns of the tables that Flow keeps under a pipeline."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ TIMER_TIMES = ("system_timestamp", "event_timestamp", "trigger_timestamp")
 
 @dataclass(frozen=True)
 class Table:
-    """A sorted dynamic table. `cluster` is empty for the pipeline's own."""
+    """The path, key columns and value columns of a sorted dynamic table.
+
+    `cluster` is empty if the table is on the pipeline's own cluster.
+    """
 
     path: str
     keys: tuple[Column, ...]
@@ -26,7 +29,7 @@ class Table:
         return cls(node["path"], parse_columns(node["keys"]), parse_columns(node["values"]), node["cluster"])
 
     def describe(self) -> Value:
-        """What `parse` reads back."""
+        """The table's path, columns and cluster as a YSON map, which `parse` reads back."""
         keys, values = ([column.describe() for column in part] for part in (self.keys, self.values))
         return {"path": self.path, "keys": keys, "values": values, "cluster": self.cluster}
 
@@ -46,22 +49,29 @@ _STATE_CELLS = (
 
 
 def states(pipeline: str) -> Table:
+    """The table in which a pipeline keeps its per-key states: a row for each computation, key and state name."""
     return Table(f"{pipeline}/states", (*_COMPUTATION_KEY, _NAME), _STATE_CELLS)
 
 
 def partition_states(pipeline: str) -> Table:
+    """The table in which a pipeline keeps the states of its partitions: a row for each partition and state name."""
     return Table(f"{pipeline}/partition_states", (*PartitionKey().columns, _NAME), _STATE_CELLS)
 
 
 def timers(pipeline: str) -> Table:
+    """The table in which a pipeline keeps its timers, one to a row."""
     values = (Column("stream_id", "string"), *(Column(name, "uint64") for name in TIMER_TIMES))
     return Table(f"{pipeline}/timers", (*_COMPUTATION_KEY, Column("message_id", "string")), values)
 
 
 def timer_page_meta(pipeline: str) -> Table:
-    """The table that says whose timers are paged. We know only its first column."""
+    """The table that shows which of a pipeline's computations keep their timers in pages, and not one to a row.
+
+    We know only its first column.
+    """
     return Table(f"{pipeline}/timer_page_meta", _COMPUTATION_KEY[:1], ())
 
 
 def saved_by_controller(pipeline: str) -> Table:
+    """The table in which a pipeline's controller saves its specs and run state, to be read when it does not answer."""
     return Table(f"{pipeline}/flow_state_obsolete", (Column("key", "string"),), (Column("value", "any"),))

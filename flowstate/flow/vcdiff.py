@@ -1,4 +1,7 @@
-"""A decoder for VCDIFF (RFC 3284) as xdelta3 and open-vcdiff write it. No PyPI package reads both."""
+"""A decoder for VCDIFF (RFC 3284), the binary patches in which Flow stores changes to a packed state.
+
+It reads what both xdelta3 and open-vcdiff write, which no PyPI package does.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _Instruction = tuple[int, int, int]  # operation, size (0: it follows), address 
 
 
 def _default_code_table() -> list[tuple[_Instruction, ...]]:
-    """Section 5.6 of the RFC."""
+    """VCDIFF's standard table of the one or two instructions that each opcode stands for (RFC 3284, section 5.6)."""
     table: list[tuple[_Instruction, ...]] = [((_RUN, 0, 0),)]
     table += [((_ADD, size, 0),) for size in range(18)]
     table += [((_COPY, size, mode),) for mode in range(9) for size in (0, *range(4, 19))]
@@ -40,6 +43,8 @@ def _invalid(reason: str) -> DecodeError:
 
 
 class _Reader:
+    """A cursor over the bytes of a VCDIFF patch. Reading past their end raises IndexError."""
+
     __slots__ = ("data", "at")
 
     def __init__(self, data: bytes) -> None:
@@ -60,6 +65,7 @@ class _Reader:
         return self.data[self.at - 1]
 
     def integer(self) -> int:
+        """Read one of VCDIFF's variable-length integers: seven bits to a byte, the highest first."""
         value = 0
         while True:
             byte = self.data[self.at]
@@ -72,7 +78,7 @@ class _Reader:
 
 
 class _Addresses:
-    """The caches through which a COPY names its address."""
+    """Decodes the addresses of VCDIFF's COPY instructions, which may refer to caches of recent addresses."""
 
     __slots__ = ("_reader", "_near", "_same", "_count")
 
@@ -83,6 +89,7 @@ class _Addresses:
         self._count = 0
 
     def read(self, mode: int, here: int) -> int:
+        """Read the address that the next COPY starts from, as its `mode` encodes it. `here` is the current position."""
         if mode == 0:
             address = self._reader.integer()
         elif mode == 1:
@@ -99,6 +106,7 @@ class _Addresses:
 
 
 def decode(source: bytes, patch: bytes) -> bytes:
+    """Apply a VCDIFF `patch` to the bytes of `source`, and return the result. Raises DecodeError for a bad patch."""
     reader, target = _Reader(patch), bytearray()
     try:
         if reader.take(3) != _MAGIC or (version := reader.byte()) not in (_STANDARD, _INTERLEAVED):
@@ -116,6 +124,7 @@ def decode(source: bytes, patch: bytes) -> bytes:
 
 
 def _window(reader: _Reader, version: int, source: bytes, target: bytearray) -> bytearray:
+    """Decode the next window of a VCDIFF patch, and return the bytes that it adds to the `target` so far."""
     flags = reader.byte()
     if flags & ~_CHECKSUM not in (0, _FROM_SOURCE, _FROM_TARGET):
         raise _invalid("a window's flags are unknown")
@@ -147,6 +156,7 @@ def _window(reader: _Reader, version: int, source: bytes, target: bytearray) -> 
 def _execute(
     segment: memoryview, limit: int, data: _Reader, codes: _Reader, addresses: _Addresses
 ) -> bytearray:
+    """Run the instructions of one VCDIFF window against its source `segment`, and return at most `limit` bytes."""
     output = bytearray()
     while codes.at < len(codes.data):
         for operation, stated, mode in _CODE_TABLE[codes.byte()]:
@@ -163,7 +173,10 @@ def _execute(
 
 
 def _copy(segment: memoryview, output: bytearray, address: int, size: int) -> None:
-    """A copy may run from the segment into the output, and on into what it is itself writing."""
+    """Carry out a VCDIFF COPY: append to `output` the `size` bytes at an `address` in `segment` followed by `output`.
+
+    A copy may run from the segment into the output, and on into what it is itself writing.
+    """
     end = len(output) + size
     output += segment[address : address + size]
     while len(output) < end:

@@ -1,1 +1,1 @@
-"""Tables and rows, on a cluster or in a snapshot file. Nothing here knows of codecs or accessors."""
+"""Reading and writing tables and rows, on a cluster or in a snapshot. Nothing here knows what a row's value means."""

@@ -1,4 +1,7 @@
-"""A snapshot on a cluster: a node with a snapshot file for each key range. docs/formats.md describes it."""
+"""Reading a pipeline's snapshot that is kept on a cluster, as a Cypress folder with a file for each key range.
+
+docs/formats.md describes it.
+"""
 
 from __future__ import annotations
 
@@ -30,15 +33,16 @@ if TYPE_CHECKING:
 VERSION = 1
 # SQLite rewrites a file's header whenever it copies the file, and keeps the rest.
 _HEADER_BYTES = 100
-# A scan keeps every part open, since it passes through each once for every computation.
+# Each file's cache is small, because a scan keeps them all open: it passes through each once for every computation.
 _CACHE_KIB = 256
 
 
 @dataclass(frozen=True)
 class PartIndex:
-    """What a snapshot's node says of one part's file: a `digest` of it, its `size`, and the `extents` of its rows.
+    """The index entry for one file of a snapshot on a cluster: its `digest`, its `size`, and which keys it holds.
 
-    An extent is a table's cluster and path, and the first and last key of some rows that no other part comes between.
+    Each of its `extents` is a table's cluster and path, and the first and last key of a stretch of rows that no other
+    file's rows come between.
     """
 
     digest: str
@@ -46,11 +50,13 @@ class PartIndex:
     extents: Sequence[tuple[str, str, bytes, bytes]]
 
     def describe(self) -> Value:
+        """This index entry as a YSON map, to be stored in the snapshot's attribute."""
         extents = [[cluster, path, first.hex(), last.hex()] for cluster, path, first, last in self.extents]
         return {"digest": self.digest, "size": self.size, "extents": extents}
 
 
 def file_digest(path: Path) -> str:
+    """The SHA-256 of an SQLite file without its header, which changes whenever SQLite copies the file."""
     digest = hashlib.sha256()
     with path.open("rb") as stream:
         stream.seek(_HEADER_BYTES)
@@ -60,7 +66,10 @@ def file_digest(path: Path) -> str:
 
 
 class ClusterSnapshot(SnapshotStore):
-    """The store of a snapshot on a cluster. It fetches a part when that is first needed, and never changes."""
+    """Read-only access to a pipeline's snapshot that is kept on a cluster, as a file for each key range.
+
+    Each file, or part, is downloaded when it is first needed.
+    """
 
     def __init__(self, cypress: Cypress, path: str, described: Value) -> None:
         self._cypress, self._path = cypress, path
@@ -101,7 +110,10 @@ class ClusterSnapshot(SnapshotStore):
     def read(
         self, table: Table, span: Span, limit: int, keys_only: bool = False, stamped: bool = False
     ) -> Page:
-        """A page ends with its part, so that a reader who stops there fetches no other."""
+        """Read the first rows of a key range of a table, in key order, from the snapshot's files.
+
+        A page ends where its file does, so that a reader who stops there downloads no other.
+        """
         lower, upper = key_bounds(span)
         extents = [extent for extent in self._extents_from(table, lower) if extent[1] < upper]
         for at, (last, _, number) in enumerate(extents):
@@ -114,18 +126,23 @@ class ClusterSnapshot(SnapshotStore):
         raise never_changes(self.location)
 
     def _extents_from(self, table: Table, key: bytes) -> list[tuple[bytes, bytes, int]]:
-        """Those that end at this key or after it."""
+        """The key ranges in which the snapshot's files hold a table's rows, from an encoded `key` onward.
+
+        Each is (last key, first key, file number).
+        """
         self._rows.find(table)
         extents = self._extents.get((table.cluster, table.path), [])
         return extents[bisect.bisect_left(extents, key, key=itemgetter(0)) :]
 
     def _part_of(self, table: Table, key: RowKey) -> int | None:
+        """The number of the snapshot's file whose key range covers a key, or None if no file's does."""
         encoded = order.encode(key)
         return next(
             (number for _, first, number in self._extents_from(table, encoded)[:1] if first <= encoded), None
         )
 
     def _part(self, number: int) -> SnapshotRows:
+        """The rows in one of the snapshot's files, by its number. The file is downloaded on first use."""
         if number not in self._fetched:
             database = self._fetch(f"{self._path}/{number}", self._indexes[number])
             database.execute(f"pragma cache_size = -{_CACHE_KIB}")
@@ -133,7 +150,10 @@ class ClusterSnapshot(SnapshotStore):
         return self._fetched[number]
 
     def _fetch(self, node: str, index: Value) -> Database:
-        """A part that is not as it was written is an error, and never a range with no keys."""
+        """Download one of the snapshot's files, check it against its `index` entry, and open it.
+
+        A file that is missing or changed is an error, and never passes as a range with no keys.
+        """
         with temporary_file(FORMAT) as file:
             try:
                 with disk_errors(file.path), file.path.open("wb") as stream:
@@ -157,6 +177,7 @@ class ClusterSnapshot(SnapshotStore):
 
 
 def never_changes(snapshot: Location) -> ReadOnlyStateError:
+    """The error that refuses a write to a snapshot on a cluster, and says how to make a copy that can be edited."""
     return ReadOnlyStateError(
         f"{snapshot} is a snapshot on a cluster, which never changes. To rehearse a write, copy it to a file first: "
         f"flowstate snapshot {shlex.quote(str(snapshot))} copy.flowstate"

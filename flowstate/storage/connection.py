@@ -1,4 +1,4 @@
-"""The commands that we send to a cluster, and the transport that carries them."""
+"""Sending API commands to a YTsaurus cluster and parsing the replies, over a transport that can be replaced."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _CONTROLLER_RETRY_SECONDS = 1.0
 
 
 class Transport(Protocol):
-    """What carries requests to the cluster at `url`. `config` is a yt client's config."""
+    """Carries requests to the cluster at `url`: over HTTP, or to a simulated cluster. `config` is a yt client's."""
 
     url: str
     config: Any
@@ -35,22 +35,30 @@ class Transport(Protocol):
     def request(
         self, command: str, parameters: dict[str, Value], body: bytes | None, timeout_ms: int | None
     ) -> AbstractContextManager[IO[bytes]]:
-        """Send one request, once, and give its reply. Any failure is a StoreError."""
+        """Send one API command to the cluster, with no retry, and give its reply as a stream.
 
-    def token(self) -> str | None: ...
+        Any failure is a StoreError.
+        """
+
+    def token(self) -> str | None:
+        """The authentication token that requests to the cluster carry, if any."""
 
     def close(self) -> None: ...
 
 
-# It takes the arguments of a Connection. The simulator puts its cluster in memory here.
+# Makes a Connection's transport, from the same arguments. The simulator replaces it with its in-memory cluster.
 open_transport: Callable[[str | None, Any], Transport] = HttpTransport
 
 
 class Connection:
-    """The link to one cluster. But for `call_once`, a call is one attempt: its caller knows what is safe to repeat."""
+    """A connection to one YTsaurus cluster, which sends API commands and parses their replies.
+
+    Only `call_once` and `ask_controller` retry. Any other call is one attempt, since its caller knows what is safe to
+    repeat.
+    """
 
     def __init__(self, proxy: str | None, base: Any = None) -> None:
-        """Prepare a connection from `base`, a client config: by default, the one that `yt` would use."""
+        """Prepare to connect to the cluster `proxy`. `base` is a yt client's config: by default, the one `yt` uses."""
         self._transport = open_transport(proxy, base)
         self.url, self.config = self._transport.url, self._transport.config
 
@@ -61,26 +69,32 @@ class Connection:
         body: bytes | None = None,
         timeout_ms: int | None = None,
     ) -> Value:
-        """Run a command whose answer is one node."""
+        """Send an API command to the cluster, with no retry, and return its reply parsed as one YSON value."""
         with self._transport.request(command, parameters, body, timeout_ms) as response:
             return yson.loads(response.read())
 
     def call_once(self, command: str, parameters: dict[str, Value], body: bytes | None = None) -> Value:
-        """Retry a write. Every attempt has one mutation id, so one that arrives late repeats and replaces nothing."""
+        """Send a command that changes the cluster, with retries, so that it takes effect at most once.
+
+        Every attempt has the same mutation id, so one that arrives late repeats and replaces nothing.
+        """
         once, attempts = parameters | {"mutation_id": generate_uuid()}, itertools.count()
         return retry(lambda: self.call(command, once | {"retry": next(attempts) > 0}, body))
 
     def token(self) -> str | None:
-        """The token that the client would send."""
+        """The authentication token that requests to the cluster carry, if any."""
         return self._transport.token()
 
     def read(self, command: str, parameters: dict[str, Value]) -> bytes:
-        """Run a command whose answer is a file's bytes."""
+        """Send an API command, such as `read_file`, with no retry, and return its reply as raw bytes."""
         with self._transport.request(command, parameters, None, None) as response:
             return bytes(response.read())
 
     def rows(self, command: str, parameters: dict[str, Value], body: bytes | None = None) -> Page:
-        """Run a command whose answer is rows. We stop listening once a page is too large to hold."""
+        """Send an API command whose reply is table rows, with no retry, and return them as a page.
+
+        A reply that is too large to hold is cut after a whole row, and the page says so.
+        """
         with self._transport.request(command, parameters, body, None) as response:
             data = response.read(MOST_PAGE_BYTES)
             is_cut = False
@@ -91,7 +105,10 @@ class Connection:
             return Page(yson.loads_rows(data), len(data), is_cut)
 
     def ask_controller(self, pipeline: str, command: str) -> Value:
-        """The answer of a pipeline's controller, or None if it fails for any reason but access."""
+        """Send a Flow command to a pipeline's controller, and return its answer.
+
+        Gives None if that fails for any reason but access.
+        """
         parameters = {"pipeline_path": pipeline, "flow_command": command}
 
         def attempt() -> Value:

@@ -1,4 +1,4 @@
-"""The translation of ytsaurus-client's errors into ours."""
+"""Translating ytsaurus-client's errors into flowstate's, whose classes say whether a retry can help."""
 
 from __future__ import annotations
 
@@ -45,22 +45,25 @@ _KINDS: list[tuple[type[StoreError], set[int]]] = [
     (ReadLimitError, {1709, 1710}),
     (MissingError, {500, 200, 1915}),  # A path, or an operation.
 ]
-# This error has no code of its own.
+# The error for an unknown operation alias has no code of its own, so it is known by this text.
 _UNKNOWN_ALIAS = "operation alias is unknown"
 # How the client reports a framed body that is cut or corrupt.
 _FRAMING_TEXTS = ("Unexpected end of framing stream", "Incorrect frame tag")
 
 
 class AccessError(StoreError):
-    """A refusal of our token, or of a permission."""
+    """The cluster did not accept the user's token, or denied a permission."""
 
 
 class ProxyError(TransientError):
-    """A failure to get a whole answer from the proxy. The command itself may have run."""
+    """A request got no whole answer from the cluster's HTTP proxy. The command itself may have run."""
 
 
 def translate(error: Exception, command: str, url: str, sent_to: str) -> StoreError:
-    """Our error for one of CLIENT_ERRORS. `url` names the cluster, and `sent_to` the proxy that it chose."""
+    """Turn an error that ytsaurus-client raised for a `command` into the StoreError to raise, worded for a user.
+
+    `url` names the cluster, and `sent_to` the proxy that the request went to.
+    """
     cluster, cause = url.removeprefix("http://"), cause_of(error)
     if isinstance(error, IncompleteReplyError) and error.reported:
         reported = YtError(str(error), inner_errors=[error.reported])
@@ -83,12 +86,15 @@ def translate(error: Exception, command: str, url: str, sent_to: str) -> StoreEr
 
 
 def is_answer(error: Exception) -> bool:
-    """Whether the error shows that a cluster is there. A balancer's own error page does not."""
+    """Whether a request's error came from a YTsaurus cluster, and so proves that the address is right.
+
+    A load balancer's own error page does not.
+    """
     return isinstance(error, (YtResponseError, YtProxyUnavailable, IncompleteReplyError))
 
 
 def cause_of(error: BaseException) -> str:
-    """The innermost message of an error, as one short line."""
+    """The message of the innermost cause of an error, as one short line."""
     if isinstance(error, YtError):
         node = error.simplify()
         while inner := next(filter(None, node.get("inner_errors") or []), None):
@@ -102,7 +108,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def _recognize(error: YtError, command: str, cluster: str) -> StoreError | None:
-    """Our error for a cluster's, if we know any of its codes or messages."""
+    """The specific StoreError for an error from the cluster, by its codes or messages. None if we know none of them."""
     nodes, cause = list(_nested(error.simplify())), cause_of(error)
     codes = {node.get("code") for node in nodes}
     if isinstance(error, YtTokenError) or 900 in codes:

@@ -1,4 +1,4 @@
-"""Requests through ytsaurus-client, pinned to one proxy."""
+"""Sending requests to a real YTsaurus cluster through ytsaurus-client, all of them to one HTTP proxy."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ _FIRST_TIMEOUT_MS = 7_000
 
 
 class HttpTransport:
-    """The way to a real cluster. A tablet transaction lives in one proxy's memory, so all requests go to that one."""
+    """Sends requests to a real YTsaurus cluster over HTTP, through ytsaurus-client with its own retries off.
+
+    A tablet transaction lives in one proxy's memory, so all requests go to the same proxy until it fails.
+    """
 
     def __init__(self, proxy: str | None, base: Any) -> None:
         try:
@@ -41,7 +44,9 @@ class HttpTransport:
             self.config["proxy"]["url"] = proxy or self.config["proxy"]["url"]
             self.config["proxy"]["retries"]["enable"] = False
             self.config["proxy"]["connect_timeout"] = _CONNECT_TIMEOUT_MS
-            self.config["proxy"]["request_timeout"] = _CONNECT_TIMEOUT_MS  # Discovery takes up to three.
+            self.config["proxy"]["request_timeout"] = (
+                _CONNECT_TIMEOUT_MS  # Discovery may take three of these.
+            )
             self.config["backend"], self.config["api_version"] = "http", "v4"
             self.config["proxy"]["content_encoding"] = "gzip"
             self.config["proxy"]["accept_encoding"] = replies.CHECKED_ENCODINGS
@@ -60,7 +65,7 @@ class HttpTransport:
         self._has_answered = self._has_served_rows = False
 
     def token(self) -> str | None:
-        """The token that the client would send."""
+        """The authentication token that requests to the cluster carry, if any."""
         token: str | None = http_helpers.get_token(client=self._pinned_client())
         return token
 
@@ -68,6 +73,7 @@ class HttpTransport:
         self._client = None  # The client closes its sockets when it is dropped.
 
     def _pinned_client(self) -> Any:
+        """The yt client that sends every request to one proxy. It is made, and the proxy chosen, on first use."""
         if (client := self._client) is None:
             config = copy.deepcopy(self.config)
             if config["apply_remote_patch_at_start"] is not None:
@@ -82,9 +88,10 @@ class HttpTransport:
 
     @property
     def _timeout_ms(self) -> int:
+        """How long to wait for a reply: briefly until the cluster has answered, and longest once it has served rows."""
         if self._has_served_rows:
             return _TIMEOUT_MS
-        if self._has_answered:  # No work is at stake yet, so silence is borne no longer than errors are.
+        if self._has_answered:  # No work is at stake yet, so wait no longer than errors would be retried.
             return min(_TIMEOUT_MS, max(_FIRST_TIMEOUT_MS, int(self._retry_seconds * 1000)))
         return _FIRST_TIMEOUT_MS
 
@@ -123,7 +130,7 @@ class HttpTransport:
             _LOG.debug("%s %s (%.0f ms): %s", command, subject, (time.monotonic() - started) * 1000, outcome)
 
     def _note_failure(self, command: str, error: Exception) -> StoreError:
-        """Learn what the client's error says of this connection, and return ours."""
+        """Translate the yt client's error into the StoreError to raise, and drop the chosen proxy if it is at fault."""
         client = self._client
         sent_to = client.config["proxy"]["url"] if client is not None else self.url
         failure = failures.translate(error, command, self.url, sent_to)

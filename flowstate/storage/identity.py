@@ -1,4 +1,4 @@
-"""Who is running this process, for a run's record and a lock's title."""
+"""Finding the user and the host that run this process, to record who made a write or holds a lock."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from flowstate.flow.text import printable_name
 
 
 def whoami() -> tuple[str, str]:
-    """The login name and the host's."""
+    """The login name of the user who runs this process, and the name of this host."""
     import getpass
     import socket
 

@@ -1,4 +1,4 @@
-"""From a PIPELINE argument, or the location that a run recorded, to a store."""
+"""Opening a live pipeline or a snapshot, from the address that a user gives or the location that a write recorded."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _ON_A_CLUSTER = re.compile(r"(?:((?:https?://)?[^/]+):)?(//.*?)/*", re.DOTALL)
 
 
 def split_address(address: str) -> tuple[str | None, str] | None:
-    """The cluster, if it names one, and the path of `cluster://path` or `//path`. None for a file's path."""
+    """Split `cluster://path` or `//path` into its cluster, or None, and its path. None for a local file's path."""
     if text.UNSAFE_CHARACTER.search(address):
         raise UsageError(f"The path {address} holds a control character, or is not UTF-8.")
     match = _ON_A_CLUSTER.fullmatch(address)
@@ -27,7 +27,10 @@ def split_address(address: str) -> tuple[str | None, str] | None:
 
 
 def open_store(address: str, proxy: str | None = None, config: Any = None) -> Store:
-    """The store at an address. `config` is a yt client's config. A cluster in the address wins over `proxy`."""
+    """Open the tables of the pipeline or snapshot at an address: `//path`, `cluster://path` or a local file.
+
+    `config` is a yt client's config. A cluster in the address wins over `proxy`.
+    """
     if on_a_cluster := split_address(address):
         cluster, path = on_a_cluster
         return _open_cluster(path, cluster or proxy, config)
@@ -39,7 +42,7 @@ def open_store(address: str, proxy: str | None = None, config: Any = None) -> St
 
 
 def reopen_store(location: Location, config: Any = None) -> Store:
-    """The very store that a run was made for."""
+    """Open the pipeline or snapshot at a location that was recorded earlier. Refuses a snapshot that was replaced."""
     if not location.snapshot_id:
         return _open_cluster(location.path, location.cluster, config)
     is_on_cluster = bool(location.cluster)
@@ -58,7 +61,11 @@ def reopen_store(location: Location, config: Any = None) -> Store:
 
 
 def reopen_beside(store: Store, location: Location) -> Store:
-    """Another store for the process that has this one. On its cluster, that is reached by the same address."""
+    """Open a second pipeline or snapshot, at `location`, with the client config of a `store` that is already open.
+
+    If both are on one cluster, it is reached by the same address as `store`, which in a job may differ from the
+    recorded one.
+    """
     if store.cypress is None:
         return reopen_store(location)
     connection = store.cypress.connection
@@ -69,17 +76,18 @@ def reopen_beside(store: Store, location: Location) -> Store:
 
 
 def is_beside(store: Store, location: Location) -> bool:
-    """Whether a location is on a store's cluster, by the address that the store was opened through."""
+    """Whether a location is on the same cluster as an open store, going by the addresses that name their clusters."""
     return bool(location.cluster) and location.cluster == store.location.cluster
 
 
 def as_snapshot(store: Store) -> SnapshotStore | None:
-    """A store as the snapshot that it is, for what only a snapshot can say. None for a cluster's."""
+    """The store, typed as a SnapshotStore, if it is a snapshot. None if it is a live pipeline."""
     return cast("SnapshotStore", store) if store.location.snapshot_id else None
 
 
 def _open_cluster(path: str, proxy: str | None, config: Any) -> Store:
-    # The client takes 0.3 s to import, which work on a snapshot never pays.
+    """Open whichever is at a Cypress path: a live pipeline, or a snapshot that is kept on the cluster."""
+    # The yt client takes 0.3 s to import, which work on a snapshot file need not pay.
     from flowstate.storage.cluster import ClusterStore, NotAPipelineError
     from flowstate.storage.connection import Connection
 

@@ -1,4 +1,4 @@
-"""The one scan, and lookups of any number of keys, as pages that are bounded in rows and bytes."""
+"""Scanning a table, and looking up any number of keys, in pages that are bounded in rows and in bytes."""
 
 from __future__ import annotations
 
@@ -21,32 +21,40 @@ PAGE_ROWS = 5_000
 PAGE_BYTES = 4 * MIB
 _FIRST_ROWS, _GROWTH = 4, 16
 _FIRST_KEYS = 32
-# A name that is on fewer rows than this share is not asked for by a filter.
+# A state that has less than this share of a table's rows is read by lookups, and not by a query's filter.
 _RARE = 1 / 16
 _ROWS_READ = 10_000
 _JOIN_SECONDS = 2
 
 
 class PageSize:
-    """How many rows to ask for. It starts small, as one value may be 16 MiB, and follows what comes back."""
+    """The number of rows to ask a table for in the next request, adapted to the size of the rows seen so far.
+
+    It starts small, since one value may be 16 MiB.
+    """
 
     def __init__(self, rows: int = _FIRST_ROWS) -> None:
         self.rows = rows
         self._most = max(rows, PAGE_ROWS)
 
     def learn(self, page: Page) -> None:
+        """Adjust the number of rows to ask for, so that rows like those of this page would fill about PAGE_BYTES."""
         if page.rows:
             fitting = len(page.rows) * PAGE_BYTES // page.size
             self.rows = max(1, min(self._most, self.rows * _GROWTH, fitting))
 
     def halve(self) -> None:
+        """Halve the number of rows to ask for, and never grow past that again."""
         self._most = self.rows = self.rows // 2
 
 
 def look_up(
     fetch: Callable[[Sequence[RowKey]], Page], keys: Sequence[RowKey], size: PageSize
 ) -> Iterator[list[Any]]:
-    """A row or None for each key, in order."""
+    """Look up any number of keys by calling `fetch` on a page of them at a time.
+
+    Gives pages with a row or None for each key, in order.
+    """
     at = 0
     while at < len(keys):
         page = fetch(keys[at : at + size.rows])
@@ -56,13 +64,16 @@ def look_up(
 
 
 def scan(store: Store, table: Table, span: Span, stamped: bool = False) -> Iterator[list[Row]]:
-    """The rows of a span in key order. On a cluster the next page is fetched while this one is used."""
+    """Read all the rows in a key range of a table, as pages in key order. With `stamped`, rows have their write times.
+
+    For a live pipeline, the next page is fetched while this one is used.
+    """
     pages = _scan(store, table, span, stamped)
     return _one_ahead(pages) if store.location.is_live else pages
 
 
 def computations(store: Store, table: Table) -> Iterator[Value]:
-    """The computations that have rows in one of Flow's tables. It reads one row of each."""
+    """The names of the computations that have rows in one of Flow's tables. It reads one row of each."""
     lower = "\0"
     while rows := store.read(table, Span(lower=lower), 1, keys_only=True).rows:
         yield (name := rows[0]["computation_id"])
@@ -70,7 +81,7 @@ def computations(store: Store, table: Table) -> Iterator[Value]:
 
 
 def walk_keys(store: Store, table: Table, span: Span) -> Iterator[list[Row]]:
-    """Only the key columns of each row."""
+    """Read only the key columns of all the rows in a key range of a table, as pages in key order."""
     size, after = PageSize(_FIRST_KEYS), span.after
     while True:
         page, after = read_page(store, table, replace(span, after=after), size, keys_only=True)
@@ -80,9 +91,10 @@ def walk_keys(store: Store, table: Table, span: Span) -> Iterator[list[Row]]:
 
 
 def _scan(store: Store, table: Table, span: Span, stamped: bool) -> Iterator[list[Row]]:
-    """Page through a span. Rows that a filter drops count against a query's limit, so it suits a common name.
+    """Read all the rows in a key range of a table, as pages, keeping only those of the state `span.name` if it is set.
 
-    For a rare one, and until we know which it is, we read keys and look up those that have the name.
+    Rows that a query's filter drops count against the cluster's limit on rows read, so a filter suits only a common
+    name. For a rare one, and until we know which it is, we read keys and look up those that have the name.
     """
     size, key_size = PageSize(), PageSize(_FIRST_KEYS)
     share = 0.0 if span.name is not None and store.location.is_live else 1.0
@@ -102,7 +114,7 @@ def _scan(store: Store, table: Table, span: Span, stamped: bool) -> Iterator[lis
             keys = [key for row in page.rows if (key := row_key(table, row))[-1] == span.name]
             share = len(keys) / max(len(page.rows), 1)
             if not keys:
-                yield []  # The caller's progress goes on.
+                yield []  # An empty page lets the caller report progress.
             for rows in look_up(partial(store.lookup, table, stamped=stamped), keys, size):
                 yield list(filter(None, rows))
         if after is None:
@@ -113,7 +125,10 @@ def _scan(store: Store, table: Table, span: Span, stamped: bool) -> Iterator[lis
 def read_page(
     store: Store, table: Table, span: Span, size: PageSize, **options: bool
 ) -> tuple[Page, RowKey | None]:
-    """A page, and the key to go on from unless it was the last."""
+    """Read the first page of a key range of a table, and give it with the key to go on from, or None at the end.
+
+    If the cluster's limit on rows is hit, the page's `size` is halved.
+    """
     while True:
         try:
             page = store.read(table, span, size.rows, **options)
@@ -134,6 +149,7 @@ def row_key(table: Table, row: Row) -> RowKey:
 
 
 def _one_ahead(pages: Iterator[Item]) -> Generator[Item, None, None]:
+    """Pass on the same pages, fetching each next one in the background while the caller uses the current one."""
     outcome: list[Any] = []
 
     def fetch() -> None:
@@ -156,6 +172,7 @@ def _one_ahead(pages: Iterator[Item]) -> Generator[Item, None, None]:
 
 
 def in_pages(items: Iterable[Item], weigh: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Group items into lists, each ending at PAGE_ROWS items, or once their sizes by `weigh` reach PAGE_BYTES."""
     page: list[Item] = []
     weight = 0
     for item in items:
@@ -171,7 +188,10 @@ def in_pages(items: Iterable[Item], weigh: Callable[[Item], int]) -> Iterator[li
 def aligned(
     streams: Sequence[Iterator[list[Item]]], order: Callable[[Item], bytes]
 ) -> Iterator[list[list[Item]]]:
-    """Step through sorted streams of pages together: a piece of each, all cut at the same point."""
+    """Walk several sorted streams of pages side by side. Each step gives every stream's items up to the same key.
+
+    `order` gives an item's key.
+    """
     pages: list[list[Item]] = [[] for _ in streams]
     while any(
         pages := [page or next(filter(None, stream), []) for page, stream in zip(pages, streams, strict=True)]

@@ -1,4 +1,4 @@
-"""A database that can be handed to another process, and is fetched only where it is used."""
+"""Handing an SQLite database to another process, through a local file or a file on the cluster."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Parcel:
-    """An SQLite file at a `path` on this machine, or at a `node` of a `cypress`; or one that is only `opened` here.
+    """A handle to an SQLite database that can be passed between processes, and is opened only where it is used.
 
-    One on the cluster is downloaded when it is first used, and changes to that copy stay in this process.
+    The database is a file at a `path` on this machine, or at a `node` of a `cypress`, or is only `opened` here. A
+    file on the cluster is downloaded on first use, and changes to that copy stay in this process.
     """
 
     file_format: FileFormat
@@ -29,6 +30,7 @@ class Parcel:
 
     @property
     def database(self) -> Database:
+        """The open database. On first use, its file is opened, or downloaded from the cluster."""
         if self.opened is None:
             self.opened = Database.open(self.path, self.file_format) if self.path else self._download()
         return self.opened
@@ -42,7 +44,7 @@ class Parcel:
 
     @contextlib.contextmanager
     def as_file(self) -> Iterator[Path]:
-        """A temporary copy, to send elsewhere."""
+        """Copy the database to a temporary file that lasts for the block, so that it can be sent elsewhere."""
         with temporary_file(self.file_format) as file:
             self.database.copy_to(file.database)
             file.finish(self.database.version)

@@ -1,4 +1,4 @@
-"""The one query that we send, in the shape that Flow itself sends. Values go as placeholders."""
+"""Building the `select_rows` query that reads a key range of a table, in the shape that Flow itself sends."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from flowstate.storage.store import Span
 def select(
     table: Table, span: Span, limit: int, columns: Sequence[str] | None
 ) -> tuple[str, dict[str, Value]]:
-    """The query's text, and the values of its placeholders. With no `columns`, it takes them all."""
+    """Build the query for the first `limit` rows in a key range of a table: its text, and its placeholders' values.
+
+    With no `columns`, it selects them all.
+    """
     placeholders: dict[str, Value] = {}
 
     def literal(column: Column, value: Value) -> str:

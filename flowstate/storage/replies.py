@@ -1,7 +1,7 @@
-"""The check that a reply arrived whole.
+"""Checking that an HTTP reply from the cluster arrived whole, so that a cut one never passes for fewer rows.
 
-The client returns whatever came before the connection closed, and rows that are cut at a row boundary
-still parse. It has no setting for this, so we hook into its HTTP session, and read urllib3's own state.
+ytsaurus-client returns whatever came before the connection closed, and rows that are cut at a row boundary still
+parse. It has no setting for this, so we hook into its HTTP session, and read urllib3's own state.
 """
 
 from __future__ import annotations
@@ -19,7 +19,10 @@ CHECKED_ENCODINGS = "gzip, identity"
 
 
 class IncompleteReplyError(Exception):
-    """A reply that began well and did not end well. `reported` is the error in its trailers, if any."""
+    """An HTTP reply from the cluster began as a success, and then was cut short, corrupt, or ended in an error.
+
+    `reported` is the error in its trailers, if any.
+    """
 
     def __init__(self, reason: str, reported: dict[str, Any] | None = None) -> None:
         super().__init__(reason)
@@ -27,12 +30,15 @@ class IncompleteReplyError(Exception):
 
 
 def demand_whole(client: Any) -> None:
-    """Make reading an incomplete reply to its end raise IncompleteReplyError. Leaving early is no error."""
+    """Make a yt client raise IncompleteReplyError when a reply that is read to its end proves to be incomplete.
+
+    To stop reading a reply early is no error.
+    """
     http_helpers._get_session(client).hooks["response"].append(_watch)
 
 
 def _watch(response: Any, **_: Any) -> None:
-    """Put our check behind a reply's body, before any of it is read."""
+    """A `requests` response hook that wraps a successful reply's body, so that its end is checked for completeness."""
     if response.status_code >= 300 or "X-YT-Error" in response.headers:
         return
     raw, stream = response.raw, response.raw.stream
@@ -53,6 +59,7 @@ def _watch(response: Any, **_: Any) -> None:
 
 
 def _check_ending(raw: Any) -> None:
+    """Raise IncompleteReplyError unless a urllib3 response that has been read to its end is provably whole."""
     if reported := (raw.trailers() or {}).get("x-yt-error"):
         error = json.loads(reported)
         if error.get("code") != 0:
@@ -67,7 +74,10 @@ def _check_ending(raw: Any) -> None:
 
 
 class _WholeLines:
-    """A socket's file that refuses a line with no end. urllib3 takes one for the end of the trailers."""
+    """Wraps a socket's file so that `readline` raises if the connection closes before the line ends.
+
+    urllib3 would take such a line for the end of a reply's trailers.
+    """
 
     def __init__(self, file: Any) -> None:
         self._file = file

@@ -1,4 +1,7 @@
-"""The one place that tries again. The client's own retries are off: they resend writes blindly."""
+"""Retrying requests to a cluster after transient failures, with backoff and a time limit.
+
+Nothing else retries. ytsaurus-client's own retries are off, because they resend writes blindly.
+"""
 
 from __future__ import annotations
 
@@ -26,12 +29,15 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 _BLIP_SECONDS = 2.0
 _SECONDS_BETWEEN_WARNINGS = 30.0
 
-# Shared by all retries: a throttled scan waits at every page.
+# No warning is given before this time. All retries share it, or a throttled scan would warn at every page.
 _quiet_until = 0.0
 
 
 def retry_seconds() -> float:
-    """How long to keep trying a cluster that has answered."""
+    """How many seconds to keep retrying a failed request: FLOWSTATE_RETRY_SECONDS, or three minutes.
+
+    An address that has never answered is given up on sooner.
+    """
     text = os.environ.get("FLOWSTATE_RETRY_SECONDS")
     try:
         seconds = float(text) if text else _DEFAULT_SECONDS
@@ -43,7 +49,10 @@ def retry_seconds() -> float:
 
 
 def retry(action: Callable[[], Result], at_most: float = math.inf) -> Result:
-    """Call `action` until it raises no TransientError, for `retry_seconds()` but `at_most` seconds."""
+    """Call `action` and return its result, trying again with backoff after each TransientError.
+
+    It gives up after `retry_seconds()`, or after `at_most` seconds if that is sooner.
+    """
     started = clock.monotonic()
     try:
         return action()
@@ -68,7 +77,7 @@ def retry(action: Callable[[], Result], at_most: float = math.inf) -> Result:
 
 @dataclass
 class _Wait:
-    """The wait for one action to succeed, which may last `seconds`. `error` is its latest failure."""
+    """Tracks the retries of one action: when they `started`, how many `seconds` they may take, and the last `error`."""
 
     started: float
     seconds: float
@@ -80,7 +89,10 @@ class _Wait:
         return self.started + min(self.seconds, most) - clock.monotonic()
 
     def goes_on_after(self, error: BaseException) -> bool:
-        """Whether to try again. Once the wait is over, it raises an error that says so."""
+        """Whether an action that failed with this error should be retried: only if the error is transient.
+
+        Once the time for retries is up, it raises an error that says so.
+        """
         if not isinstance(error, TransientError) or error.is_given_up:
             return False
         cancelling.check_current()
@@ -93,6 +105,7 @@ class _Wait:
         raise last from None
 
     def report(self, _: RetryCallState) -> None:
+        """Warn the user that a request is being retried, unless the wait is still short or they were just warned."""
         global _quiet_until
         now = clock.monotonic()
         if now >= max(self.started + _BLIP_SECONDS, _quiet_until) and not isinstance(

@@ -1,4 +1,4 @@
-"""A cluster's operations: starting one, asking how it stands, and aborting it."""
+"""Starting, inspecting and aborting YTsaurus operations, which run flowstate's jobs on the cluster."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _ABORT_SECONDS = 10
 
 @dataclass(frozen=True)
 class OperationInfo:
-    """An operation as the scheduler last saw it. `error` says why it failed or was aborted."""
+    """The status of a YTsaurus operation, as the scheduler reports it. `error` says why it failed or was aborted."""
 
     id: str
     state: str
@@ -34,13 +34,16 @@ class OperationInfo:
 
 
 class Scheduler:
-    """Operations, by their aliases. An alias is known before its operation starts, and an id only after."""
+    """Starts, finds and aborts YTsaurus operations through a cluster's scheduler.
+
+    An operation is found by its alias, which is known before it starts, while its id is known only after.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def start(self, spec: dict[str, Value], transaction: str | None) -> str:
-        """Start a vanilla operation, which ends with the `transaction` if there is one. Returns its id."""
+        """Start a vanilla operation from its spec, and return its id. It ends with the `transaction`, if given."""
         within = {"transaction_id": transaction} if transaction else {}
         started = self._connection.call_once(
             "start_operation", {"operation_type": "vanilla", "spec": spec} | within
@@ -48,7 +51,10 @@ class Scheduler:
         return str(started["operation_id"])
 
     def find(self, alias: str) -> OperationInfo | None:
-        """None if it never started, or ended so long ago that it is forgotten."""
+        """The status of the YTsaurus operation with this alias.
+
+        None if it never started, or ended so long ago that it is forgotten.
+        """
         wanted = ["id", "state", "brief_progress", "result"]
         parameters = {"operation_alias": alias, "include_runtime": True, "attributes": wanted}
         try:
@@ -66,7 +72,7 @@ class Scheduler:
             retry(lambda: self._connection.call("abort_operation", parameters), _ABORT_SECONDS)
 
     def stderr_of_a_failed_job(self, operation_id: str) -> str:
-        """Empty if none is kept, or it cannot be had."""
+        """What one of an operation's failed jobs wrote to stderr. Empty if none is kept, or it cannot be fetched."""
         query = {"operation_id": operation_id, "job_state": "failed", "with_stderr": True, "limit": 1}
         with contextlib.suppress(StoreError):
             for job in self._connection.call("list_jobs", query)["jobs"]:
@@ -78,7 +84,7 @@ class Scheduler:
 
 
 def _messages(error: Value) -> str:
-    """An error's message, and those of its first causes."""
+    """A YTsaurus error as one line: its message, then that of its first inner error, and so on down."""
     messages = []
     while error:
         messages.append(f"{error.get('message') or ''}".rstrip("."))

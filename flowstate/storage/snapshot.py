@@ -19,12 +19,12 @@ from flowstate.storage.snapshot_rows import FORMAT, SnapshotRows
 from flowstate.storage.store import Location, Page, RowKey, Span, Transaction
 
 _PIVOTS = 1_000
-# Where SQLite's header counts the transactions that have changed the file. One makes a snapshot.
+# Where SQLite's header counts the transactions that have changed the file. A fresh snapshot has had just one.
 _CHANGE_COUNTER = slice(24, 28)
 
 
 class SnapshotStore:
-    """The store of a snapshot file."""
+    """Reads and writes the tables in a local snapshot file, through the same interface as a live pipeline's."""
 
     cypress = None
 
@@ -42,7 +42,10 @@ class SnapshotStore:
 
     @property
     def is_edited(self) -> bool:
-        """Whether it, or the snapshot that it is a copy of, has been written to. The file tells, whoever wrote."""
+        """Whether this snapshot, or the one that it is a copy of, has been written to since it was taken.
+
+        SQLite's own count of transactions tells, whichever program wrote.
+        """
         try:
             with Path(self.location.path).open("rb") as file:
                 transactions = int.from_bytes(file.read(_CHANGE_COUNTER.stop)[_CHANGE_COUNTER], "big")
@@ -52,7 +55,7 @@ class SnapshotStore:
 
     @property
     def is_by_state(self) -> bool:
-        """Whether its selection took some keys in only some of their states."""
+        """Whether the snapshot holds some keys in only some of their states, as its list of keys named the states."""
         return bool(self._database.optional_meta("by_state"))
 
     def spec(self) -> Value:
@@ -74,7 +77,10 @@ class SnapshotStore:
         return 0
 
     def written_since(self, timestamp: int) -> SnapshotStore:
-        """No worker writes to a snapshot."""
+        """A view of this store that flags rows written after a timestamp.
+
+        It is the store itself, with no row flagged, since no pipeline writes to a snapshot.
+        """
         return self
 
     def computations_with_timer_pages(self) -> list[Value]:

@@ -15,7 +15,10 @@ from flowstate.storage.store import Location
 
 @dataclass(frozen=True)
 class Manifest:
-    """What a snapshot says about itself. One that `is_partial` holds only the keys that a selection chose."""
+    """A snapshot's record of itself: which pipeline it was taken from, when, in what run state, and of which states.
+
+    If it `is_partial`, the snapshot holds only the keys that a filter chose; if it `is_sample`, chance chose them.
+    """
 
     origin: Location
     run_state: RunState
@@ -35,7 +38,7 @@ class Manifest:
         )
 
     def describe(self) -> Value:
-        """What `parse` reads back."""
+        """The manifest as a YSON map, to be stored in its snapshot. `parse` reads it back."""
         node = asdict(self) | {"coverage": self.coverage.describe()}
         if self.version == 1:
             del node["is_partial"], node["is_sample"]
@@ -43,13 +46,21 @@ class Manifest:
 
     @property
     def version(self) -> int:
-        """A release that took a partial snapshot for a whole one would delete every other key."""
+        """The format version to write the snapshot with: 2 if it holds only some keys, and otherwise 1.
+
+        Older releases refuse version 2. One that restored a partial snapshot as a whole one would delete every other
+        key.
+        """
         return 2 if self.is_partial else 1
 
 
 @dataclass(frozen=True)
 class Head:
-    """All that a snapshot holds besides its rows. It `is_by_state` if some keys are in only some of their states."""
+    """All that a snapshot holds besides its rows: its manifest, the pipeline's specs, and a few flags.
+
+    `paged_timers` are the computations whose timers could not be copied. It `is_by_state` if some keys are held in
+    only some of their states.
+    """
 
     manifest: Manifest
     spec: Value
@@ -59,6 +70,7 @@ class Head:
     is_by_state: bool = False
 
     def meta(self) -> dict[str, Value]:
+        """The manifest, specs and flags as the named metadata entries that a snapshot stores."""
         optional = {
             "paged_timers": list(self.paged_timers),
             "edited": self.is_edited,

@@ -1,4 +1,4 @@
-"""Writing a snapshot's node under one master transaction, so that it appears whole or not at all."""
+"""Writing a snapshot to a cluster under one master transaction, so that it appears whole or not at all."""
 
 from __future__ import annotations
 
@@ -21,18 +21,21 @@ _REMOVAL_SECONDS = 30
 
 
 class SnapshotNode:
-    """The place of a snapshot that is to be written, which must be free. It may be given a `life`."""
+    """Writes a new snapshot to a Cypress `path`, which must be free, and tracks whether it got there.
+
+    With a `life`, the cluster removes the snapshot after that long.
+    """
 
     def __init__(self, cypress: Cypress, path: str, life: timedelta | None) -> None:
         self.cypress, self.path, self._life = cypress, path, life
         self.folder = cypress.folder_for(path)
         self._check_is_free()
-        self._id = ""  # The snapshot's, from when a commit of it may have been sent.
+        self._id = ""  # The snapshot's id, set once its commit may have been sent.
         self._is_written = False
 
     @property
     def outcome(self) -> str:
-        """After a failure: what has become of the snapshot."""
+        """A sentence to add to an error, telling the user that the snapshot was made, may have been, or was not."""
         if self._is_written:
             return f"The snapshot is complete, and is saved in {self.path}."
         if self._id:
@@ -40,7 +43,10 @@ class SnapshotNode:
         return "No snapshot was made."
 
     def rehearse(self) -> None:
-        """Meet a missing permission now, and not after hours of copying."""
+        """Check that the snapshot's node can be created, in a transaction that is then aborted.
+
+        A missing permission shows now, and not after hours of copying.
+        """
 
         def attempt() -> None:
             self._check_is_free()
@@ -54,12 +60,15 @@ class SnapshotNode:
             raise error.wrapped(after=f"\nNo snapshot was made. It needs {needs} on {self.folder}.") from None
 
     def expiring_parent(self) -> str | None:
-        """A folder above it that will expire, and take it along."""
+        """The path of a folder above the snapshot that is set to expire, and would remove the snapshot too; or None."""
         expiries = self.cypress.get(f"{self.folder}/@effective_expiration") or {}
         return next((str(one["path"]) for one in expiries.values() if yson.kind(one) == "map"), None)
 
     def write(self, head: Head, tables: Sequence[Table], parts: Sequence[tuple[Parcel, PartIndex]]) -> None:
-        """A part that is on the cluster already is moved, and so is not read."""
+        """Create the snapshot on the cluster in one transaction, from its metadata and a file for each key range.
+
+        A file that is on the cluster already is moved, and so is not read.
+        """
         described = {
             "version": VERSION,
             "meta": head.meta(),
@@ -88,7 +97,10 @@ class SnapshotNode:
         self._is_written = True
 
     def withdraw(self) -> None:
-        """Remove what was written, if the cluster lets us. One that may not have been written is left in doubt."""
+        """Remove the snapshot that was just written, if the cluster allows it, and update `outcome` to match.
+
+        A snapshot whose commit is in doubt is left alone.
+        """
         if self._is_written:
             self._is_written = False  # A removal that fails may yet have happened.
             try:

@@ -25,7 +25,10 @@ FORMAT = FileFormat(
 
 
 class SnapshotRows:
-    """Sorted tables in SQLite. Inside an SQLite transaction, this is the Transaction."""
+    """Reads and writes the rows of the sorted tables in a snapshot's SQLite database.
+
+    Inside an SQLite transaction, it serves as the snapshot's Transaction.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -35,24 +38,28 @@ class SnapshotRows:
             self._tables[table.cluster, table.path] = number, table
 
     def find(self, table: Table) -> tuple[int, Table]:
+        """A table's number in the snapshot, and the table with its recorded columns. Raises MissingError if absent."""
         if (table.cluster, table.path) not in self._tables:
             raise MissingError(f"The snapshot does not hold {table.path}.")
         return self._tables[table.cluster, table.path]
 
     def expect(self, table: Table) -> None:
-        """Know a table that the file may lack. Its number comes from its path, so every process gives the same."""
+        """Treat a table that the snapshot's file lacks as empty, without writing to the file.
+
+        The table's number comes from its path, so every process gives it the same.
+        """
         number = zlib.crc32(table.path.encode()) + 2**32
         self._tables.setdefault((table.cluster, table.path), (number, table))
 
     def create(self, table: Table) -> None:
-        """Put a table in the file, unless it is there."""
+        """Add an empty table to the snapshot's file, unless the file has it already."""
         number, table = self._tables.setdefault((table.cluster, table.path), (len(self._tables) + 1, table))
         self._database.execute(
             "insert or ignore into tables values (?, ?)", number, yson.dumps(table.describe())
         )
 
     def reset(self, table: Table) -> None:
-        """Empty a table, and give it these columns."""
+        """Delete all the rows of a table in the snapshot, and replace its recorded columns with those of `table`."""
         number = self.find(table)[0]
         self._tables[table.cluster, table.path] = number, table
         self._database.execute("delete from rows where table_id = ?", number)
@@ -68,7 +75,10 @@ class SnapshotRows:
         return self._page((hits[0] if hits else (b"#", None) for hits in found), stamped)
 
     def read(self, table: Table, span: Span, limit: int, stamped: bool, before: bytes | None = None) -> Page:
-        """It may be told to end `before` a key, as `flow.order` encodes it."""
+        """Read the first `limit` rows in a key range of a table. With `stamped`, rows have their write times.
+
+        `before` ends the range early, at a key as `flow.order` encodes it.
+        """
         lower, upper = key_bounds(span)
         upper = min(upper, before or upper)
         ending = b"\0" if span.name is None else order.encode(span.name) + b"\0"
@@ -82,6 +92,7 @@ class SnapshotRows:
         )
 
     def _page(self, found: Iterable[Any], stamped: bool) -> Page:
+        """Parse (cells, write time) pairs from SQLite into a page of rows, stopping at MOST_PAGE_BYTES."""
         kept, size = [], 0
         for hit in found:
             kept.append(hit)
@@ -101,6 +112,7 @@ class SnapshotRows:
         return Page(rows, size, size >= MOST_PAGE_BYTES)
 
     def put(self, table: Table, rows: Sequence[Row], written_at: int | None = None) -> None:
+        """Insert or replace whole rows in a table. `written_at` is the write time of any row that has none."""
         number, names = self.find(table)[0], table.key_names
         stamps = [row.get(WRITTEN_AT, written_at) for row in rows]
         keys = [order.encode([row.get(name) for name in names]) for row in rows]
@@ -127,6 +139,7 @@ class SnapshotRows:
         self.remove(table, map(order.encode, keys))
 
     def remove(self, table: Table, keys: Iterable[bytes]) -> None:
+        """Delete rows from a table, by their keys as `flow.order` encodes them."""
         statement = f"delete from rows where table_id = {self.find(table)[0]} and key = ?"
         self._database.execute_many(statement, zip(keys))
 
@@ -135,7 +148,7 @@ class SnapshotRows:
 
 
 def key_bounds(span: Span) -> tuple[bytes, bytes]:
-    """The lowest key of a span and the first that is too high, as `flow.order` encodes them."""
+    """A key range as an inclusive lower and an exclusive upper bound, in the sortable encoding of `flow.order`."""
     equal = list(span.equal)
     lower = order.encode_prefix(equal if span.lower is None else [*equal, span.lower])
     upper = (

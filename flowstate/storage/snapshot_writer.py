@@ -14,7 +14,10 @@ from flowstate.storage.store import Row, Span
 
 
 class SnapshotWriter:
-    """A new snapshot in a `folder`, which has a name only once it is published. It may go on from an `earlier` one."""
+    """Writes a new snapshot file in a `folder`, where it has no name until it is published.
+
+    It may start as a copy of an `earlier` snapshot's database.
+    """
 
     def __init__(self, folder: Path, earlier: Database | None = None) -> None:
         self._file = NewFile(folder, FORMAT)
@@ -28,22 +31,26 @@ class SnapshotWriter:
         self._version = FORMAT.version
 
     def add(self, table: Table, rows: Sequence[Row] = ()) -> None:
+        """Put rows in a table of the snapshot, adding the table if it is new. A row replaces any with the same key."""
         self._rows.create(table)
         self._rows.put(table, rows)
 
     def renew(self, table: Table) -> None:
-        """Add a table. If it is there with other columns, its rows go."""
+        """Make sure that the snapshot has this table. If it has the table with other columns, its rows are dropped."""
         self._rows.create(table)
         if self._rows.find(table)[1] != table:
             self._rows.reset(table)
 
     def count(self, table: Table, after: bytes, last: bytes) -> int:
-        """How many rows `keys` would give."""
+        """How many rows of a table the snapshot has with an encoded key above `after`, up to and including `last`."""
         statement = "select count(*) from rows where table_id = ? and key > ? and key <= ?"
         return int(self._file.database.execute(statement, self._rows.find(table)[0], after, last)[0][0])
 
     def keys(self, table: Table, after: bytes, last: bytes = b"\xff") -> Iterator[list[bytes]]:
-        """Pages of the keys of a stretch of rows, as `flow.order` encodes them. Rows may be removed meanwhile."""
+        """Pages of the snapshot's keys in a table that are above `after`, up to and including `last`.
+
+        All are encoded by `flow.order`. Rows may be removed between pages.
+        """
         statement = "select key from rows where table_id = ? and key > ? and key <= ? order by key limit ?"
         number = self._rows.find(table)[0]
         while found := self._file.database.execute(statement, number, after, last, paging.PAGE_ROWS):
@@ -51,10 +58,11 @@ class SnapshotWriter:
             yield [key for (key,) in found]
 
     def remove(self, table: Table, keys: Iterable[bytes]) -> None:
+        """Delete rows from a table of the snapshot, by their keys as `flow.order` encodes them."""
         self._rows.remove(table, keys)
 
     def extent(self, table: Table, span: Span) -> tuple[bytes, bytes] | None:
-        """The first and the last key that it has in a span, if any."""
+        """The first and the last encoded key that the snapshot has in a key range of a table. None if it has none."""
         bounds = self._rows.find(table)[0], *key_bounds(span)
         statement = "select {}(key) from rows where table_id = ? and key >= ? and key < ?"
         first, last = (
@@ -63,16 +71,17 @@ class SnapshotWriter:
         return None if first is None else (first, last)
 
     def describe(self, head: Head) -> None:
+        """Store the snapshot's manifest and specs in its file. This must come before `publish` or `finish`."""
         self._version = head.manifest.version
         for name, value in head.meta().items():
             self._file.database.set_meta(name, value)
 
     def publish(self, path: Path, overwrite: bool = False) -> None:
-        """Once it is described: flush it to the disk, and give it its name."""
+        """Flush the finished snapshot to the disk, and make it appear at `path`. Call `describe` first."""
         self._file.publish(path, self._version, overwrite)
 
     def finish(self) -> NewFile:
-        """Once it is described: the whole file, which has no name and lasts until this is closed."""
+        """Complete the snapshot as a temporary file, which lasts until this writer is closed. Call `describe` first."""
         self._file.finish(self._version)
         return self._file
 

@@ -1,4 +1,4 @@
-"""Sorting more keys than memory should hold."""
+"""Sorting the keys of a user's input on disk, since there may be more than memory should hold."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from flowstate.storage.database import Database
 
 
 class Spool:
-    """Records of (encoded key, line, text) on disk, to be read back in key order."""
+    """A temporary store on disk that sorts records of (encoded key, line number, text) by key, and then by line."""
 
     def __init__(self, records: Iterable[tuple[bytes, int, str]]) -> None:
         self._database = Database.scratch("create table records (key blob, line integer, text text);")
@@ -22,13 +22,13 @@ class Spool:
         return self._database.stream("select key, line, text from records order by key, line")
 
     def texts(self, key: bytes) -> list[str]:
-        """The different texts of one key."""
+        """The distinct texts of the records that have this encoded key."""
         return [
             text for (text,) in self._database.execute("select distinct text from records where key = ?", key)
         ]
 
     def keys(self, lower: bytes, upper: bytes) -> Iterator[bytes]:
-        """Each key in a range, once."""
+        """The distinct encoded keys of the records, in order, from `lower` to just before `upper`."""
         statement = "select distinct key from records where key >= ? and key < ? order by key"
         return (key for (key,) in self._database.stream(statement, lower, upper))
 

@@ -26,16 +26,17 @@ _MARK = "flowstate_export"
 
 
 class Rows(NamedTuple):
-    """A list fragment of maps, and how many there are."""
+    """A batch of rows to write to a table: their `data`, as a YSON list fragment of maps, and how many they are."""
 
     data: bytes
     rows: int
 
 
 class StaticTable:
-    """The place of a table that is to be written. It must be free, or with `overwrite` hold a static table.
+    """Writes a static table to a Cypress `path`, whole or not at all.
 
-    It can be written only while all the `leases` last.
+    The path must be free, or with `overwrite` hold a static table. The write succeeds only while all the transactions
+    in `leases` are alive.
     """
 
     def __init__(
@@ -47,7 +48,10 @@ class StaticTable:
         self._is_taken()
 
     def write(self, schema: list[Value], pages: Callable[[], Iterable[Rows]]) -> None:
-        """`pages` is called again if the transaction must start over."""
+        """Write the table with this schema, from the rows that `pages()` gives, in one transaction.
+
+        `pages` is called again if the transaction must start over.
+        """
 
         def fill(transaction: MasterTransaction) -> None:
             total = 0
@@ -61,7 +65,10 @@ class StaticTable:
         retry(lambda: self._attempt(schema, fill))
 
     def join(self, schema: list[Value], tables: Sequence[str], total: int) -> None:
-        """Make it of some other tables, which have this schema and a `total` of rows. None of those is read."""
+        """Write the table by concatenating other `tables` on the cluster, without reading them.
+
+        They must have this schema, and `total` rows between them.
+        """
 
         def fill(transaction: MasterTransaction) -> None:
             if tables:
@@ -75,6 +82,7 @@ class StaticTable:
         retry(lambda: self._attempt(schema, fill))
 
     def _is_taken(self) -> bool:
+        """Whether a static table to overwrite is at the path. Raises if anything is there that may not be replaced."""
         node = self.cypress.get(f"{self._path}/@", attributes=["type", "dynamic"])
         if node is None:
             return False
@@ -89,9 +97,11 @@ class StaticTable:
         return True
 
     def _is_written(self) -> bool:
+        """Whether the table at the path is the one that this object wrote, as after a commit whose reply was lost."""
         return bool(self.cypress.get(f"{self._path}/@{_MARK}") == self._id)
 
     def _attempt(self, columns: list[Value], fill: Callable[[MasterTransaction], None]) -> None:
+        """Try once to create or empty the table, `fill` it and commit. Does nothing if an earlier attempt committed."""
         if self._is_written():
             return
         schema = yson.with_attributes(columns, {"strict": True})
@@ -112,7 +122,10 @@ class StaticTable:
                     ) from None
 
     def _append(self, transaction_id: str, piece: Rows, total: int) -> None:
-        """After a failure, the number of rows says whether the piece has landed."""
+        """Append a batch of rows to the table exactly once, with retries. `total` is the row count that should result.
+
+        After a failure, the table's row count says whether the batch has landed.
+        """
         attempts = itertools.count()
 
         def attempt() -> None:
@@ -134,6 +147,7 @@ class StaticTable:
 
 
 def _pieces(pages: Iterable[Rows]) -> Iterator[Rows]:
+    """Join pages of rows into batches of about PIECE_BYTES, each to be sent in one request."""
     data, count = bytearray(), 0
     for page in pages:
         data += page.data

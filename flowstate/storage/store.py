@@ -1,4 +1,4 @@
-"""What a store offers, and how it fails."""
+"""The interface to a pipeline's tables, whether live or in a snapshot, and the errors that using them raises."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ RowKey = list[Value]
 
 # The cell of a stamped row that holds its last write, in Unix seconds.
 WRITTEN_AT = "$written_at"
-# The cell that is true in a row from `written_since`, if the row has been.
+# The cell that is true in a row read through `written_since`, if the row was written after that timestamp.
 IS_NEWER = "$is_newer"
 # A store stops a page near this size, however many rows were asked for.
 MOST_PAGE_BYTES = 12 * MIB
@@ -33,43 +33,52 @@ SNAPSHOT_ATTRIBUTE = "flowstate_snapshot"
 
 
 class TransientError(StoreError):
-    """A failure that may pass, so that trying again may work. A commit that ends in one may have landed."""
+    """A request to the cluster failed in a way that may pass, so a retry may work.
+
+    A commit that ends in this error may have landed.
+    """
 
     # Set once retries have run out, so that a retry around them does not start over.
     is_given_up = False
 
 
 class DeadAddressError(TransientError):
-    """A failure to reach an address that has never answered. It is not worth a long wait."""
+    """A cluster's address cannot be reached and has never answered. It may be wrong, so it is retried only briefly."""
 
 
 class CommitFailedError(TransientError):
-    """A commit that certainly failed: another wrote one of its rows first, or a tablet could not prepare."""
+    """A transaction certainly did not commit: another wrote one of its rows first, or a tablet could not prepare."""
 
 
 class TransactionLostError(TransientError):
-    """A transaction that the proxy does not know. If it says so of a commit, that may have landed."""
+    """The cluster does not know the transaction that a request named. If that was a commit, it may have landed."""
 
 
 class LockedError(TransientError):
-    """A lock that another transaction holds."""
+    """A Cypress node could not be locked or changed, because another transaction holds a lock on it."""
 
 
 class LeaseLostError(StoreError):
-    """A write that needed our lease, which has ended. Another process may have taken over."""
+    """A write was refused because this process's lease, the transaction that makes it the only writer, has ended.
+
+    Another process may have taken over.
+    """
 
 
 class ReadLimitError(StoreError):
-    """The query read or returned more rows than the cluster allows."""
+    """A query read or returned more rows than the cluster allows."""
 
 
 class MissingError(StoreError):
-    """There is no such table, path or operation."""
+    """The table, Cypress path or operation that a request named does not exist."""
 
 
 @dataclass(frozen=True)
 class Location:
-    """A pipeline's path and cluster; or a snapshot's id, with its absolute path or its place on a cluster."""
+    """Where a pipeline or a snapshot is: a Cypress path and its cluster, or the absolute path of a local file.
+
+    Only a snapshot has a `snapshot_id`.
+    """
 
     path: str
     cluster: str = ""
@@ -77,7 +86,7 @@ class Location:
 
     @property
     def is_live(self) -> bool:
-        """Whether it is a pipeline, whose every read is a request, and not a snapshot."""
+        """Whether this is the location of a real pipeline, whose every read is a request, and not of a snapshot."""
         return not self.snapshot_id
 
     def __str__(self) -> str:
@@ -86,10 +95,10 @@ class Location:
 
 @dataclass(frozen=True)
 class Span:
-    """Rows whose leading key columns are `equal`, and whose next one is from `lower` to before `upper`.
+    """A key range of a sorted table: the rows whose leading key columns have the values in `equal`.
 
-    `after` is a key to continue from. `name` asks for rows with that last key column: the others
-    still count as read.
+    The next key column runs from `lower` to just before `upper`. `after` is a key to continue from. `name` keeps only
+    the rows with that last key column, though the others still count as read.
     """
 
     equal: tuple[Value, ...] = ()
@@ -100,9 +109,10 @@ class Span:
 
 
 class Page(NamedTuple):
-    """The rows of one answer, and their size in bytes.
+    """The rows that one read or lookup of a table returned, and their size in bytes.
 
-    `is_cut` means that we stopped at MOST_PAGE_BYTES, and more rows follow. It still holds at least one.
+    `is_cut` means that the read stopped early, as at MOST_PAGE_BYTES, and more rows may follow. A page that is cut
+    still holds at least one.
     """
 
     rows: list[Any]
@@ -111,79 +121,102 @@ class Page(NamedTuple):
 
 
 class Transaction(Protocol):
-    """Lookups and writes that land together, or not at all."""
+    """A transaction on a pipeline's tables, whose writes land together or not at all."""
 
     def lookup(self, table: Table, keys: Sequence[RowKey]) -> Page:
-        """A row or None for each key, in order. A row may lack its key columns."""
+        """Look up rows by key in this transaction: a row or None for each key, in order.
+
+        A row may lack its key columns.
+        """
 
     def write(self, table: Table, rows: Sequence[Row], update: bool) -> None:
-        """Store these rows. Columns that a row leaves out become null, or with `update` keep their values."""
+        """Insert or replace rows in a table. Columns that a row leaves out become null, or with `update` are kept."""
 
     def delete(self, table: Table, keys: Sequence[RowKey]) -> None: ...
 
     def commit(self, lease: str | None = None) -> None:
-        """A newer cluster refuses the commit if the `lease` has ended, unless it writes to a chaos table."""
+        """Commit the transaction's writes. `lease` is the id of a master transaction that should still be alive.
+
+        A newer cluster refuses the commit if the lease has ended, unless it writes to a chaos table.
+        """
 
 
 class Store(Protocol):
-    """The tables of one pipeline, on a cluster or in a snapshot."""
+    """Access to the tables, specs and run state of one pipeline, whether live on a cluster or saved in a snapshot."""
 
     location: Location
     # The pipeline on a cluster that these rows are from.
     origin: Location
     # The states that a snapshot holds. A cluster holds them all.
     scope: Scope | None
-    # Whether a snapshot holds only some keys of those states, and whether chance chose them.
+    # Whether a snapshot holds only some keys of those states, and whether they are a random sample.
     is_partial: bool
     is_sample: bool
 
     @property
     def cypress(self) -> Cypress | None:
-        """The tree of nodes on its cluster, if it has one."""
+        """Access to Cypress, the tree of nodes, on this store's cluster. None for a local snapshot file."""
 
-    def spec(self) -> Value: ...
+    def spec(self) -> Value:
+        """The pipeline's spec, which declares its computations and their states, as raw YSON."""
 
-    def dynamic_spec(self) -> Value: ...
+    def dynamic_spec(self) -> Value:
+        """The pipeline's dynamic spec, the settings that may change while it runs, as raw YSON."""
 
-    def run_state(self) -> RunState: ...
+    def run_state(self) -> RunState:
+        """Whether the pipeline is working, stopped or in between. A snapshot gives the state that it was taken in."""
 
     def versions(self) -> Versions:
-        """Only a cluster has these."""
+        """The version numbers of the pipeline's spec and dynamic spec, and its target state. A snapshot's are 0."""
 
     def set_target(self, target: str, expected_version: int) -> int:
-        """One try at changing the pipeline's target, unless its dynamic spec has moved on. Gives the new version."""
+        """Tell the pipeline to stop or run by setting its target state, and return its dynamic spec's new version.
+
+        It makes one attempt, which fails unless the dynamic spec is still at `expected_version`.
+        """
 
     def timestamp(self, table: Table | None = None) -> int:
-        """A moment for `written_since`. A read that begins after it sees every write from before it.
+        """The cluster's current timestamp, to pass to `written_since` later.
 
-        It is by the clock of the pipeline's cluster, or of the one that holds `table`.
+        A read that begins after it sees every write from before it. It is by the clock of the pipeline's cluster, or
+        of the one that holds `table`.
         """
 
     def written_since(self, timestamp: int) -> Store:
-        """The same store, whose rows need have only their keys, and IS_NEWER if they were written after a moment."""
+        """A view of this store for finding the rows that were written after a `timestamp`: they have IS_NEWER set.
+
+        Besides that, its rows may have only their key columns.
+        """
 
     def computations_with_timer_pages(self) -> list[Value]:
-        """Those that keep timers in `timer_pages`, which we cannot read."""
+        """The names of the computations that keep timers in the table `timer_pages`, which flowstate cannot read."""
 
     def actual_table(self, table: Table) -> Table:
-        """The table at this path, with the columns that it really has."""
+        """Describe the table at `table`'s path with the columns that it really has, whichever were given."""
 
     def pivot_keys(self, table: Table) -> list[RowKey]:
-        """Keys, or their starts, that cut a table into stretches of about one size. They are in order."""
+        """Keys or key prefixes, in order, that cut a table into ranges of about equal size."""
 
     def expect_table(self, table: Table) -> None:
-        """Let a snapshot that lacks this table take it as empty, and gain it at its first write."""
+        """Let a snapshot that lacks this table treat it as empty, and create it at the first write to it."""
 
     def lookup(self, table: Table, keys: Sequence[RowKey], stamped: bool = False) -> Page:
-        """A row or None for each key, in order."""
+        """Look up a table's rows by key: a row or None for each key, in order, until the page is full.
+
+        With `stamped`, a row has the time of its last write in WRITTEN_AT.
+        """
 
     def read(
         self, table: Table, span: Span, limit: int, keys_only: bool = False, stamped: bool = False
     ) -> Page:
-        """The first rows of a span, in key order."""
+        """Read up to `limit` rows from the start of a key range of a table, in key order.
+
+        With `keys_only`, rows need have only their key columns. With `stamped`, they have their write times in
+        WRITTEN_AT.
+        """
 
     def transaction(self, atomic: bool = True) -> AbstractContextManager[Transaction]:
-        """A new transaction, which is aborted if the block ends without a commit.
+        """Start a transaction on the pipeline's tables, which is aborted if the block ends without a commit.
 
         Nothing in it is retried. Unless `atomic`, writes land at once.
         """

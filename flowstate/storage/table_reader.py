@@ -24,14 +24,17 @@ _TIMEOUT_SECONDS = 120
 
 
 class UserTable:
-    """A static table that a user names, at a `path` on the cluster `proxy`. `name` is how they spelled it."""
+    """A static table that a user gives as input, at a `path` on the cluster `proxy`. `name` is how they spelled it."""
 
     def __init__(self, name: str, path: str, proxy: str | None, client_config: Any) -> None:
         self.name, self._path, self._proxy, self._client_config = name, path, proxy, client_config
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Revision]:
-        """The table as it is now. A snapshot lock keeps it so until the block ends, and needs only read permission."""
+        """Open the table for reading as it is now, whatever is written to it before the block ends.
+
+        It takes a snapshot lock, which needs only read permission.
+        """
         # The client takes 0.3 s to import, which work on files never pays.
         from flowstate.storage.connection import Connection
         from flowstate.storage.cypress import Cypress, check_plain
@@ -45,7 +48,10 @@ class UserTable:
 
 
 class Revision:
-    """A static table under a snapshot lock. It is read by its node's id: its path may lead to a newer node."""
+    """Reads one unchanging version of a static table, which a snapshot lock keeps.
+
+    The table is read by its node's id, since its path may come to lead to a newer node.
+    """
 
     def __init__(self, connection: Connection, transaction_id: str, path: str) -> None:
         self._connection, self._transaction_id, self._path = connection, transaction_id, path
@@ -68,7 +74,7 @@ class Revision:
 
     @cached_property
     def columns(self) -> list[Column]:
-        """Its columns. Without a strict schema any row may have one more, so finding them takes a pass."""
+        """The table's columns. Without a strict schema any row may have one more, so finding them reads every row."""
         found = {column.name: column for column in parse_columns(self._schema)}
         if not (found and is_true(yson.attributes(self._schema).get("strict", True))):
             for page in self.pages():
@@ -76,7 +82,7 @@ class Revision:
         return list(found.values())
 
     def pages(self) -> Iterator[list[Row]]:
-        """Its rows, in order."""
+        """Read all the table's rows in order, a page at a time."""
         start, count = 0, paging.PAGE_ROWS
         while start < self.row_count:
             cancelling.check_current()
@@ -94,6 +100,8 @@ class Revision:
         return page
 
     def _ask(self, send: Any, command: str, parameters: dict[str, Value]) -> Value:
+        """Send a command, with retries, in the transaction that locks the table. A lost lock is not retried."""
+
         def attempt() -> Value:
             try:
                 return send(command, parameters | {"transaction_id": self._transaction_id})

@@ -1,1 +1,1 @@
-"""Readers of the files that people bring: key files, imports and flowstate.toml."""
+"""Readers of the files that users supply: lists of keys, values to import, scripts, specs and flowstate.toml."""

@@ -1,4 +1,4 @@
-"""flowstate.toml: the codec of each state, and the options of an operation, said once."""
+"""Reading flowstate.toml, where a user sets each state's codec and the options of YTsaurus operations once."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _OPERATION_SETTINGS = {"pool": "backups", "image": "python:3.12", "job_python": 
 
 @dataclass(frozen=True)
 class Config:
-    """What a flowstate.toml says: the codec for each `computation/name` or bare name, and an operation's options."""
+    """The settings in a flowstate.toml: how to decode each state, and the options for a YTsaurus operation.
+
+    `codecs` is keyed by `computation/name`, or by a state's bare name.
+    """
 
     codecs: dict[str, CodecChoice] = field(default_factory=dict)
     operation: dict[str, str] = field(default_factory=dict)
@@ -59,6 +62,7 @@ def _operation(section: dict[str, Any]) -> dict[str, str]:
 
 
 def _choice(name: str, section: Any, base: Path) -> CodecChoice:
+    """The codec that one `[states."name"]` section of flowstate.toml asks for. Its paths are relative to `base`."""
     where = f'[states."{name}"]'
     if not isinstance(section, dict):
         raise UsageError(f"{where} must be a section.")

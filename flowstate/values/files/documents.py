@@ -1,4 +1,4 @@
-"""Cutting a stream of JSON or YSON into its values, without holding more than one."""
+"""Splitting a stream of JSON or YSON text into its top-level values, with only one in memory at a time."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _STRING_PART = re.compile(r'[^"\\]*(?:\\.[^"\\]*){0,1000}', re.DOTALL)
 
 
 def split(chunks: Iterable[str], in_array: bool) -> Iterator[tuple[int, str]]:
-    """Each bracketed value with its first line. With `in_array`, the items of one outer list."""
+    """Split JSON or YSON text into its top-level maps and lists, each as its first line's number and its text.
+
+    With `in_array`, the text is one outer list, and its items are given.
+    """
     cursor = _Cursor(iter(chunks))
     if in_array:
         cursor.next_character()
@@ -33,7 +36,7 @@ def split(chunks: Iterable[str], in_array: bool) -> Iterator[tuple[int, str]]:
 
 
 class _Cursor:
-    """A place in a text that arrives in chunks."""
+    """A reading position in JSON or YSON text that arrives in chunks, with its line number."""
 
     def __init__(self, chunks: Iterator[str]) -> None:
         self._chunks = chunks
@@ -42,7 +45,7 @@ class _Cursor:
         self.line = 1
 
     def next_character(self) -> str:
-        """The character that starts the next value; empty at the end of the text."""
+        """Skip whitespace and separators, and peek at the next value's first character. Empty at the text's end."""
         while True:
             between = _BETWEEN.match(self._text, self.at)
             assert between is not None
@@ -52,6 +55,7 @@ class _Cursor:
                 return self._text[self.at : self.at + 1]
 
     def take_value(self) -> str:
+        """Read past the map or list that starts at this position, and return its text."""
         parts: list[str] = []
         start, size, depth, in_string = self.at, 0, 0, False
         while True:
@@ -89,6 +93,7 @@ class _Cursor:
         return value
 
     def _refill(self) -> bool:
+        """Drop the text that has been read, and add the next chunk. False if there are no more."""
         chunk = next(filter(None, self._chunks), "")
         self._text, self.at = self._text[self.at :] + chunk, 0
         return bool(chunk)

@@ -1,4 +1,4 @@
-"""Text files as people save them: UTF-8 or UTF-16, with or without a BOM."""
+"""Decoding users' text files, which may be UTF-8 or UTF-16, with or without a byte order mark."""
 
 from __future__ import annotations
 
@@ -21,18 +21,19 @@ _ADVICE = "Save it as UTF-8 text; a workbook, as CSV."
 
 
 class LineError(UsageError):
-    """A fault in one line of a user's file, or in one row of a table."""
+    """An error in a user's input that says which line of the file, or which row of the table, is at fault."""
 
     def __init__(self, line: int, reason: object, unit: str = "line") -> None:
         super().__init__(f"{unit} {line}: {reason}")
 
 
 def too_long(what: str) -> str:
+    """The error message for a piece of input, named by `what`, that is over the size limit."""
     return f"{what} is longer than the limit of {limits.INPUT_BYTES // limits.MIB} MiB."
 
 
 def to_utf8(data: bytes) -> bytes:
-    """A whole text as UTF-8. Binary YSON is no text, and passes as it is."""
+    """Re-encode a file's text as UTF-8 with no byte order mark. Binary YSON is not text, and is returned as it is."""
     # Most UTF-16 holds the bytes that mark binary YSON, but never starts with one.
     if yson.is_binary(data if json.detect_encoding(data) == "utf-8" else data[:1]):
         return data
@@ -40,7 +41,7 @@ def to_utf8(data: bytes) -> bytes:
 
 
 def read_chunks(stream: Any) -> Generator[str, None, None]:
-    """The text of a binary stream, in pieces, with its line endings. The stream is left open."""
+    """Decode a binary stream of UTF-8 or UTF-16 into chunks of text, line endings kept. The stream is left open."""
     buffered = io.BufferedReader(stream)
     text = io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)), _MARK_BAD_BYTES, newline="")
     try:

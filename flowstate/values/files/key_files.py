@@ -1,4 +1,4 @@
-"""Key files, whatever their format, as lines that name a key or some of its columns."""
+"""Reading a user's list of keys to select, from JSON, YSON, CSV or a copy of a static table."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ _ARRAY_OF_RECORDS = re.compile(r'\[\s*\{\s*"?(?:key|partition|value|state|proble
 
 
 class KeyLine(NamedTuple):
-    """One line of a key file: values by column name, or else a `whole` key with no names.
+    """One key from a user's file of keys: its values by column name, or else the `whole` key with no names.
 
-    `about` is the state or `computation/*` that the line names, if any. `other_header` is a header that is
-    no key column, or a cell under a blank one. A line about one timer has its `message_id`. In a table,
-    the `unit` is a row.
+    `number` is its line, or its row if the `unit` says so. `about` is the state or `computation/*` that the line
+    names, if any. `other_header` is a header that is no key column, or a cell under a blank header. A line about one
+    timer has its `message_id`.
     """
 
     number: int
@@ -40,7 +40,10 @@ class KeyLine(NamedTuple):
 
 
 def read_key_lines(file: UserFile, schemas: Sequence[KeySchema], needs_names: bool) -> Iterator[KeyLine]:
-    """Each line of a file of keys for these schemas. Values in it are ignored."""
+    """Read each key in a user's file of keys, in whichever format it is, for states with these key `schemas`.
+
+    With `needs_names`, a key must name its columns or its state. Any state values in the file are ignored.
+    """
     with records.opened(file) as (start, chunks):
         if start.startswith(table_copy.FIRST_LINE):
             yield from _from_table(*table_copy.load(chunks), schemas, needs_names)
@@ -66,6 +69,7 @@ def _needs_names() -> UsageError:
 
 
 def _from_document(number: int, document: syntax.Document, names: set[str]) -> KeyLine:
+    """The key in one JSON or YSON value of a key file: a bare key, a map by column `names`, or a record from `scan`."""
     about, node = "", document.node if isinstance(document.node, dict) else {}
     for field in ("key", "partition"):
         # {"key": 5} is a map by column, for a column that is called key.
@@ -86,7 +90,10 @@ def _from_document(number: int, document: syntax.Document, names: set[str]) -> K
 def _from_table(
     columns: Sequence[Column], rows: Iterator[Value], schemas: Sequence[KeySchema], needs_names: bool
 ) -> Iterator[KeyLine]:
-    """A table's columns are a header, and its cells have types. A null in one is a value of the key."""
+    """Read a key from each row of a static table, whose columns are matched to the key's by name.
+
+    Unlike a CSV cell, a cell has a type, and a null is a value of the key.
+    """
     if not columns:
         return
     if not any(schema.columns for schema in schemas):
@@ -119,7 +126,7 @@ def _from_table(
 
 
 def _whole_keys(columns: Sequence[Column], rows: Iterator[Value], needs_names: bool) -> Iterator[KeyLine]:
-    """The keys of states that have no key schema, from the column that an export gives them."""
+    """Read keys from a table's `key` column, where an export puts them as lists for a state with no key schema."""
     if needs_names:
         raise _needs_names()
     if not any(column.name == KeySchema.field for column in columns):
@@ -133,6 +140,7 @@ def _whole_keys(columns: Sequence[Column], rows: Iterator[Value], needs_names: b
 
 
 def other_header(name: str, key_names: list[str]) -> UsageError:
+    """The error for a key file that gives only some key columns, and another column that may be a misspelt one."""
     return UsageError(
         f'the header names only some key columns, so it may name nothing else, and "{name}" is none. '
         f"{did_you_mean(name, key_names)}"
@@ -142,6 +150,7 @@ def other_header(name: str, key_names: list[str]) -> UsageError:
 def _from_sheet(
     file: UserFile, chunks: Iterator[str], schemas: Sequence[KeySchema], needs_names: bool
 ) -> Iterator[KeyLine]:
+    """Read a key from each row of a CSV file. With no header, the cells are the key's columns in order."""
     if not schemas:
         raise records.no_columns()
     sheet = tabular.read_sheet(chunks, list(map(records.headers, schemas)), is_key_file=True)

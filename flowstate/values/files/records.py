@@ -1,4 +1,4 @@
-"""Import files, whatever their format, as one stream of records; and what key files share with them."""
+"""Reading a file of keys and values to import, from JSON, YSON or CSV. The reader of key files shares some steps."""
 
 from __future__ import annotations
 
@@ -22,11 +22,15 @@ from flowstate.values.files.user_file import UserFile
 
 # JSON or YSON, but not a title such as "[draft] totals".
 _STRUCTURED = re.compile(r"\{|\[(?![^\W\d][^\r\n;\]]*\] *[^\s;,])")
+# The first character of a record's `source`: the rest is a JSON or YSON record, or a CSV row's cells as JSON.
 _DOCUMENT, _CELLS = "d", "c"
 
 
 class FileRecord(NamedTuple):
-    """One key of a file. `source` is its value, still as text: `read_value` needs the value that it replaces."""
+    """One key and its value from a file to import, with the number of its line.
+
+    The value stays as text in `source`, because `read_value` needs the stored value that it replaces to parse it.
+    """
 
     line: int
     key: StoredKey
@@ -35,7 +39,10 @@ class FileRecord(NamedTuple):
 
 @contextlib.contextmanager
 def opened(file: UserFile) -> Iterator[tuple[str, Iterator[str]]]:
-    """The start of a file's text, to tell its format by, and all of its text in pieces. Errors name the file."""
+    """Open a user's text file, and give the start of its text, to tell its format by, and all its text in chunks.
+
+    A UsageError from the block gets the file's name.
+    """
     with (
         file.open() as stream,
         file.named_in_errors(),
@@ -50,12 +57,13 @@ def opened(file: UserFile) -> Iterator[tuple[str, Iterator[str]]]:
 
 
 def is_structured(start: str) -> bool:
+    """Whether a file that starts with this text is JSON or YSON, and not CSV."""
     return _STRUCTURED.match(start) is not None
 
 
 @contextlib.contextmanager
 def at_line(line: int, unit: str = "line") -> Iterator[None]:
-    """Say which line or row a fault is in."""
+    """A context that adds the number of a file's line, or of a table's row, to any UsageError raised inside it."""
     try:
         yield
     except syntax.BadSyntaxError as error:
@@ -66,7 +74,7 @@ def at_line(line: int, unit: str = "line") -> Iterator[None]:
 
 
 def read_records(file: UserFile, label: str, schema: KeySchema, codec: Codec) -> Iterator[FileRecord]:
-    """Each record of an import into the state `label`."""
+    """Read each key and value from a JSON, YSON or CSV file that is to be imported into the state named `label`."""
     with opened(file) as (start, chunks):
         if is_structured(start):
             for line, text in documents.split(chunks, in_array=start[0] == "["):
@@ -82,10 +90,12 @@ def read_records(file: UserFile, label: str, schema: KeySchema, codec: Codec) ->
 
 
 def no_columns() -> LineError:
+    """The error for a CSV file of keys for a state with no key schema, whose keys have no columns to name."""
     return LineError(1, """this state has no key schema, so give a key a line, such as ["a", 0].""")
 
 
 def read_value(source: str, codec: Codec, like: Value) -> Value:
+    """Parse the value of an imported record from its `source` text. `like` is the value that it replaces, or None."""
     if source[0] == _CELLS:
         return codec.from_cells(json.loads(source[1:]), like)
     document = syntax.parse(source[1:].encode())
@@ -93,6 +103,7 @@ def read_value(source: str, codec: Codec, like: Value) -> Value:
 
 
 def _key_of_document(text: str, label: str, schema: KeySchema, codec: Codec) -> StoredKey:
+    """The key of one JSON or YSON record to import. Refuses a record of another state, or whose value was a guess."""
     document = syntax.parse(text.encode())
     node = document.node if isinstance(document.node, dict) else {}
     if schema.field not in node or "value" not in node:
@@ -108,12 +119,12 @@ def _key_of_document(text: str, label: str, schema: KeySchema, codec: Codec) -> 
 
 
 def headers(schema: KeySchema) -> list[str]:
-    """What a header calls the columns of a key that a user gives."""
+    """The names that a CSV header uses for a key's columns, leaving out the hashes that flowstate computes."""
     return schema.names if schema.field == "key" else [schema.field]
 
 
 def columns_by_header(schema: KeySchema) -> dict[str, Column]:
-    """A key's columns, computed ones too, by what a header calls them."""
+    """A key's columns, computed hashes included, by the name that a CSV header uses for each."""
     computed = {schema.columns[index].name: schema.columns[index] for index in schema.hashes}
     return dict(zip(headers(schema), schema.given, strict=True)) | computed
 

@@ -1,4 +1,4 @@
-"""A user's migration: a script file or a function, what makes it the same as another, and its errors."""
+"""Loading a user's migration from a script file or a function, identifying it, and showing its tracebacks."""
 
 from __future__ import annotations
 
@@ -28,9 +28,10 @@ _SHAPE = "def migrate(ctx, key):"
 
 @dataclass(frozen=True)
 class Script:
-    """A migration's code. Two are the same migration if their `name` or their text is the same.
+    """The code of a user's migration: a script file, or a Python function.
 
-    In a job, the files of the machine that launched it are under a `root`.
+    Two are the same migration if their `name` or their text is the same. In a job on the cluster, the files of the
+    machine that launched it are under the folder `root`.
     """
 
     name: str
@@ -40,7 +41,11 @@ class Script:
 
     @classmethod
     def of(cls, migration: Function | str | os.PathLike[str], again: bool) -> Script:
-        """From a script's path, or from a function, which is known by its file and its name."""
+        """Make a Script from a migration script's path, or from a function, which is identified by its file and name.
+
+        A function with no source file is refused unless `again` is set, since nothing can tell whether it has run
+        before.
+        """
         if isinstance(migration, (str, os.PathLike)):
             return cls(str(Path(migration).resolve()), UserFile(migration).read_bytes())
         if not callable(migration):
@@ -60,7 +65,7 @@ class Script:
         return cls(f"{path.resolve()}{suffix}", UserFile(path).read_bytes() + suffix.encode(), function)
 
     def imported_files(self) -> dict[str, str]:
-        """The digest of each module imported from the script's folder, by its path from the current one."""
+        """The SHA-256 of each module that was imported from the script's own folder, by the file's relative path."""
         folder = f"{Path(self.root + self.name).parent}{os.sep}"
         modules = () if self.function else list(sys.modules.items())
         files = {
@@ -75,7 +80,10 @@ class Script:
         }
 
     def load(self) -> Function:
-        """The function. A script file is run for it, with its folder first on the import path."""
+        """The migration's `migrate(ctx, key)` function.
+
+        A script file is run to get it, with its folder first on the import path.
+        """
         if self.function is not None:
             return self.function
         path = Path(self.root + self.name)
@@ -105,13 +113,14 @@ class Script:
 
 
 def _definition(function: Any) -> Any:
-    """The function that the user wrote, under any decorator, `partial` or callable object."""
+    """The plain function that a user wrote, found under any decorator, `partial` or callable object."""
     while isinstance(function := inspect.unwrap(function), functools.partial):
         function = function.func
     return function if inspect.isroutine(function) else type(function).__call__
 
 
 def _checked(function: Function, title: str) -> Function:
+    """Return a migration's function, after refusing one that is async, a generator, or does not take two arguments."""
     tests = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     if any(test(function) for test in tests):
         raise UsageError(f"{title} must be a plain function, with no async or yield.")
@@ -123,7 +132,7 @@ def _checked(function: Function, title: str) -> Function:
 
 
 def users_traceback(error: BaseException, root: str = "") -> str:
-    """An error's traceback without our own frames, and with its paths as they are outside the `root`."""
+    """Format an error from a user's script, leaving out flowstate's own frames and the prefix `root` of paths."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

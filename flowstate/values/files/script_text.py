@@ -1,4 +1,4 @@
-"""Knowing a script by its text, whatever encoding and line endings an editor has saved it with."""
+"""Hashing a migration script by its text, so that it is recognized in any encoding and with any line endings."""
 
 from __future__ import annotations
 
@@ -15,16 +15,20 @@ _COOKIE = re.compile(r"(?:[ \t\f]*(?:#.*)?\n)??(?P<line>[ \t\f]*#.*?coding[:=][ 
 
 
 def digests(source: bytes) -> list[str]:
-    """The digest to record for a script, and then the others that a run of the same text may have recorded.
+    """The hashes by which a migration script is recognized as having run before. The first is the one to record.
 
-    The first is of the text as plain UTF-8. Earlier releases recorded that of the file, however it was saved.
+    That is the hash of its text as plain UTF-8. The rest are of the same text saved in other ways, since earlier
+    releases recorded the hash of the file as it was.
     """
     files = [*(file for text in _texts(source) for file in _saved(text)), source]
     return list(dict.fromkeys(hashlib.sha256(file.replace(b"\r\n", b"\n")).hexdigest() for file in files))
 
 
 def _texts(source: bytes) -> list[str]:
-    """A script's text, and what it becomes where saving it as UTF-8 drops or changes the comment on its encoding."""
+    """Decode a Python script, and give its text with the variants that saving it as UTF-8 may make of it.
+
+    An editor may drop or change the `# coding:` comment.
+    """
     try:
         text = _with_newlines(source.decode("utf-16" if source.startswith(UTF16_MARKS) else "utf-8-sig"))
     except UnicodeError:
@@ -33,7 +37,10 @@ def _texts(source: bytes) -> list[str]:
 
 
 def _texts_by_cookie(source: bytes) -> list[str]:
-    """The same for a file in the encoding that its comment names. There are none if Python cannot read it either."""
+    """Decode a Python script by its `# coding:` comment, and give its text with the variants of that comment.
+
+    Gives nothing if Python could not read the file either.
+    """
     if cookie := _COOKIE.match(_with_newlines(source.decode("latin-1"))):
         with contextlib.suppress(UnicodeError, LookupError):
             text = _with_newlines(source.decode(cookie["name"]))
@@ -46,13 +53,14 @@ def _with_newlines(text: str) -> str:
 
 
 def _with_other_cookies(text: str) -> Iterator[str]:
+    """If a Python script has a `# coding:` comment: its text without it, and then with the comment saying utf-8."""
     if cookie := _COOKIE.match(text):
         yield text[: cookie.start("line")] + text[cookie.end("line") :]
         yield text[: cookie.start("name")] + "utf-8" + text[cookie.end("name") :]
 
 
 def _saved(text: str) -> Iterator[bytes]:
-    """The files that hold a text, plain UTF-8 first."""
+    """The bytes of a text in each encoding and line ending that an editor may save it with, plain UTF-8 first."""
     forms = [("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be")]
     if cookie := _COOKIE.match(text):
         forms.append(("", cookie["name"]))

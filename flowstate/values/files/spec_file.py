@@ -1,4 +1,4 @@
-"""A pipeline's spec in a file."""
+"""Reading a Flow pipeline's spec from a local YSON or JSON file."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from flowstate.values.files.user_file import UserFile
 
 
 def read_spec_file(path: str | os.PathLike[str]) -> tuple[Value, Value]:
-    """The spec and the dynamic spec in a runner's pipeline.yson, or in a bare spec."""
+    """Read a pipeline's spec and dynamic spec from a file: the pipeline.yson that launches it, or a bare spec."""
     file = UserFile(path)
     data = file.read_bytes()
     with file.named_in_errors():

@@ -1,4 +1,4 @@
-"""CSV as spreadsheets save it: any of three separators, a title, padded headers, empty rows."""
+"""Reading CSV as spreadsheets save it: with commas, semicolons or tabs, a title, padded headers and empty rows."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n|\n|\r(?!\Z))")
 
 @dataclass(frozen=True)
 class Sheet:
-    """A CSV file: its header as written, or None, and its rows, each with the number of its first line."""
+    """A CSV file being read: its header as written, or None, and its rows, each with the number of its first line."""
 
     header: list[str] | None
     header_line: int
     rows: Iterator[tuple[int, list[str]]]
 
     def names(self, known: Sequence[str]) -> list[str]:
-        """The `known` name of each header, or ""."""
+        """Match each cell of the CSV header to one of the `known` column names. A cell that matches none gives ""."""
         header = self.header or []
         if len(header) > 1 and all(name[:1] == " " for name in header[1:]):
             warn("The header has a space after each separator. In a string cell, such a space is kept.")
@@ -40,7 +40,7 @@ class Sheet:
 
 
 def match_names(header: Sequence[str], known: Sequence[str]) -> list[str]:
-    """Which of the `known` names each header is, whatever its case and padding; "" for any other."""
+    """Match each cell of a header to one of the `known` column names, ignoring case and padding. No match gives ""."""
     folded = {fold(name): name for name in reversed(known)}
     names = [cell if cell in known else folded.get(fold(cell), "") for cell in map(str.strip, header)]
     for name in filter(None, names):
@@ -50,7 +50,7 @@ def match_names(header: Sequence[str], known: Sequence[str]) -> list[str]:
 
 
 def cells_by_name(names: Sequence[str], row: Sequence[str], key_names: Sequence[str]) -> dict[str, str]:
-    """A row's cells that have a name and are not empty. A key's cell must not be."""
+    """The non-empty cells of a CSV row, by their columns' `names`. Refuses a row of the wrong width or an empty key."""
     needed = max(index + 1 for index, name in enumerate(names) if name)
     if len(row) < needed or "".join(row[len(names) :]).strip():
         raise UsageError(f"expected {needed} cells ({', '.join(filter(None, names))}), and found {len(row)}.")
@@ -62,11 +62,16 @@ def cells_by_name(names: Sequence[str], row: Sequence[str], key_names: Sequence[
 
 
 def fold(name: str) -> str:
+    """A column's name without its case, padding and quotes, for matching it loosely."""
     return name.strip().strip('"').strip().casefold()
 
 
 def read_sheet(chunks: Iterable[str], keys: Sequence[Sequence[str]], is_key_file: bool) -> Sheet:
-    """`keys` are the column names of each key that the file may hold. A key file may name only some, or none."""
+    """Start reading a CSV file: find its separator and its header, by looking for the names of key columns.
+
+    `keys` has the column names of each kind of key that the file may hold. A key file's header may name only some of
+    them, or be missing.
+    """
     lines = split_lines(chunks)
     start: list[str] = []
     filled: list[tuple[int, str]] = []
@@ -93,13 +98,17 @@ def read_sheet(chunks: Iterable[str], keys: Sequence[Sequence[str]], is_key_file
 
 
 def _blank_row(separators: str) -> re.Pattern[str]:
-    """What matches a line whose cells are all blank, in quotes or not."""
+    """A pattern that matches a CSV line whose cells are all blank, in quotes or not."""
     return re.compile(rf'[\s{separators}]*(?:"\s*"(?:[\s{separators}]+|\Z))*')
 
 
 def _find_header(
     filled: list[tuple[int, str]], keys: Sequence[Sequence[str]], is_key_file: bool
 ) -> tuple[list[str] | None, int, str]:
+    """Find a CSV file's header among its first non-blank lines, and give its cells, line number and separator.
+
+    The header is the line that names key columns. Its cells are None if there is none.
+    """
     wanted = [set(map(fold, names)) for names in keys]
     known = set().union(*wanted)
     for index, (number, line) in enumerate(filled):
@@ -118,7 +127,10 @@ def _find_header(
 
 
 def _is_title(above: list[tuple[int, str]], header_line: int) -> bool:
-    """Whether the lines above a header that could be a key are a title. They, and the header, may all be keys."""
+    """Whether the lines `above` a possible CSV header are only a title to skip, so that it really is the header.
+
+    They and the header could all be keys. Raises LineError where that cannot be told.
+    """
     above = [(number, line) for number, line in above if not line.lower().startswith(("sep=", '"sep='))]
     if not above:
         return True
@@ -136,6 +148,7 @@ def _is_title(above: list[tuple[int, str]], header_line: int) -> bool:
 
 
 def _separator_without_header(filled: list[tuple[int, str]], width: int) -> str:
+    """Work out the separator of a CSV file with no header, for keys of `width` columns. Refuses an ambiguous file."""
     splitting = [
         separator
         for separator in _SEPARATORS
@@ -167,6 +180,10 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _rows(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
+    """Parse CSV lines into rows of cells, each with its first line's number, leaving out blank rows.
+
+    `skipped` is how many lines of the file came before these.
+    """
     csv.field_size_limit(limits.INPUT_BYTES)
     blank, number = _blank_row(_SEPARATORS if separator == _NO_SEPARATOR else separator), skipped + 1
     for line in lines:
@@ -184,7 +201,7 @@ def _rows(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple[
 
 
 def split_lines(chunks: Iterable[str]) -> Iterator[str]:
-    """The lines of a text, with their endings, so that a quoted cell keeps the ones in it."""
+    """Split chunks of text into lines. They keep their endings, so that a quoted CSV cell keeps those inside it."""
     pending: list[str] = []
     number, size = 1, 0
     for chunk in chunks:

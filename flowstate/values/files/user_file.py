@@ -1,4 +1,4 @@
-"""A file that a user names or hands over: a path, or an open file such as stdin."""
+"""Reading an input file that a user gives as a path, or as an open file such as stdin."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from flowstate.values.files.encoding import too_long
 
 
 class UserFile:
-    """A file to read. One that `is_reread` is copied as it is first read, if it is a pipe or an open file.
+    """An input file from a user: a path, a pipe or an open file, with a name for error messages.
 
-    `name` is for a copy, which goes by its original's.
+    With `is_reread`, a pipe or an open file is copied as it is first read, so that it can be read again. `name` lets
+    a copy of a file go by the name of its original.
     """
 
     def __init__(
@@ -40,11 +41,11 @@ class UserFile:
 
     @property
     def path(self) -> Path | None:
-        """Where it can be read again by a later process. None for a pipe or an open file."""
+        """The file's path, by which a later process can read it again. None for a pipe or an open file."""
         return self._source if isinstance(self._source, Path) and self._source.is_file() else None
 
     def digest(self) -> str:
-        """Of its bytes, as they were when it was first read to its end."""
+        """The SHA-256 of the file's bytes, as they were when it was first read to its end."""
         if not self._digest:
             with self.open() as stream:
                 while stream.read(limits.MIB):
@@ -53,7 +54,10 @@ class UserFile:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[io.RawIOBase]:
-        """Its bytes, from the start."""
+        """Open the file as a binary stream, from its start.
+
+        When the block ends, it raises RefusedError if the file proved to have changed since it was first read.
+        """
         if self._copy is not None:
             if not self._is_copied:
                 raise UsageError(f"{self.name} was read only in part, and cannot be read again.")
@@ -87,6 +91,7 @@ class UserFile:
 
     @contextlib.contextmanager
     def named_in_errors(self) -> Iterator[None]:
+        """A context that puts this file's name in front of any UsageError raised inside it."""
         try:
             yield
         except UsageError as error:
@@ -94,14 +99,14 @@ class UserFile:
 
 
 class _Reader(io.RawIOBase):
-    """The bytes of a binary or a text stream, which also go to `copy` if there is one."""
+    """Reads a binary or a text stream as bytes, hashing them as they pass, and writing them to `copy` if given."""
 
     def __init__(self, stream: IO[Any], name: str, copy: IO[bytes] | None) -> None:
         self._stream = stream
         self._name = name
         self._copy = copy
         self._hash = hashlib.sha256()
-        self.digest = ""  # Once it has been read to its end.
+        self.digest = ""  # The stream's SHA-256, once it has been read to its end.
 
     def readable(self) -> bool:
         return True

@@ -1,1 +1,4 @@
-"""The protobuf codec. Nothing else imports protobuf, so other commands do not pay for it."""
+"""Reading, editing and converting state values that are protobuf messages.
+
+Nothing else imports protobuf, so other commands do not pay for it.
+"""

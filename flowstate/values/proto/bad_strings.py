@@ -1,4 +1,7 @@
-"""Strings that are not UTF-8. A proto2 payload may hold them, and protobuf's text and JSON code cannot."""
+"""Finding and printing protobuf string fields that are not UTF-8.
+
+A proto2 payload may hold them, and protobuf's text and JSON code cannot handle them.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from flowstate.values.proto import reflection, source
 
 
 def find(message: Any) -> str | None:
-    """The path of a string in a message that is not UTF-8, or None."""
+    """The dotted path of a string field in a protobuf message that is not valid UTF-8, or None if all are valid."""
     for field, value in message.ListFields():
         if reflection.is_map(field):
             items = reflection.entries(message, field)
@@ -28,7 +31,10 @@ def find(message: Any) -> str | None:
 
 @cache
 def tolerant_class(descriptor: Any) -> Any:
-    """A class with the same payloads and text, whose strings are bytes and whose maps are lists."""
+    """A variant of a protobuf message type that can print and parse strings that are not UTF-8.
+
+    It has the same payloads and text format, but its proto2 strings are bytes and their maps are lists.
+    """
     files = source.schema_files(descriptor)
     for file in files:
         if file.syntax != "proto3" and not file.name.startswith("google/protobuf/"):
@@ -37,6 +43,7 @@ def tolerant_class(descriptor: Any) -> Any:
 
 
 def _make_tolerant(fields: Iterable[Any], messages: Iterable[Any]) -> None:
+    """Edit a protobuf schema in place, at every depth, so that strings become bytes and maps become lists."""
     for field in fields:
         if field.type == field.TYPE_STRING:
             field.type = field.TYPE_BYTES

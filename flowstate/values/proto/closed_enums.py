@@ -1,7 +1,7 @@
-"""Numbers that a proto2 enum does not list.
+"""Removing a stored number that a proto2 enum does not list, once its field has been given a new value.
 
-The parser keeps such a number among the unknown fields, which are written last. A reader with a newer
-schema would then take it in place of the value that was set.
+The parser keeps such a number among the unknown fields, which are written last. A reader with a newer schema would
+then take it in place of the value that was set.
 """
 
 from __future__ import annotations
@@ -17,17 +17,18 @@ _VARINT, _FIXED64, _LENGTH_DELIMITED, _GROUP, _GROUP_END, _FIXED32 = range(6)
 
 @cache
 def may_occur_in(descriptor: Any) -> bool:
+    """Whether a message type may hold a proto2 enum, and so a number that the enum does not list."""
     enums = (field.enum_type for field in reflection.reachable_fields(descriptor))
     return reflection.may_hold_any(descriptor) or any(enum is not None and enum.is_closed for enum in enums)
 
 
 def drop(message: Any, field: Any, key: Any = None) -> None:
-    """Drop the unlisted numbers of one field, or of one key of a map."""
+    """Remove the stored numbers that a proto2 enum does not list from one field of a message, or one key of a map."""
     _drop_where(message, lambda stale, its_key: stale.number == field.number and key in (None, its_key))
 
 
 def drop_overridden(message: Any) -> None:
-    """Drop each unlisted number whose field, oneof or map key now holds a value."""
+    """Remove each stored number that a proto2 enum does not list, if its field, oneof or map key now has a value."""
 
     def is_overridden(field: Any, key: Any) -> bool:
         if reflection.is_map(field):
@@ -40,7 +41,7 @@ def drop_overridden(message: Any) -> None:
 
 
 def _drop_where(message: Any, test: Callable[[Any, Any], bool]) -> None:
-    """Drop the unlisted numbers whose field and map key pass `test`."""
+    """Remove the stored numbers that a message's proto2 enums do not list, where `test(field, map_key)` is true."""
     fields = _enum_fields(message.DESCRIPTOR)
     if not fields:
         return
@@ -57,7 +58,7 @@ def _drop_where(message: Any, test: Callable[[Any, Any], bool]) -> None:
 
 @cache
 def _enum_fields(descriptor: Any) -> dict[int, Any]:
-    """The fields whose values, or whose map's values, are of a closed enum."""
+    """A message type's fields that hold a closed (proto2) enum, alone or as a map's values, by field number."""
     fields = reflection.all_fields(descriptor)
     return {field.number: field for field in fields if (enum := _enum_of(field)) and enum.is_closed}
 
@@ -67,7 +68,10 @@ def _enum_of(field: Any) -> Any:
 
 
 def _unlisted_keys(field: Any, record: Any) -> list[Any]:
-    """The map key of a record with an unlisted number, or None outside a map. Empty for any other record."""
+    """Check one wire record of an enum field for numbers that the enum does not list, and give the map key of each.
+
+    Outside a map, the key is None. The list is empty if the record has no such number.
+    """
     key, numbers = None, [record]
     if reflection.is_map(field) and record.wire_type == _LENGTH_DELIMITED:
         key = (
@@ -79,6 +83,7 @@ def _unlisted_keys(field: Any, record: Any) -> list[Any]:
 
 
 def _encode(record: Any) -> bytes:
+    """The bytes of one protobuf field as it is on the wire, tag included, from a parsed record of it."""
     wire_type, data = record.wire_type, record.data
     if wire_type == _VARINT:
         body = _varint(data)

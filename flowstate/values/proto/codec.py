@@ -1,4 +1,4 @@
-"""Payloads as messages of one protobuf class."""
+"""The codec that decodes, prints, parses and edits a state's stored bytes as messages of one protobuf class."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _SAFE_DEPTH_BYTES = 200  # A shorter payload cannot reach the 100 levels at whic
 
 
 class ProtoCodec(Codec):
-    """The codec of payloads that are messages of one class."""
+    """Converts between a state's stored bytes, messages of one protobuf class, and their text and JSON forms."""
 
     name = "protobuf"
     has_schema = True
@@ -68,7 +68,10 @@ class ProtoCodec(Codec):
             raise UsageError(f"The message cannot be encoded: {error}") from None
 
     def _without_overridden_numbers(self, message: Any, replacing: bytes | None) -> Any:
-        """The message, without the old numbers of proto2 enums that were set. An unchanged one is left alone."""
+        """The message to store, without stale unlisted numbers of proto2 enums that would override newly set values.
+
+        A message that equals the payload that it is `replacing` is left alone.
+        """
         if not closed_enums.may_occur_in(message.DESCRIPTOR) or not unknown.find(message):
             return message
         cleaned = reflection.rewrite(reflection.copied(message), closed_enums.drop_overridden)
@@ -97,6 +100,7 @@ class ProtoCodec(Codec):
         return (self._format(value, one_line=True) or "{}") + comment
 
     def _format(self, value: Value, one_line: bool, formatter: Any = None) -> str:
+        """A message in protobuf's text format, with the characters that are unsafe for a terminal escaped."""
         try:
             try:
                 shown = _to_text(value, one_line, formatter)
@@ -183,12 +187,14 @@ class ProtoCodec(Codec):
 
     @staticmethod
     def _replacing(old: Value, new: Value) -> Value:
+        """The `new` message, with the unknown fields of the `old` one copied in so that an overwrite keeps them."""
         if old is not None:
             unknown.carry(old, new)
         return new
 
 
 def _with_comments(shown: str, message: Any) -> str:
+    """A message's text, followed by a comment line for each field that its schema does not know."""
     return "\n".join([shown or "{}", *(f"# unknown field {field}" for field in unknown.find(message))])
 
 
@@ -200,6 +206,7 @@ def _to_text(message: Any, one_line: bool, formatter: Any) -> str:
 
 
 def _field_paths(descriptor: Any, depth: int) -> Iterator[str]:
+    """The dotted paths of a message type's fields, down to `depth` levels. Lists and maps are not entered."""
     for field in reflection.all_fields(descriptor):
         yield (name := reflection.name_of(field))
         if depth > 1 and field.message_type is not None and not reflection.is_repeated(field):

@@ -1,4 +1,4 @@
-"""Making a message of a new schema from an old message, or from a YSON map, by the names of fields."""
+"""Converting an old protobuf message, or a YSON map, to a message of a new schema by matching field names."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from flowstate.values.proto.schemaless import unknown_by_number
 
 
 class NoPlaceError(Exception):
-    """A value that the new schema cannot hold. Its `path` grows as the error leaves each message."""
+    """A failure to convert a value, because the new protobuf schema cannot hold it without loss.
+
+    `path` names the field, and grows as the error passes out of each nested message.
+    """
 
     def __init__(self, problem: str, path: str = "") -> None:
         self.problem, self.path = problem, path
@@ -29,11 +32,15 @@ class NoPlaceError(Exception):
         return f"{subject} {self.problem.removesuffix('.')}."
 
     def inside(self, name: str) -> NoPlaceError:
+        """A copy of this error, with the `name` of the enclosing field put at the front of its path."""
         return NoPlaceError(self.problem, f"{name}/{self.path}".rstrip("/"))
 
 
 class _Place(NamedTuple):
-    """A field, with what is slow to ask of its descriptor. `item` is the field that has the type of its values."""
+    """Cached facts about a protobuf field, which are slow to ask of its descriptor.
+
+    `item` is the field that has the type of its values: the field itself, or a map's value field.
+    """
 
     field: Any
     name: str
@@ -44,7 +51,7 @@ class _Place(NamedTuple):
     is_enum: bool
     # The full name of its values' type.
     type_name: str
-    # Two values with one claim would overwrite each other.
+    # What a value for it occupies, in words: its oneof, or else itself. Two values that claim the same would collide.
     claim: str
 
 
@@ -60,11 +67,15 @@ def _place(field: Any) -> _Place:
 
 @cache
 def _places(descriptor: Any) -> dict[str, _Place]:
+    """The cached facts about each field and extension of a message type, by the field's name."""
     return {place.name: place for place in map(_place, reflection.all_fields(descriptor))}
 
 
 def convert(old: Any, new: Any, rules: Rules) -> Any:
-    """Fill the empty message `new` from `old`, and return it. Raises NoPlaceError rather than lose anything."""
+    """Fill the empty protobuf message `new` from an `old` message or YSON map, by field names, and return it.
+
+    `rules` say which fields are renamed or dropped. Raises NoPlaceError rather than lose anything else.
+    """
     _fill_message(new, old, rules)
     if isinstance(old, Message) and (files := _files_left_behind(old.DESCRIPTOR, new.DESCRIPTOR)):
         _check_holds_nothing_from(files, new)
@@ -72,6 +83,10 @@ def convert(old: Any, new: Any, rules: Rules) -> Any:
 
 
 def _fill_message(new: Any, old: Any, rules: Rules) -> Any:
+    """Convert an old message or YSON value into the empty protobuf message `new`, and return it.
+
+    Times, Structs, Anys and wrappers each have their own way. Any other message is filled field by field.
+    """
     name = new.DESCRIPTOR.full_name
     if name in reflection.TIMES:
         _fill_time(new, _unwrapped(old, rules), rules)
@@ -87,6 +102,7 @@ def _fill_message(new: Any, old: Any, rules: Rules) -> Any:
 
 
 def _fill_fields(new: Any, old: Any, rules: Rules) -> None:
+    """Convert each field of an old message or YSON map into the field of `new` with its name, or its new name."""
     places, claimed = _places(new.DESCRIPTOR), dict[str, str]()
     for name, value in _fields(old, new.DESCRIPTOR, rules) if isinstance(old, Message) else _entries(old):
         rule = rules.at(name)
@@ -109,6 +125,7 @@ def _advice() -> str:
 
 
 def _fill_time(time: Any, value: Any, rules: Rules) -> None:
+    """Fill a Timestamp or a Duration from a string, or from a message or a map of `seconds` and `nanos`."""
     try:
         if isinstance(value, str):
             _check_has_no_attributes(value)
@@ -121,12 +138,16 @@ def _fill_time(time: Any, value: Any, rules: Rules) -> None:
 
 
 def _is_known_any(value: Any) -> bool:
-    """Whether it is an Any whose type its schema has. Any other is copied, as bytes that no schema explains."""
+    """Whether a value is a protobuf Any that holds a type from its own schema, and so can be unpacked.
+
+    A conversion copies any other Any as it is.
+    """
     is_any = isinstance(value, Message) and value.DESCRIPTOR.full_name == reflection.ANY
     return is_any and reflection.class_named(value.DESCRIPTOR.file.pool, value.type_url) is not None
 
 
 def _fill_any(new: Any, old: Any, rules: Rules) -> None:
+    """Convert the message packed in the `old` Any to the new schema's type of the same name, and pack it in `new`."""
     _check_has_no_unknown_fields(old, rules)
     name = old.type_url.rpartition("/")[2]
     if (inner_class := reflection.class_named(new.DESCRIPTOR.file.pool, old.type_url)) is None:
@@ -148,7 +169,11 @@ def _lost_type(name: str) -> NoPlaceError:
 
 @cache
 def _files_left_behind(old_type: Any, new_type: Any) -> set[str]:
-    """The files that only the old schema imports. Generated classes share a pool, which still finds their types."""
+    """The names of the .proto files that the old message type imports and the new one does not.
+
+    Generated classes share a pool, so an Any would still unpack a type from such a file here, though the new schema
+    lacks it. The set is empty where that cannot happen.
+    """
     if old_type.file.pool is not new_type.file.pool or not reflection.may_hold_any(new_type):
         return set()
     files = _imports(old_type.file) - _imports(new_type.file)
@@ -157,10 +182,12 @@ def _files_left_behind(old_type: Any, new_type: Any) -> set[str]:
 
 @cache
 def _imports(file: Any) -> set[str]:
+    """The names of a .proto file and of all that it imports, directly or not."""
     return {file.name}.union(*map(_imports, file.dependencies))
 
 
 def _check_holds_nothing_from(files: set[str], message: Any) -> None:
+    """Raise NoPlaceError if an Any at any depth of a message holds a type defined in one of these .proto files."""
     if (inner := reflection.unpacked(message)) is not None:
         if inner.DESCRIPTOR.file.name in files:
             raise _lost_type(inner.DESCRIPTOR.full_name)
@@ -173,7 +200,7 @@ def _check_holds_nothing_from(files: set[str], message: Any) -> None:
 
 
 def _fill_free_form(message: Any, value: Any, rules: Rules) -> None:
-    """Fill a Struct, a ListValue or a Value, which hold what JSON does."""
+    """Fill one of protobuf's JSON-like messages (Struct, ListValue or Value) from a map, a list or a scalar."""
     _check_has_no_attributes(value)
     name = message.DESCRIPTOR.full_name
     if name == reflection.STRUCT and isinstance(value, Mapping):
@@ -200,7 +227,7 @@ def _fill_struct(struct: Any, value: Mapping[Any, Any], rules: Rules) -> None:
     key_field = reflection.entry_fields(struct.DESCRIPTOR.fields_by_name["fields"])[0]
     for old_name, item in value.items():
         name = _scalar(key_field, old_name, NO_RULES)
-        # The keys of a protobuf map are data, so its rules are those of its values.
+        # The keys of a protobuf map are data, so no rule names one: the map's rules apply to each value.
         rule = NO_RULES if isinstance(value, _Map) else rules.at(name)
         if rule.is_dropped:
             continue
@@ -213,7 +240,10 @@ def _fill_struct(struct: Any, value: Mapping[Any, Any], rules: Rules) -> None:
 
 
 def _fields(message: Any, new_type: Any, rules: Rules) -> Iterator[tuple[str, Any]]:
-    """A message's values by name, and the defaults of its unset fields where the new type's differ."""
+    """The name and value of each field of an old message that a conversion to `new_type` must carry over.
+
+    An unset field is given too, with its old default, if the new type's default differs.
+    """
     _check_has_no_unknown_fields(message, rules)
     listed = message.ListFields()
     for field, value in listed:
@@ -231,16 +261,23 @@ def _fields(message: Any, new_type: Any, rules: Rules) -> Iterator[tuple[str, An
 
 
 class _Map(dict[Any, Any]):
-    """A protobuf map, whose keys are data. Those of a YSON map may be the names of fields."""
+    """The entries of a protobuf map field, as a dict type that a conversion can tell from a YSON map.
+
+    A protobuf map's keys are data, while a YSON map's may be the names of fields.
+    """
 
 
 def _named(place: _Place, value: Any) -> Any:
+    """A field's value, with an enum's number wrapped as an EnumValue so that it can be converted by its name."""
     return EnumValue(reflection.enum_name(place.item, value), value, place.item) if place.is_enum else value
 
 
 @cache
 def _changed_defaults(old_type: Any, new_type: Any, rules: Rules) -> list[_Place]:
-    """The fields whose default would read as something else, were they left unset."""
+    """The fields of the old message type whose default value differs in the new type.
+
+    Left unset by a conversion, they would read as something else.
+    """
     changed = []
     for name, old in _places(old_type).items():
         new = _places(new_type).get(rules.at(name).new_name or name)
@@ -257,7 +294,7 @@ def _changed_defaults(old_type: Any, new_type: Any, rules: Rules) -> list[_Place
 
 
 def _entries(node: Any) -> Iterator[tuple[str, Any]]:
-    """A YSON map's values by name."""
+    """The name and value of each entry of a YSON map that is to become a message. Raises NoPlaceError for a non-map."""
     _check_has_no_attributes(node)
     if not isinstance(node, Mapping) or isinstance(node, _Map):
         raise NoPlaceError(f"is {_shown(node)}, and a message is made from a map of fields")
@@ -270,7 +307,7 @@ def _is_null(value: Any) -> bool:
 
 
 def _unwrapped(value: Any, rules: Rules) -> Any:
-    """What a wrapper such as Int64Value holds, or else the value itself."""
+    """The scalar inside a protobuf wrapper such as Int64Value. Any other value is returned as it is."""
     if not (isinstance(value, Message) and reflection.is_wrapper(value.DESCRIPTOR)):
         return value
     _check_has_no_unknown_fields(value, rules)
@@ -278,6 +315,7 @@ def _unwrapped(value: Any, rules: Rules) -> Any:
 
 
 def _fill(message: Any, place: _Place, value: Any, rules: Rules) -> None:
+    """Convert a value into one field of a new message. A list of one item fits a field that is not repeated."""
     if place.is_map or place.is_repeated:
         _check_has_no_attributes(value)
         (_fill_map if place.is_map else _fill_list)(reflection.get(message, place.field), place, value, rules)
@@ -322,7 +360,10 @@ def _fill_map(items: Any, place: _Place, value: Any, rules: Rules) -> None:
 
 
 def _scalar(field: Any, value: Any, rules: Rules) -> Any:
-    """A value as the field takes it. None for an enum value that is dropped."""
+    """Convert a scalar to the type of a protobuf field, or raise NoPlaceError if it does not fit.
+
+    Gives None for an enum value that the `rules` drop.
+    """
     value = _unwrapped(value, rules)
     _check_has_no_attributes(value)
     name = None
@@ -346,7 +387,11 @@ def _scalar(field: Any, value: Any, rules: Rules) -> Any:
 
 
 def _leading_name(value: EnumValue, field: Any, rules: Rules) -> str:
-    """Which of an enum value's aliases says what becomes of it. One with no name goes by its number."""
+    """The name by which to convert an enum value that may have aliases.
+
+    A name with a rename or drop rule comes first, then one that the new enum has. A value with no name goes by its
+    number.
+    """
     names = reflection.enum_names(value.field, value.number) or (str(value.number),)
     if len(names) == 1:
         return names[0]
@@ -355,7 +400,7 @@ def _leading_name(value: EnumValue, field: Any, rules: Rules) -> str:
 
 
 def _check_is_unclaimed(value: EnumValue, field: Any, rules: Rules) -> None:
-    """Refuse a number with no name if the new enum gives it to another of the old values."""
+    """Refuse to convert an enum number that the old schema does not name, if the new enum uses it for an old value."""
     olds = value.field.enum_type.values_by_name
     taken = {rules.at(name).new_name or name for name in olds}
     for name in taken.intersection(reflection.enum_names(field, value.number)):
@@ -381,6 +426,7 @@ def _check_has_no_attributes(value: Any) -> None:
 
 
 def _shown(value: Any) -> str:
+    """A value in a few words, for an error message."""
     if isinstance(value, EnumValue):
         return f"{value.name or value.number}"
     if isinstance(value, (Message, Mapping, list)):

@@ -1,4 +1,4 @@
-"""Whether two messages are the same value."""
+"""Comparing two protobuf messages by value, with unknown fields counted and all NaNs equal."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ def same(first: Any, second: Any) -> bool:
 
 
 def _with_one_nan(message: Any) -> bytes:
+    """A message's bytes with every NaN in it replaced by one and the same NaN, for comparing messages."""
     return reflection.serialize(reflection.rewrite(reflection.copied(message), _replace_nans))
 
 

@@ -1,7 +1,7 @@
-"""Compiling an expression over a message, so that its sets, dicts and `in` compare as `==` does.
+"""Compiling a user's filter expression over a protobuf message, so that sets, dicts and `in` compare as `==` does.
 
-An enum equals both its name and its number, and no hash can match both. And `in` stops at its first
-match, which would hide a misspelt name behind it.
+An enum equals both its name and its number, and no hash can match both. And `in` stops at its first match, which
+would hide a misspelt name behind it.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from flowstate.values.proto.operands import Number
 
 
 def compiled(tree: ast.Expression, descriptor: Any) -> Callable[[dict[str, Any]], Any]:
-    """A function that evaluates the expression in a scope whose `value` is a message of this type."""
+    """Compile a user's Python expression to a function of its variables, where `value` is a message of this type."""
     untyped = {
         "Extensions" if field.is_extension else field.name
         for field in reflection.reachable_fields(descriptor)
@@ -31,7 +31,7 @@ def compiled(tree: ast.Expression, descriptor: Any) -> Callable[[dict[str, Any]]
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Wraps each set, each dict and the right side of each `in`."""
+    """Rewrites a user's expression so that its sets, dicts and `in` tests match a protobuf enum by name or number."""
 
     def visit(self, node: ast.AST) -> Any:
         self.generic_visit(node)
@@ -50,11 +50,15 @@ def _call(name: str, argument: ast.expr) -> ast.expr:
 
 
 def _holds_number(item: Any) -> bool:
+    """Whether an item is the value of a numeric or enum protobuf field, or a tuple with such a value inside."""
     return isinstance(item, Number) or (isinstance(item, tuple) and any(map(_holds_number, item)))
 
 
 class _Searched(Set[Any]):
-    """Items that `in` compares to the very last."""
+    """The right side of an `in` in a user's expression: a collection that is searched by `==` and not by hash.
+
+    A protobuf number or enum is compared with every item, even after a match, so that a misspelt name is refused.
+    """
 
     def __init__(self, items: Collection[Any]) -> None:
         self._items = items
@@ -77,7 +81,10 @@ def _searched(items: Any) -> Any:
 
 
 class _Set(Set[Any]):
-    """A set that finds a field's number by `==`, and anything else by its hash."""
+    """The set type of a user's expression, in which a protobuf enum is found by its name or its number.
+
+    The value of a numeric or enum field is looked for by `==`, and anything else by its hash.
+    """
 
     def __init__(self, items: Iterable[Any] = ()) -> None:
         self._items = frozenset(items)
@@ -122,7 +129,10 @@ class _Set(Set[Any]):
 
 
 class _Dict(dict[Any, Any]):
-    """A dict that finds a key by `==` where its hash finds none."""
+    """The dict type of a user's expression, in which a protobuf enum finds its entry by its name or its number.
+
+    A key is looked for by `==` where its hash finds nothing.
+    """
 
     def __missing__(self, wanted: Any) -> Any:
         found = [value for key, value in self.items() if key == wanted]

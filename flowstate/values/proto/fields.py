@@ -1,4 +1,4 @@
-"""Edits to the fields of a message. A path may use dots or slashes."""
+"""Setting and clearing the fields of a protobuf message by their paths, which may use dots or slashes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from flowstate.reporting import spelled
 from flowstate.values import fields, scalars
 from flowstate.values.proto import closed_enums, givens, reflection, unknown
 
-# An extension's name holds dots of its own.
+# A path's first name, and the rest after a dot. An extension's name, in brackets, holds dots of its own.
 _DOTTED = re.compile(r"(\[[^\]]*\]|(?!\[)[^.]*(?<!\\))\.(.*)", re.DOTALL)
 
 
@@ -23,7 +23,10 @@ _Place = tuple[Any, ...]
 
 
 def edit_message(message: Any, edits: Sequence[fields.FieldEdit], are_cells: bool = False) -> None:
-    """Change a message in place. No edit may displace another from a oneof, and no CSV cell may replace another."""
+    """Set or clear fields of a protobuf message in place, by applying `edits` in order.
+
+    No edit may displace another from a oneof. If the edits `are_cells` of a CSV row, none may replace another.
+    """
     earlier: dict[_Place, str] = {}
     for edit in edits:
         given: givens.Given | None = None
@@ -43,19 +46,21 @@ def edit_message(message: Any, edits: Sequence[fields.FieldEdit], are_cells: boo
 
 
 class _Editor:
-    """A walk along a path, which sets its end to `given`, or clears it if that is None.
+    """Applies one edit to a protobuf message: follows a field's path, and sets what it ends at to `given`.
 
-    `earlier` has the path of each edit that has set something in this message, by its place.
+    If `given` is None, it clears the field. `earlier` has the path of each edit that has set something in this
+    message, by the field numbers, map keys and list indexes that lead there.
     """
 
     def __init__(self, given: givens.Given | None, is_cell: bool, earlier: dict[_Place, str]) -> None:
         self._given = given
         self._is_cell = is_cell
         self._earlier = earlier
-        self.place: _Place = ()  # How far the walk has come.
-        self.dropped = 0  # Unknown fields that were the edited field's own old value.
+        self.place: _Place = ()  # The part of the path that has been followed so far.
+        self.dropped = 0  # How many unknown fields were removed as the edited field's own old value.
 
     def in_message(self, message: Any, steps: list[str]) -> None:
+        """Apply the edit to the field that the path `steps` leads to from this message."""
         name, rest = _first_step(steps)
         descriptor, inner = message.DESCRIPTOR, reflection.unpacked(message)
         is_own = name in reflection.fields_by_name(descriptor)
@@ -87,7 +92,10 @@ class _Editor:
             self._in_child(reflection.get(message, field), rest)
 
     def _check_has_no_rival(self, message: Any, field: Any) -> None:
-        """Refuse to displace the member of a oneof that an earlier edit set, alone or with what holds it."""
+        """Refuse to set a field if that would clear another member of its oneof, which an earlier edit set.
+
+        The earlier edit may have set that member alone, or a message that holds it.
+        """
         oneof = field.containing_oneof
         if (other := message.WhichOneof(oneof.name)) in (None, field.name):
             return
@@ -144,18 +152,20 @@ class _Editor:
             items[index] = self._scalar(field, rest)
 
     def _in_child(self, child: Any, steps: list[str]) -> None:
+        """Apply a field edit inside a nested message, or replace that message if no `steps` of the path are left."""
         if steps:
             self.in_message(child, steps)
             return
         assert self._given is not None
         new = type(child)()
         self._given.fill(new)
-        if not unknown.find(new):  # A message that was read from a payload brings its own.
+        if not unknown.find(new):  # A message that was read from a payload brings its own unknown fields.
             unknown.carry(child, new)
         child.CopyFrom(new)
         child.SetInParent()
 
     def _replace_all(self, message: Any, field: Any) -> None:
+        """Replace a whole list or map field with the edit's value, keeping the unknown fields in its messages."""
         assert self._given is not None
         new = type(message)()
         self._given.fill_repeated(new, field)
@@ -171,11 +181,13 @@ class _Editor:
         return self._given.scalar(field)
 
     def _drop_old_number(self, message: Any, field: Any, key: Any = None) -> None:
+        """Remove the edited field's stored number if its proto2 enum does not list it, or it would outlive the edit."""
         if closed_enums.may_occur_in(message.DESCRIPTOR) and (before := len(unknown.find(message))):
             closed_enums.drop(message, field, key)
             self.dropped += before - len(unknown.find(message))
 
 
 def _first_step(steps: list[str]) -> tuple[str, list[str]]:
+    """Split a field's path into its first name and the remaining steps. A dot ends a name, as a slash does."""
     dotted = _DOTTED.fullmatch(steps[0])
     return (dotted[1], [dotted[2], *steps[1:]]) if dotted else (steps[0], steps[1:])

@@ -1,4 +1,4 @@
-"""Whether a scalar of one type fits a field of another, with nothing lost."""
+"""Converting a scalar to the type of a protobuf field, only where nothing is lost."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from flowstate.flow import yson
 from flowstate.values.proto import reflection, tree
 
-# By FieldDescriptor.cpp_type.
+# The lowest value of each integer or enum type and the first that is too high, by FieldDescriptor.cpp_type.
 _RANGES = {1: (-(2**31), 2**31), 2: (-(2**63), 2**63), 3: (0, 2**32), 4: (0, 2**64), 8: (-(2**31), 2**31)}
 
 
 class EnumValue(NamedTuple):
-    """The value of an enum `field`. A number that its schema does not list has no name."""
+    """A value of a protobuf enum field, with both its name and its number. `name` is None if the enum lacks it."""
 
     name: str | None
     number: int
@@ -23,7 +23,7 @@ class EnumValue(NamedTuple):
 
 
 def fit(field: Any, value: Any) -> Any:
-    """`value` as the field takes it, or None if it would not read back as the same."""
+    """Convert a scalar to the type of a protobuf field. None if it would not read back as the same value."""
     wanted = reflection.kind(field)
     if isinstance(value, EnumValue):
         value = value.name if wanted == "string" or (wanted == "enum" and value.name) else value.number
@@ -46,6 +46,7 @@ def fit(field: Any, value: Any) -> Any:
 
 
 def _from_bytes(field: Any, wanted: str, data: bytes) -> Any:
+    """Convert a string's bytes for a bytes, string or enum field, whose kind is `wanted`. None if they do not fit."""
     if field.type == field.TYPE_BYTES:
         return data
     with contextlib.suppress(UnicodeDecodeError, KeyError):
@@ -57,7 +58,10 @@ def _from_bytes(field: Any, wanted: str, data: bytes) -> Any:
 
 
 def _as_real(number: float, is_narrow: bool) -> float | None:
-    """A float field takes 0.1, whose nearest float is written so too, and not 0.123456789012."""
+    """Convert a number for a double field, or for a 32-bit float field if `is_narrow`. None if digits would be lost.
+
+    A float field takes 0.1, since the nearest float prints as 0.1 too, and not 0.123456789012.
+    """
     real = float(number)
     if is_narrow and math.isfinite(real):
         try:
@@ -69,7 +73,10 @@ def _as_real(number: float, is_narrow: bool) -> float | None:
 
 
 def map_key(field: Any, name: Any) -> Any:
-    """What a YSON map's key, which is always a string, stands for in a map with this key field."""
+    """Convert a YSON map's key, which is always a string, to the integer or boolean that a protobuf map's key needs.
+
+    `field` is the map's key field. A name that spells no such value is returned as it is.
+    """
     kind = reflection.kind(field)
     if kind == "boolean":
         return {"true": True, "false": False}.get(name, name)

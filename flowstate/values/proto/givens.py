@@ -1,4 +1,4 @@
-"""What a user gives for one field of a message, a text or a Python value, read as that field's type."""
+"""Converting the new value that a user gives for a protobuf field, as text or as a Python value, to its type."""
 
 from __future__ import annotations
 
@@ -22,21 +22,24 @@ _WRAPPER_AS_MESSAGE = re.compile(r"\{\s*(?:value\s*:.*)?\}", re.DOTALL)
 
 
 class Given(Protocol):
-    """A new value for a field, not yet typed."""
+    """A user's new value for a protobuf field, which is converted once the field's type is known."""
 
     def scalar(self, field: Any) -> Any:
-        """The value for a field that holds no message."""
+        """The user's value, converted to the type of a field that holds no message."""
 
     def fill(self, message: Any) -> None:
-        """Make an empty message the value."""
+        """Fill an empty protobuf message from the user's value."""
 
     def fill_repeated(self, message: Any, field: Any) -> None:
-        """Make an empty list or map of a message the value."""
+        """Fill an empty list or map `field` of a protobuf message from the user's value."""
 
 
 @dataclass(frozen=True)
 class GivenText:
-    """The text of a field edit or of a CSV cell. In a cell, a string's quotes are part of it."""
+    """A new value for a protobuf field, as text from a command's option or from a CSV cell.
+
+    In a cell, quotes around a string are part of the string.
+    """
 
     text: str
     is_cell: bool
@@ -63,6 +66,7 @@ class GivenText:
 
     @staticmethod
     def _fill_from_document(message: Any, text: str) -> None:
+        """Fill an empty message from text that is JSON, protobuf's text format, or a bare value such as `1.5s`."""
         try:
             parsing.merge_json(message, syntax.parse_json(scalars.text_bytes(text)))
         except syntax.BadSyntaxError:
@@ -86,7 +90,10 @@ class GivenText:
 
 @dataclass(frozen=True)
 class GivenValue:
-    """A Python value. A str is a string, or the name of an enum's value, and is never parsed."""
+    """A new value for a protobuf field, as a Python object.
+
+    A str is a string, or the name of an enum's value, and is never parsed.
+    """
 
     value: Any
 
@@ -167,12 +174,13 @@ class GivenValue:
                 GivenValue(item).fill(items.add())
 
     def _misfit(self, place: str) -> UsageError:
+        """The error for a value of the wrong type for a field, which `place` describes."""
         hint = " To remove a field, name it in unset=." if self.value is None else ""
         return UsageError(f"{shortened(repr(self.value))} does not fit {place}.{hint}")
 
 
 def field_named(descriptor: Any, name: str) -> Any:
-    """A field or an extension, by any name that is printed for it."""
+    """Find a message type's field or extension by its proto or JSON name, or raise UsageError with a suggestion."""
     if (field := reflection.fields_by_name(descriptor).get(name)) is None:
         names = list(map(reflection.name_of, reflection.all_fields(descriptor)))
         raise UsageError(f'{descriptor.full_name} has no field "{name}". {did_you_mean(f"{name}", names)}')
@@ -180,6 +188,7 @@ def field_named(descriptor: Any, name: str) -> Any:
 
 
 def enum_number(enum: Any, name: str) -> int:
+    """The number of a protobuf enum's value, by its name. Raises UsageError, with a suggestion, for a wrong name."""
     numbers: dict[str, int] = {value.name: value.number for value in enum.values}
     if name not in numbers:
         raise UsageError(f'{enum.full_name} has no value "{name}". {did_you_mean(name, list(numbers))}')

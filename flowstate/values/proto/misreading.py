@@ -1,4 +1,4 @@
-"""Where one payload reads differently under two versions of its schema."""
+"""Finding the fields of a stored protobuf message that a new version of its schema would read differently."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from flowstate.values.proto.schemaless import unknown_by_number
 
 
 def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    """A sentence for each field that comes out differently, given one payload as parsed by each schema."""
+    """A sentence for each field whose value would change under a new protobuf schema.
+
+    `old` and `new` are the same stored bytes, parsed by the old schema and by the new.
+    """
     inner = [reflection.unpacked(side) for side in (old, new)]
     if None not in inner:
         yield from differences(inner[0], inner[1], path)
@@ -39,7 +42,11 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
 
 @cache
 def _counterparts(old_type: Any, new_type: Any) -> tuple[list[tuple[Any, Any]], list[tuple[Any, Any]]]:
-    """The pairs that are one field: by name, or else by number. Then the new fields on another's old number."""
+    """Match the fields of two versions of a message type, as two lists of (old field, new field).
+
+    The first has the pairs that are the same field: by name, or else by number. The second has each new field that
+    takes the number of an old one whose name lives on.
+    """
     olds, news = (
         {reflection.name_of(own): own for own in reflection.all_fields(side)} for side in (old_type, new_type)
     )
@@ -53,7 +60,7 @@ def _counterparts(old_type: Any, new_type: Any) -> tuple[list[tuple[Any, Any]], 
 
 
 def _values(message: Any, field: Any, is_set: bool) -> dict[Any, Any]:
-    """A field's values by their place: a map's keys, a list's indexes, or 0."""
+    """The values in a message's field, as a dict: by key for a map, by index for a list, or else under 0 if set."""
     if reflection.is_map(field):
         return {_plain(key): item for key, item in reflection.entries(message, field).items()}
     value = reflection.get(message, field)
@@ -61,14 +68,14 @@ def _values(message: Any, field: Any, is_set: bool) -> dict[Any, Any]:
 
 
 def _is_map_and_list(first: Any, second: Any) -> bool:
-    """Whether one field is a map, and the other holds messages that stand for its entries."""
+    """Whether one of two protobuf fields is a map, and the other holds plain messages that stand for its entries."""
     return bool(
         first.message_type and second.message_type and reflection.is_map(first) != reflection.is_map(second)
     )
 
 
 def _entries(message: Any, field: Any, is_set: bool) -> list[Any]:
-    """The messages in a field. Those of a map are its entries."""
+    """The messages in a field of a protobuf message, as a list. For a map they are its key-value entry messages."""
     if reflection.is_map(field):
         return reflection.entry_messages(message, field)
     return list(_values(message, field, is_set).values())
@@ -77,7 +84,11 @@ def _entries(message: Any, field: Any, is_set: bool) -> list[Any]:
 def _entries_by_key(
     old: tuple[Any, Any], new: tuple[Any, Any], is_set: tuple[bool, bool]
 ) -> list[dict[Any, Any]]:
-    """Each side's entries by the key that the map reads in them, or by index if a key repeats or does not parse."""
+    """Line up the entries of a field that is a map in one schema and a list of messages in the other, as two dicts.
+
+    `old` and `new` are each a (message, field). Entries go by their map key, or by index if a key repeats or does not
+    parse.
+    """
     entry_class = reflection.get(*(old if reflection.is_map(old[1]) else new)).GetEntryClass()
     sides = []
     for entries in (_entries(*old, is_set[0]), _entries(*new, is_set[1])):
@@ -91,6 +102,10 @@ def _entries_by_key(
 def _compare(
     name: str, old: tuple[Any, Any], new: tuple[Any, Any], is_set: tuple[bool, bool]
 ) -> Iterator[str]:
+    """A sentence for each way in which one protobuf field reads differently under an old and a new schema.
+
+    `old` and `new` are each a (message, field).
+    """
     before, after = old[1], new[1]
     are_single = not (reflection.is_repeated(before) or reflection.is_repeated(after))
     if _is_map_and_list(before, after):
@@ -120,7 +135,7 @@ def _compare(
 
 
 def _presence_counts(*sides: tuple[Any, Any]) -> bool:
-    """Whether both schemas tell an unset field from one that holds its default, as they do in a oneof."""
+    """Whether every (message, field) given can tell an unset field from one set to its default, as a oneof can."""
     return all(
         field.has_presence and not message.DESCRIPTOR.GetOptions().map_entry for message, field in sides
     )
@@ -131,7 +146,10 @@ def _sentence(name: str, was: str, now: str) -> str:
 
 
 def _told_apart(before: Any, old: Any, after: Any, new: Any) -> tuple[str, str]:
-    """Two different values as text, with what it takes to see that they differ."""
+    """Print a field's `old` and `new` values for a report, in enough detail that they do not look the same.
+
+    `before` and `after` are the field in the old schema and in the new.
+    """
     was, now = _one(before, old), _one(after, new)
     if was != now:
         return was, now
@@ -148,6 +166,7 @@ def _told_apart(before: Any, old: Any, after: Any, new: Any) -> tuple[str, str]:
 
 
 def _is_same(before: Any, old: Any, after: Any, new: Any, is_set: bool) -> bool:
+    """Whether a value means the same when read as `old` by the field `before`, and as `new` by the field `after`."""
     if before.enum_type and after.enum_type:
         return _is_same_enum_value(before, old, after, new)
     if before.message_type or after.message_type:
@@ -158,7 +177,10 @@ def _is_same(before: Any, old: Any, after: Any, new: Any, is_set: bool) -> bool:
 
 
 def _is_same_enum_value(before: Any, old: int, after: Any, new: int) -> bool:
-    """Its names decide, if the new enum has any of them. Otherwise it may be renamed, but not to another's name."""
+    """Whether an enum value keeps its meaning from the old schema's field, `before`, to the new one's, `after`.
+
+    Its names decide, if the new enum has any of them. Otherwise it may be renamed, but not to another value's name.
+    """
     old_names, new_names = reflection.enum_names(before, old), reflection.enum_names(after, new)
     if kept := [name for name in old_names if name in after.enum_type.values_by_name]:
         return all(name in new_names for name in kept)
@@ -167,17 +189,19 @@ def _is_same_enum_value(before: Any, old: int, after: Any, new: int) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """A string and its bytes are one value."""
+    """A str as its UTF-8 bytes, and any other value as it is, so that a string and its bytes compare equal."""
     return value.encode() if isinstance(value, str) else value
 
 
 def _one(field: Any, value: Any) -> str:
+    """One value of a protobuf field as short text, for a report."""
     if field.enum_type and (name := reflection.enum_name(field, value)):
         return name
     return shortened(text.one_line(tree.single(field, value)), 60)
 
 
 def _shown(field: Any, values: dict[Any, Any]) -> str:
+    """The values of a protobuf field as short text, for a report: at most ten of a list or a map."""
     shown = [_one(reflection.item_field(field), value) for value in itertools.islice(values.values(), 10)]
     if reflection.is_map(field):
         shown = [f"{text.one_line(key)}: {value}" for key, value in zip(values, shown, strict=False)]
@@ -187,7 +211,7 @@ def _shown(field: Any, values: dict[Any, Any]) -> str:
 
 
 def unparsable(old: Any, new_class: Any) -> str:
-    """A sentence for a message that the new schema cannot parse, with the field to blame."""
+    """Explain why a new protobuf class cannot parse an old message's bytes, in a sentence naming the field to blame."""
     for field, _ in old.ListFields():
         alone = reflection.copied(old)
         for other, _ in old.ListFields():
@@ -202,7 +226,7 @@ def unparsable(old: Any, new_class: Any) -> str:
 
 
 def has_removed_fields(old: Any, new_type: Any) -> bool:
-    """Whether a message holds a field, at any depth, that the new schema has under no name and number."""
+    """Whether an old message holds a field, at any depth, that the new type has by neither name nor number."""
     counterparts = dict(_counterparts(old.DESCRIPTOR, new_type)[0])
     for field, _ in old.ListFields():
         if field not in counterparts:

@@ -1,4 +1,7 @@
-"""A message as an expression sees it: an enum equals its name, and a number refuses to meet text."""
+"""Wrappers through which a user's filter expression reads a protobuf message.
+
+They make an enum equal to its name, and make it an error to compare a number with text.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,10 @@ from flowstate.values.proto.givens import enum_number
 
 
 def _comparable(field: Any, other: Any) -> Any:
-    """What to compare a field's number with, in place of `other`."""
+    """Prepare `other` for comparison with a protobuf field's value: an enum's name becomes its number.
+
+    Any other text is refused for a field that is not text, since it could never be equal.
+    """
     if not isinstance(other, (str, bytes)) or reflection.kind(field) in ("string", "message"):
         return other
     if field.enum_type is not None and isinstance(other, str):
@@ -21,6 +27,8 @@ def _comparable(field: Any, other: Any) -> Any:
 
 
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Build a comparison method, such as `__eq__`, for a protobuf number that may be compared with an enum's name."""
+
     def method(self: Any, other: Any) -> Any:
         plain = float(self) if isinstance(self, float) else int(self)
         return compare(plain, _comparable(self.field, other))
@@ -29,7 +37,10 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 
 
 class Number:
-    """The value of a numeric or enum field."""
+    """The value of a numeric or enum protobuf field in a user's expression.
+
+    An enum can be compared with its names. Comparing with any other text raises UsageError.
+    """
 
     field: Any
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
@@ -46,6 +57,8 @@ class _Real(Number, float):
 
 
 def _forwarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Build a method for the Message wrapper that calls `function` on the protobuf messages inside its operands."""
+
     def method(*operands: Any) -> Any:
         return function(*(item._message if isinstance(item, Message) else item for item in operands))
 
@@ -53,7 +66,10 @@ def _forwarded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Message:
-    """A message whose fields are operands. All else is the message's own."""
+    """A protobuf message in a user's expression, wrapped so that comparisons with its fields are checked for type.
+
+    Anything but a field is passed on to the message itself.
+    """
 
     __slots__ = ("_message",)
 
@@ -84,7 +100,7 @@ class Message:
 
 
 class _List(list[Any]):
-    """A repeated field. A wrong name is refused even while the list is empty."""
+    """A repeated protobuf field in a user's expression. `in` refuses a misspelt enum name even if the list is empty."""
 
     def __init__(self, field: Any, items: Any) -> None:
         super().__init__(_single(field, item) for item in items)
@@ -95,7 +111,7 @@ class _List(list[Any]):
 
 
 class _Map(Mapping[Any, Any]):
-    """A map field. As in protobuf, a missing key gives the default value."""
+    """A protobuf map field in a user's expression. As in protobuf, a missing key gives the default value."""
 
     def __init__(self, field: Any, items: Any) -> None:
         self._key_field, self._value_field = reflection.entry_fields(field)
@@ -121,7 +137,7 @@ class _Map(Mapping[Any, Any]):
 
 
 class _Extensions(Mapping[Any, Any]):
-    """A message's extensions, by their descriptors."""
+    """A protobuf message's `Extensions` in a user's expression: their wrapped values, by their descriptors."""
 
     def __init__(self, extensions: Any) -> None:
         self._extensions = extensions
@@ -140,12 +156,14 @@ class _Extensions(Mapping[Any, Any]):
 
 
 def _field(field: Any, value: Any) -> Any:
+    """Wrap the value of a protobuf field, which may be a list or a map, for use in a user's expression."""
     if not reflection.is_repeated(field):
         return _single(field, value)
     return _Map(field, value) if reflection.is_map(field) else _List(field, value)
 
 
 def _single(field: Any, value: Any) -> Any:
+    """Wrap one scalar or message of a protobuf field for a user's expression. Strings and booleans need no wrapper."""
     kind = reflection.kind(field)
     if kind in ("string", "boolean"):
         return value

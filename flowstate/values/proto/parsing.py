@@ -1,4 +1,4 @@
-"""Messages from protobuf's text format and canonical JSON."""
+"""Parsing protobuf messages from the text format and from canonical JSON, with errors that a user can act on."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from flowstate.values.syntax import BadSyntaxError
 
 
 def merge_text(message: Any, text: str) -> None:
-    """Fill an empty message from the text format."""
+    """Fill an empty protobuf message by parsing protobuf's text format. A proto2 string need not be UTF-8."""
     try:
         _parse_text(message, text)
     except BadSyntaxError as error:
@@ -42,7 +42,7 @@ def _parse_text(message: Any, text: str) -> None:
 
 
 def merge_json(message: Any, node: Any) -> None:
-    """Fill an empty message from parsed JSON."""
+    """Fill an empty protobuf message from parsed JSON. Raises UsageError for JSON that does not fit exactly."""
     name = message.DESCRIPTOR.full_name
     if node == {} and name != reflection.VALUE:
         return

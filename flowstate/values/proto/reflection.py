@@ -1,4 +1,4 @@
-"""Reaching into a message of any type: its fields, its extensions, and the messages inside it."""
+"""Reading and changing a protobuf message of any type through its descriptors: fields, extensions, nested messages."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ _KINDS = {
 
 
 def serialize(message: Any) -> bytes:
-    """A message's bytes, with its maps in order: otherwise each process gives them a new one."""
+    """A protobuf message's bytes, with its maps sorted so that every process gives the same bytes.
+
+    Required fields may be missing.
+    """
     data: bytes = message.SerializePartialToString(deterministic=True)
     return data
 
@@ -44,12 +47,12 @@ def copied(message: Any) -> Any:
 
 
 def records(payload: bytes) -> Any:
-    """The fields of a payload as they are on the wire, each with a number, a wire type and its data."""
+    """Split protobuf bytes into their fields with no schema. Each has a `field_number`, a `wire_type` and `data`."""
     return unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(payload))
 
 
 def kind(field: Any) -> str:
-    """The YSON kind of a field's values, or else "enum" or "message"."""
+    """The broad type of a protobuf field: "int64", "uint64", "double", "boolean", "string", "enum" or "message"."""
     return _KINDS[field.cpp_type]
 
 
@@ -62,22 +65,26 @@ def is_map(field: Any) -> bool:
 
 
 def is_wrapper(descriptor: Any) -> bool:
+    """Whether a message type is one of protobuf's wrappers of a scalar, such as Int64Value."""
     return bool(descriptor.file.name == "google/protobuf/wrappers.proto")
 
 
 def entry_fields(field: Any) -> tuple[Any, Any]:
-    """The fields of a map's key and value."""
+    """The descriptors of the key and of the value of a protobuf map field."""
     by_name = field.message_type.fields_by_name
     return by_name["key"], by_name["value"]
 
 
 def item_field(field: Any) -> Any:
-    """The field that has the type of a field's values: itself, or a map's value field."""
+    """The descriptor that gives the type of a field's items: a map's value field, or else the field itself."""
     return entry_fields(field)[1] if is_map(field) else field
 
 
 def has_default(field: Any) -> bool:
-    """Whether a field that is unset reads as a value. Among the alternatives of a oneof, none does."""
+    """Whether a protobuf field reads as a default value when it is unset.
+
+    Lists, messages and the alternatives of a oneof do not.
+    """
     has_alternatives = field.containing_oneof is not None and len(field.containing_oneof.fields) > 1
     return not (is_repeated(field) or field.message_type or has_alternatives)
 
@@ -87,7 +94,7 @@ def enum_name(field: Any, number: int) -> str | None:
 
 
 def enum_names(field: Any, number: int) -> tuple[str, ...]:
-    """A number's name and then its aliases. A number that the enum does not list has none."""
+    """The names that an enum field has for a number: its main name, then its aliases. Empty for an unlisted number."""
     return _names_by_number(field.enum_type).get(number, ())
 
 
@@ -100,26 +107,26 @@ def _names_by_number(enum: Any) -> dict[int, tuple[str, ...]]:
 
 
 def type_name(field: Any) -> str:
-    """A field's type, as a .proto file names it."""
+    """A protobuf field's type as a .proto file names it, such as `sint32` or `shop.Cart`."""
     if named := field.message_type or field.enum_type:
         return str(named.full_name)
     return str(descriptor_pb2.FieldDescriptorProto.Type.Name(field.type)).removeprefix("TYPE_").lower()
 
 
 def name_of(field: Any) -> str:
-    """A field's name as it is printed: an extension's is its full name in brackets."""
+    """A protobuf field's name as it is printed. An extension's is its full name in brackets."""
     return f"[{field.full_name}]" if field.is_extension else str(field.name)
 
 
 def all_fields(descriptor: Any) -> list[Any]:
-    """A message type's fields, and its known extensions."""
+    """The descriptors of a protobuf message type's fields, and of its known extensions."""
     extensions = descriptor.file.pool.FindAllExtensions(descriptor) if descriptor.is_extendable else ()
     return [*descriptor.fields, *extensions]
 
 
 @cache
 def fields_by_name(descriptor: Any) -> dict[str, Any]:
-    """Each field under every name that JSON or the text format has for it."""
+    """A message type's fields and extensions, under every name that JSON or the text format has for each."""
     fields = all_fields(descriptor)
     groups = {field.message_type.name: field for field in fields if field.type == field.TYPE_GROUP}
     in_json = {field.json_name: field for field in descriptor.fields}
@@ -128,7 +135,7 @@ def fields_by_name(descriptor: Any) -> dict[str, Any]:
 
 @cache
 def reachable_fields(descriptor: Any) -> list[Any]:
-    """The fields of a message type, and of every type that it can hold other than through an Any."""
+    """The fields of a message type, and of every type nested in it at any depth, except through an Any."""
     types, fields = [descriptor], []
     for current in types:
         own = all_fields(current)
@@ -139,14 +146,17 @@ def reachable_fields(descriptor: Any) -> list[Any]:
 
 @cache
 def may_hold_any(descriptor: Any) -> bool:
+    """Whether a message type is a `google.protobuf.Any`, or has one at any depth."""
     return any(field.containing_type.full_name == ANY for field in reachable_fields(descriptor))
 
 
 def get(message: Any, field: Any) -> Any:
+    """The value of a message's field or extension, by its descriptor."""
     return message.Extensions[field] if field.is_extension else getattr(message, field.name)
 
 
 def put(message: Any, field: Any, scalar: Any) -> None:
+    """Set a message's scalar field or extension, by its descriptor."""
     if field.is_extension:
         message.Extensions[field] = scalar
     else:
@@ -165,7 +175,10 @@ def is_set(message: Any, field: Any) -> bool:
 
 
 def entries(message: Any, field: Any) -> dict[Any, Any]:
-    """The entries of a map. No lookup takes a proto2 key that is not UTF-8, so its value is only a copy."""
+    """The entries of a message's map field, as a dict.
+
+    Protobuf cannot look up a proto2 key that is not UTF-8, so such a key's value is only a copy.
+    """
     items = get(message, field)
     found = {key: items[key] for key in items if not isinstance(key, bytes)}
     if len(found) < len(items):
@@ -175,7 +188,7 @@ def entries(message: Any, field: Any) -> dict[Any, Any]:
 
 
 def entry_messages(message: Any, field: Any) -> list[Any]:
-    """Copies of a map's entries as the messages that they are on the wire, each with a `key` and a `value`."""
+    """Copies of the entries of a message's map field, each as a message with a `key` and a `value`, as on the wire."""
     items = get(message, field)
     stored = (record.data for record in records(serialize(message)) if record.field_number == field.number)
     # What the parser did not take for an entry comes last, among the unknown fields.
@@ -183,7 +196,7 @@ def entry_messages(message: Any, field: Any) -> list[Any]:
 
 
 def class_named(pool: Any, type_url: str) -> Any:
-    """The class that an Any names, or None if the schema lacks it."""
+    """The message class for an Any's type URL or a type's full name, or None if the descriptor pool lacks it."""
     try:
         return message_factory.GetMessageClass(pool.FindMessageTypeByName(type_url.rpartition("/")[2]))
     except KeyError:
@@ -191,7 +204,7 @@ def class_named(pool: Any, type_url: str) -> Any:
 
 
 def unpacked(message: Any) -> Any:
-    """A copy of the message in an Any. None for any other message, and for an Any that cannot be read."""
+    """A copy of the message that is packed in a protobuf Any. None for a non-Any, or an Any that cannot be read."""
     if message.DESCRIPTOR.full_name != ANY:
         return None
     inner = class_named(message.DESCRIPTOR.file.pool, message.type_url)
@@ -202,7 +215,7 @@ def unpacked(message: Any) -> Any:
 
 
 def children(message: Any) -> Iterator[tuple[str, Any]]:
-    """The messages in a message's fields, each with its path."""
+    """The messages directly inside a protobuf message, in its lists and maps too, each after its dotted path."""
     for field, value in message.ListFields():
         if field.message_type is None:
             continue
@@ -216,7 +229,10 @@ def children(message: Any) -> Iterator[tuple[str, Any]]:
 
 
 def rewrite(message: Any, change: Callable[[Any], object]) -> Any:
-    """Call `change` on a message and on each one inside it, in an Any too. Returns the message."""
+    """Change a protobuf message in place, by calling `change` on it and on every message nested in it. Returns it.
+
+    A message that is packed in an Any is changed too.
+    """
     change(message)
     if (inner := unpacked(message)) is not None:
         message.value = serialize(rewrite(inner, change))

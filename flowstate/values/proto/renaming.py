@@ -1,4 +1,4 @@
-"""What `--rename` and `--drop` say about a conversion: a tree of rules, by the old names."""
+"""The `--rename` and `--drop` rules for converting values to a new protobuf schema, as a tree by the old names."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _PROTO_STEP = re.compile(r"\[[^]]*\]|[^/.]+")
 
 @dataclass(eq=False)
 class Rules:
-    """The rules for one field or enum value, and for the names `inside` it."""
+    """Whether a conversion to a new protobuf schema renames or drops a field or an enum value.
+
+    Rules form a tree: `inside` has those of the names nested in this one, and the root stands for the whole value.
+    """
 
     path: str = ""
     new_name: str | None = None
@@ -26,7 +29,10 @@ class Rules:
 
     @classmethod
     def parse(cls, renames: Mapping[str, str], drops: Iterable[str], old: Any, new: Any) -> Rules:
-        """`old` and `new` are message types, which the paths are checked against. For YSON, `old` is None."""
+        """Build the tree of a schema conversion's rules from the paths of the fields to rename and to drop.
+
+        The paths are checked against the message types `old` and `new`. For a conversion from YSON, `old` is None.
+        """
         root = cls()
         for path, new_name in [*renames.items(), *((path, None) for path in drops)]:
             steps = _PROTO_STEP.findall(path) if old else list(filter(None, path.split("/")))
@@ -44,15 +50,16 @@ class Rules:
         return root
 
     def at(self, name: str) -> Rules:
-        """The rules for a name inside this one."""
+        """The rename and drop rules for a nested field or enum value, which are noted as used. Empty if it has none."""
         if (rule := self.inside.get(name)) is None:
             return NO_RULES
         rule.is_used = True
         return rule
 
     def _check(self, old: Any, new: Any) -> None:
+        """Refuse a rule for a name that the `old` type lacks, or a rename to a name that the `new` type lacks."""
         if old is None and new is not None and new.full_name in reflection.FREE_FORM:
-            new = None  # It takes any name.
+            new = None  # A Struct takes any name, so there is nothing to check.
         olds, news = _members(old), _members(new)
         for name, rule in self.inside.items():
             is_unknown_field = rule.is_dropped and name.removeprefix("-").isdecimal()
@@ -71,7 +78,10 @@ class Rules:
             rule._check(olds.get(name), news.get(rule.new_name or name))
 
     def unused(self) -> list[str]:
-        """The paths that no value had. YSON has no schema, so only the values can tell that one is a typo."""
+        """The paths of the rename and drop rules that no converted value has matched so far.
+
+        YSON has no schema, so only the values can show that a path is a typo.
+        """
         return [rule.path for rule in self._leaves() if not rule.is_used and rule.path]
 
     def _leaves(self) -> Iterator[Rules]:
@@ -85,7 +95,7 @@ NO_RULES = Rules()
 
 
 def _members(descriptor: Any) -> dict[str, Any]:
-    """The names in a message or an enum type, each with the type that has the names inside it, if any."""
+    """The names of a message type's fields or an enum's values, each with its own message or enum type, or None."""
     if descriptor is None:
         return {}
     if not hasattr(descriptor, "fields"):

@@ -1,4 +1,4 @@
-"""Protobuf fields by number, for bytes that have no schema."""
+"""Decoding protobuf bytes with no schema, into fields that go by their numbers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _DEPTH = 16
 
 
 def fields_by_number(payload: bytes, depth: int = 0) -> dict[str, Value]:
-    """The fields of a payload by their numbers; none if the bytes are no message."""
+    """Decode protobuf bytes with no schema, into values by field number. Empty if the bytes are not a message."""
     try:
         return unknown_by_number(empty_pb2.Empty.FromString(payload), depth)
     except DecodeError:
@@ -23,7 +23,7 @@ def fields_by_number(payload: bytes, depth: int = 0) -> dict[str, Value]:
 
 
 def unknown_by_number(message: Any, depth: int = 0) -> dict[str, Value]:
-    """The fields of a message that its schema does not know. A repeated one is a list."""
+    """The values of a message's fields that its schema does not know, by field number. A repeated field is a list."""
     return _collect(unknown_fields.UnknownFieldSet(message), depth)
 
 
@@ -35,6 +35,7 @@ def _collect(fields: Any, depth: int) -> dict[str, Value]:
 
 
 def _value(field: Any, depth: int) -> Value:
+    """A guess at the value of a field that has no schema: a number, printable text, a nested message, or else bytes."""
     if field.wire_type == _GROUP:
         return _collect(field.data, depth)
     if field.wire_type != _LENGTH_DELIMITED:

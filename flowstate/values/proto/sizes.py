@@ -1,4 +1,4 @@
-"""The bytes that each field of a message takes in its payload."""
+"""Measuring how many bytes each field of a stored protobuf message takes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ _VARINT, _FIXED64, _LENGTH_DELIMITED, _GROUP = 0, 1, 2, 3
 
 
 def field_sizes(descriptor: Any, payload: bytes) -> list[tuple[str, int, str]]:
-    """Each top-level field's name, its bytes with their tags, and its type. Both are named as in a preview."""
+    """The name, size in bytes and type of each top-level field in a stored protobuf message.
+
+    A size includes the field's tags. Names and types are spelled as in the preview of a write.
+    """
     sizes: dict[int, int] = {}
     for record in reflection.records(payload):
         sizes[record.field_number] = sizes.get(record.field_number, 0) + _size(record)
@@ -31,6 +34,7 @@ def _names_and_kinds(descriptor: Any) -> dict[int, tuple[str, str]]:
 
 
 def _kind(field: Any) -> str:
+    """The YSON type that a protobuf field is shown as: an enum or a time is a "string", and a message a "map"."""
     if reflection.is_repeated(field):
         return "map" if reflection.is_map(field) else "list"
     if field.enum_type or reflection.type_name(field) in (reflection.TIMESTAMP, reflection.DURATION):
@@ -39,6 +43,7 @@ def _kind(field: Any) -> str:
 
 
 def _size(record: Any) -> int:
+    """The bytes that one record of a protobuf field takes on the wire, with its tag."""
     tag, wire_type = _varint_size(record.field_number << 3), record.wire_type
     if wire_type == _VARINT:
         return tag + _varint_size(record.data)

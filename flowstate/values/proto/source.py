@@ -1,4 +1,4 @@
-"""Finding a message class: in a module, a generated file, a .proto file or a descriptor set."""
+"""Loading a protobuf message class from a module, a generated file, a .proto file or a descriptor set."""
 
 from __future__ import annotations
 
@@ -32,17 +32,23 @@ _GIVEN_FILES: dict[Any, list[str]] = {}
 
 
 def load_proto(source: str, include: Iterable[str | os.PathLike[str]] = ()) -> Any:
-    """The message class that `file.proto:pkg.Message` names. `include` is where its imports are.
+    """Load a protobuf message class from a `source` such as `file.proto:pkg.Message`.
 
-    A class from a .proto file or a descriptor set has a pool of its own, so two versions of one message can
-    be held at once. `package.module:Class` and `file_pb2.py:Class` work too.
+    `package.module:Class`, `file_pb2.py:Class` and `descriptors.pb:pkg.Message` work too. `include` lists the folders
+    where its imports are.
+
+    A class from a .proto file or a descriptor set has a pool of its own, so two versions of one message can be held
+    at once.
     """
     folders = [include] if isinstance(include, (str, os.PathLike)) else include
     return load_class(str(source), [Path(folder) for folder in folders], Path())
 
 
 def load_class(source: str, include: Sequence[Path], base: Path) -> type[Message]:
-    """The class that a source names. Its file is looked for under `base`, and then in each included folder."""
+    """Load the protobuf class that a `source` such as `file.proto:pkg.Message` or `module:Class` names.
+
+    Its file is looked for under `base`, and then in each folder of `include`.
+    """
     where, _, name = source.rpartition(":")
     if not where or not name:
         raise UsageError(f'"{source}" names no protobuf class. Write one of {_FORMS}.')
@@ -61,14 +67,20 @@ def load_class(source: str, include: Sequence[Path], base: Path) -> type[Message
 
 
 def describe_class(message_class: type[Message]) -> yson.Value:
-    """A descriptor set that a run carries, so that its reviewer needs no .proto files."""
+    """A protobuf class's name and whole schema as a YSON map, from which `restore_class` makes the class again.
+
+    It is saved with a write's changes, so that whoever reviews them needs no .proto files.
+    """
     descriptor = message_class.DESCRIPTOR
     descriptors = descriptor_pb2.FileDescriptorSet(file=schema_files(descriptor)).SerializeToString()
     return {"name": "protobuf", "message": descriptor.full_name, "descriptors": descriptors}
 
 
 def fingerprint(descriptor: Any) -> str:
-    """A name for a message's schema, which is the same wherever its file lies and however that is laid out."""
+    """A string that identifies a version of a message's schema: the type's name and a hash of all its fields.
+
+    It does not depend on where the .proto file lies, or on how it is laid out.
+    """
     facts = sorted(
         f"{field.full_name} {field.number} {reflection.type_name(field)} {reflection.is_repeated(field)} "
         f"{field.containing_oneof and field.containing_oneof.name} {field.has_default_value and field.default_value} "
@@ -79,7 +91,10 @@ def fingerprint(descriptor: Any) -> str:
 
 
 def schema_files(descriptor: Any) -> list[Any]:
-    """Copies of the files that define a message type, its extensions, and what an Any in it may name."""
+    """Editable descriptors of all the .proto files that a message type needs, imports included.
+
+    They cover its extensions, and the types that an Any in it may name.
+    """
     waiting = [descriptor.file, *(field.file for field in reflection.reachable_fields(descriptor))]
     if reflection.may_hold_any(descriptor):
         waiting += _files_in(descriptor.file.pool)
@@ -92,6 +107,7 @@ def schema_files(descriptor: Any) -> list[Any]:
 
 
 def _files_in(pool: Any) -> list[Any]:
+    """The files of a descriptor pool: those that we loaded into it, or else those of the imported `_pb2` modules."""
     if pool in _GIVEN_FILES:
         return list(map(pool.FindFileByName, _GIVEN_FILES[pool]))
     generated = (module for name, module in list(sys.modules.items()) if name.endswith("_pb2"))
@@ -100,10 +116,12 @@ def _files_in(pool: Any) -> list[Any]:
 
 
 def restore_class(description: yson.Value) -> type[Message]:
+    """Rebuild a protobuf class from the schema that `describe_class` saved."""
     return _from_descriptors(yson.to_bytes(description["descriptors"]), "the run", description["message"])
 
 
 def _import(name: str, file: Path | None, folders: Iterable[Path]) -> ModuleType:
+    """Import a user's module by its name, or from a `file`, with `folders` added to the import path."""
     sys.path.extend(
         folder for folder in (str(folder.resolve()) for folder in folders) if folder not in sys.path
     )
@@ -136,6 +154,7 @@ def _from_module(module: ModuleType, where: str, name: str) -> type[Message]:
 
 
 def _compile(path: Path, include: Sequence[Path], base: Path) -> bytes:
+    """Compile a .proto file and its imports with protoc, and return the bytes of the descriptor set."""
     folders = [folder.resolve() for folder in (*include, path.resolve().parent, base)]
     # Two versions of a schema may be included at once, and each must import its own files.
     folders[:-1] = sorted(folders[:-1], key=lambda folder: not path.resolve().is_relative_to(folder))
@@ -157,6 +176,7 @@ def _compile(path: Path, include: Sequence[Path], base: Path) -> bytes:
 
 
 def _from_descriptors(data: bytes, where: str, name: str) -> type[Message]:
+    """The message class called `name` in a descriptor set's bytes. `where` names the set in errors."""
     try:
         given = descriptor_pb2.FileDescriptorSet.FromString(data).file
     except DecodeError:
@@ -171,7 +191,11 @@ def _from_descriptors(data: bytes, where: str, name: str) -> type[Message]:
 
 
 def new_pool(given: Sequence[Any], where: str) -> Any:
-    """A pool of its own for each source, so that two versions of one message can be loaded at once."""
+    """A new protobuf descriptor pool that holds the `given` files and the well-known types.
+
+    With a pool for each schema, two versions of one message can be loaded at once. `where` names the schema in
+    errors.
+    """
     pool = descriptor_pool.DescriptorPool()
     files = {file.name: file for file in (*_well_known_files(), *given)}
     added: set[str] = set()

@@ -1,4 +1,4 @@
-"""Checks on a message's JSON. Protobuf's own parser rounds, drops or garbles what these refuse."""
+"""Checking a protobuf message's JSON before it is parsed, for input that protobuf would round, drop or garble."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _OWN_FORMS = (reflection.ANY, "google.protobuf.FieldMask", *reflection.TIMES, *r
 
 
 def checked(descriptor: Any, node: Any, path: str = "") -> Any:
-    """A message's JSON as the parser should get it. What the parser refuses itself is left as it is."""
+    """Check and normalize the JSON for a protobuf message type, so that protobuf's parser will read it exactly.
+
+    Raises UsageError for what that parser would round, drop or garble. What it refuses by itself is left as it is.
+    """
     name = descriptor.full_name
     if reflection.is_wrapper(descriptor):
         return _single(descriptor.fields_by_name["value"], node, path)
@@ -75,6 +78,7 @@ def _any(descriptor: Any, node: dict[str, Any], path: str) -> dict[str, Any]:
 
 
 def _single(field: Any, node: Any, path: str) -> Any:
+    """Check and normalize the JSON of one value of a protobuf field: a scalar or a message, and not a whole list."""
     kind = reflection.kind(field)
     if kind == "message":
         return checked(field.message_type, node, path)
@@ -110,7 +114,10 @@ def _integer(node: int | float | str, path: str) -> int:
 
 
 def _real(node: int | float | str, is_float: bool, path: str) -> float | str:
-    """A number in its field's precision. The largest float is printed rounded up, past the parser's limit."""
+    """Check a JSON number for a float or double field, and round it to that precision. NaN and infinities become text.
+
+    Rounding comes first because the largest float is printed rounded up, past the limit of protobuf's parser.
+    """
     shown = shortened(str(node), 40)
     try:
         number = float(node)
@@ -134,6 +141,7 @@ def _time(descriptor: Any, text: str, path: str) -> str:
 
 
 def _check_free_form(node: Any, path: str) -> None:
+    """Refuse JSON for a protobuf Struct if it holds an integer that a double would round."""
     if isinstance(node, (dict, list)):
         for step, item in node.items() if isinstance(node, dict) else enumerate(node):
             _check_free_form(item, f"{path}/{step}")

@@ -1,4 +1,4 @@
-"""Making a Timestamp or a Duration: exactly, and only one that protobuf allows."""
+"""Filling a protobuf Timestamp or Duration with no rounding, and only with a value that protobuf allows."""
 
 from __future__ import annotations
 
@@ -21,20 +21,23 @@ _DURATION = re.compile(r"([+-]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?
 
 
 def parse(message: Any, text: str) -> None:
-    """Fill a message from its text. Protobuf's own parser rounds a Duration, and misreads its exponent."""
+    """Fill a protobuf Timestamp or Duration from text, such as `2030-01-31T12:00:00Z` or `1.5s`.
+
+    Protobuf's own parser rounds a Duration, and misreads its exponent.
+    """
     is_duration = message.DESCRIPTOR.full_name == DURATION
     fill(message, _duration_nanoseconds(text) if is_duration else times.parse_nanoseconds(text))
 
 
 def normalize(message: Any) -> None:
-    """Give `seconds` and `nanos` the signs that their type asks for, and keep their sum."""
+    """Make a Timestamp or a Duration valid by giving `seconds` and `nanos` the right signs. The time stays the same."""
     if abs(message.nanos) >= 10**9:
         raise UsageError(f"{message.nanos} is out of range for nanos, which are less than a second.")
     fill(message, message.seconds * 10**9 + message.nanos)
 
 
 def fill(message: Any, nanoseconds: int) -> None:
-    """Make a message that many nanoseconds: since 1970, if it is a Timestamp."""
+    """Set a protobuf Duration to a number of nanoseconds, or a Timestamp to that many since 1970."""
     name = message.DESCRIPTOR.full_name
     sign = -1 if name == DURATION and nanoseconds < 0 else 1
     seconds, nanos = (sign * part for part in divmod(sign * nanoseconds, 10**9))

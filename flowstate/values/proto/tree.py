@@ -1,4 +1,4 @@
-"""A message as maps and lists, under the names that a field's path uses."""
+"""Turning a protobuf message into plain maps and lists, in which a difference can be named by its field's path."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from flowstate.values.proto.schemaless import unknown_by_number
 
 
 def of(message: Any) -> Value:
-    """The fields that a message holds, unknown ones too. A time is its text."""
+    """A protobuf message as plain maps and lists, by field name, with its unknown fields too.
+
+    A Timestamp or a Duration becomes its text, and an Any is unpacked.
+    """
     unknown = {f"(unknown field {number})": value for number, value in unknown_by_number(message).items()}
     if not unknown and (time := time_text(message)):
         return time
@@ -32,7 +35,7 @@ def of(message: Any) -> Value:
 
 
 def time_text(message: Any) -> str | None:
-    """A Timestamp as a date, or a Duration in seconds. None for any other message, and for one out of range."""
+    """A protobuf Timestamp as a date, or a Duration in seconds. None for any other message, or a time out of range."""
     if message.DESCRIPTOR.full_name in reflection.TIMES:
         with contextlib.suppress(ValueError, OverflowError):
             return str(message.ToJsonString())
@@ -48,6 +51,7 @@ def _field(message: Any, field: Any, value: Any) -> Value:
 
 
 def _key(key: Any, value_field: Any) -> Value:
+    """A protobuf map's key as the string that stands for it in a field's path."""
     if isinstance(key, bytes):
         return yson.from_bytes(key)
     if not isinstance(key, str):
@@ -56,6 +60,7 @@ def _key(key: Any, value_field: Any) -> Value:
 
 
 def single(field: Any, value: Any) -> Value:
+    """One value of a protobuf field as plain data: a message as a map, an enum by its name, a float in few digits."""
     if field.message_type is not None:
         return of(value)
     if field.enum_type is not None and value in field.enum_type.values_by_number:
@@ -64,7 +69,7 @@ def single(field: Any, value: Any) -> Value:
 
 
 def shortest(number: float) -> float:
-    """The shortest decimal that is this 32-bit float: 0.1, and not 0.10000000149011612."""
+    """Round a 32-bit float to the shortest decimal that reads back as that float: 0.1, not 0.10000000149011612."""
     for digits in range(6, 10):
         rounded = float(f"{number:.{digits}g}")
         if struct.pack("<f", rounded) == struct.pack("<f", number):

@@ -1,4 +1,4 @@
-"""Fields that a message's schema does not know: finding them, and keeping them through an edit."""
+"""Stored fields that a protobuf message's schema does not know: finding them, and keeping them through an edit."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from flowstate.values.proto.schemaless import unknown_by_number
 
 
 def find(message: Any, path: str = "") -> list[str]:
-    """Each unknown field as `path.number = value`."""
+    """List the fields of a message, at any depth, that its schema does not know, each as `path.number = value`."""
     if not reflection.may_hold_any(message.DESCRIPTOR) and serialize(_known(message)) == serialize(message):
         return []
     own = unknown_by_number(message).items()
@@ -26,14 +26,20 @@ def find(message: Any, path: str = "") -> list[str]:
 
 
 def may_be_in(message: Any, payload: bytes) -> bool:
-    """Whether a payload is worth a `find`, which takes several times as long. It spoils the payload's `message`."""
+    """A quick test of whether a protobuf payload may hold unknown fields. `find` takes several times as long.
+
+    `message` is the parsed payload, and loses its unknown fields in the test.
+    """
     message.DiscardUnknownFields()
     has_any = b"/" in payload and reflection.may_hold_any(message.DESCRIPTOR)  # A type's URL has a slash.
     return has_any or len(message.SerializePartialToString()) != len(payload)
 
 
 def carry(old: Any, new: Any) -> None:
-    """Copy the unknown fields of `old` to their places in `new`, which was parsed from text."""
+    """Copy the fields that the schema does not know from an `old` message, at any depth, into its replacement.
+
+    `new` was parsed from text, which cannot hold them. Raises RefusedError if it has no clear place for one.
+    """
     _carry_packed(old, new)
     rest = reflection.copied(old)
     for field, _ in old.ListFields():
@@ -43,7 +49,7 @@ def carry(old: Any, new: Any) -> None:
 
 
 def carry_field(old: Any, new: Any, field: Any) -> None:
-    """Copy the unknown fields that are inside one field of `old`."""
+    """Copy the unknown fields nested inside one `field` of an `old` message into the same field of its replacement."""
     if field.message_type is None:
         return
     name, before, after = reflection.name_of(field), reflection.get(old, field), reflection.get(new, field)
@@ -57,6 +63,7 @@ def carry_field(old: Any, new: Any, field: Any) -> None:
 
 
 def would_lose(name: str) -> RefusedError:
+    """The error that refuses an edit because it would lose the unknown protobuf fields inside the field `name`."""
     one_field = spelled("plan_set(fields=…)", "--field")
     payload = spelled('Text(data, format="hex")', "--input-format hex")
     return RefusedError(
@@ -73,6 +80,7 @@ def _carry_child(old: Any, new: Any, name: str) -> None:
 
 
 def _carry_items(old: Any, new: Any, name: str) -> None:
+    """Keep the unknown fields in a list of messages through an edit. Refuses if it has some and its items changed."""
     if len(old) == len(new) and all(map(_same_when_known, old, new)):
         for before, after in zip(old, new, strict=True):
             after.CopyFrom(before)
@@ -81,6 +89,7 @@ def _carry_items(old: Any, new: Any, name: str) -> None:
 
 
 def _same_when_known(old: Any, new: Any) -> bool:
+    """Whether two messages are equal apart from the fields of `old` that the schema does not know."""
     trial = reflection.copied(new)
     try:
         carry(old, trial)
@@ -90,6 +99,7 @@ def _same_when_known(old: Any, new: Any) -> bool:
 
 
 def _carry_packed(old: Any, new: Any) -> None:
+    """If `old` is an Any, copy the unknown fields of the message packed in it to the message packed in `new`."""
     before = reflection.unpacked(old)
     if before is None or old.value == new.value:
         return
@@ -100,6 +110,7 @@ def _carry_packed(old: Any, new: Any) -> None:
 
 
 def _known(message: Any) -> Any:
+    """A copy of a message without the fields that its schema does not know."""
     copy = reflection.copied(message)
     copy.DiscardUnknownFields()
     return copy
