@@ -81,7 +81,7 @@ def is_beside(store: Store, location: Location) -> bool:
 
 
 def as_snapshot(store: Store) -> SnapshotStore | None:
-    """The store, typed as a SnapshotStore, if it is a snapshot. None if it is a live pipeline."""
+    """An open store of a pipeline's tables, cast to SnapshotStore if it is a snapshot. None for a live pipeline."""
     return cast("SnapshotStore", store) if store.location.snapshot_id else None
 
 

@@ -30,7 +30,7 @@ class Parcel:
 
     @property
     def database(self) -> Database:
-        """The open database. On first use, its file is opened, or downloaded from the cluster."""
+        """The SQLite database that this handle stands for. On first use its file is opened, or downloaded."""
         if self.opened is None:
             self.opened = Database.open(self.path, self.file_format) if self.path else self._download()
         return self.opened
@@ -44,7 +44,7 @@ class Parcel:
 
     @contextlib.contextmanager
     def as_file(self) -> Iterator[Path]:
-        """Copy the database to a temporary file that lasts for the block, so that it can be sent elsewhere."""
+        """Copy the SQLite database to a temporary file that lasts for the block, so that it can be uploaded or sent."""
         with temporary_file(self.file_format) as file:
             self.database.copy_to(file.database)
             file.finish(self.database.version)

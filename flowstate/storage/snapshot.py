@@ -77,9 +77,9 @@ class SnapshotStore:
         return 0
 
     def written_since(self, timestamp: int) -> SnapshotStore:
-        """A view of this store that flags rows written after a timestamp.
+        """A view of the snapshot's tables that would flag the rows written after `timestamp`.
 
-        It is the store itself, with no row flagged, since no pipeline writes to a snapshot.
+        It is the snapshot itself, with no row flagged, since no pipeline writes to a snapshot.
         """
         return self
 

@@ -42,7 +42,10 @@ class SnapshotWriter:
             self._rows.reset(table)
 
     def count(self, table: Table, after: bytes, last: bytes) -> int:
-        """How many rows of a table the snapshot has with an encoded key above `after`, up to and including `last`."""
+        """Count the snapshot's rows in a table whose keys are above `after`, up to and including `last`.
+
+        Both are encoded by `flow.order`.
+        """
         statement = "select count(*) from rows where table_id = ? and key > ? and key <= ?"
         return int(self._file.database.execute(statement, self._rows.find(table)[0], after, last)[0][0])
 
@@ -62,7 +65,10 @@ class SnapshotWriter:
         self._rows.remove(table, keys)
 
     def extent(self, table: Table, span: Span) -> tuple[bytes, bytes] | None:
-        """The first and the last encoded key that the snapshot has in a key range of a table. None if it has none."""
+        """The first and the last key that the snapshot has in a key range of a table, or None if it has none.
+
+        Both are encoded by `flow.order`.
+        """
         bounds = self._rows.find(table)[0], *key_bounds(span)
         statement = "select {}(key) from rows where table_id = ? and key >= ? and key < ?"
         first, last = (

@@ -22,13 +22,16 @@ class Spool:
         return self._database.stream("select key, line, text from records order by key, line")
 
     def texts(self, key: bytes) -> list[str]:
-        """The distinct texts of the records that have this encoded key."""
+        """The distinct texts that were spooled to disk for one key, which is given as `flow.order` encodes it."""
         return [
             text for (text,) in self._database.execute("select distinct text from records where key = ?", key)
         ]
 
     def keys(self, lower: bytes, upper: bytes) -> Iterator[bytes]:
-        """The distinct encoded keys of the records, in order, from `lower` to just before `upper`."""
+        """The distinct keys that were spooled to disk, in order, from `lower` to just before `upper`.
+
+        All are bytes, as `flow.order` encodes them.
+        """
         statement = "select distinct key from records where key >= ? and key < ? order by key"
         return (key for (key,) in self._database.stream(statement, lower, upper))
 

@@ -48,7 +48,7 @@ class StaticTable:
         self._is_taken()
 
     def write(self, schema: list[Value], pages: Callable[[], Iterable[Rows]]) -> None:
-        """Write the table with this schema, from the rows that `pages()` gives, in one transaction.
+        """Write the static table to the cluster in one transaction, from a schema and the rows that `pages()` gives.
 
         `pages` is called again if the transaction must start over.
         """
@@ -65,7 +65,7 @@ class StaticTable:
         retry(lambda: self._attempt(schema, fill))
 
     def join(self, schema: list[Value], tables: Sequence[str], total: int) -> None:
-        """Write the table by concatenating other `tables` on the cluster, without reading them.
+        """Write the static table by concatenating other `tables` on the cluster, without reading them.
 
         They must have this schema, and `total` rows between them.
         """
@@ -97,11 +97,14 @@ class StaticTable:
         return True
 
     def _is_written(self) -> bool:
-        """Whether the table at the path is the one that this object wrote, as after a commit whose reply was lost."""
+        """Whether the static table at the target path is the one that we wrote, as after a commit with a lost reply."""
         return bool(self.cypress.get(f"{self._path}/@{_MARK}") == self._id)
 
     def _attempt(self, columns: list[Value], fill: Callable[[MasterTransaction], None]) -> None:
-        """Try once to create or empty the table, `fill` it and commit. Does nothing if an earlier attempt committed."""
+        """Make one attempt at writing the static table: create or empty it, `fill` it, and commit.
+
+        It does nothing if an earlier attempt committed.
+        """
         if self._is_written():
             return
         schema = yson.with_attributes(columns, {"strict": True})

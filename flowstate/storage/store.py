@@ -155,7 +155,7 @@ class Store(Protocol):
 
     @property
     def cypress(self) -> Cypress | None:
-        """Access to Cypress, the tree of nodes, on this store's cluster. None for a local snapshot file."""
+        """Access to Cypress, the tree of nodes, on the pipeline's cluster. None for a local snapshot file."""
 
     def spec(self) -> Value:
         """The pipeline's spec, which declares its computations and their states, as raw YSON."""
@@ -167,7 +167,10 @@ class Store(Protocol):
         """Whether the pipeline is working, stopped or in between. A snapshot gives the state that it was taken in."""
 
     def versions(self) -> Versions:
-        """The version numbers of the pipeline's spec and dynamic spec, and its target state. A snapshot's are 0."""
+        """The version numbers of the pipeline's spec and dynamic spec, and its target state.
+
+        In a snapshot, both numbers are 0.
+        """
 
     def set_target(self, target: str, expected_version: int) -> int:
         """Tell the pipeline to stop or run by setting its target state, and return its dynamic spec's new version.
@@ -183,7 +186,7 @@ class Store(Protocol):
         """
 
     def written_since(self, timestamp: int) -> Store:
-        """A view of this store for finding the rows that were written after a `timestamp`: they have IS_NEWER set.
+        """A view of the pipeline's tables in which each row that was written after `timestamp` has IS_NEWER set.
 
         Besides that, its rows may have only their key columns.
         """

@@ -25,9 +25,9 @@ def digests(source: bytes) -> list[str]:
 
 
 def _texts(source: bytes) -> list[str]:
-    """Decode a Python script, and give its text with the variants that saving it as UTF-8 may make of it.
+    """Every text that may be the same Python script as this file, for recognizing a migration that has run before.
 
-    An editor may drop or change the `# coding:` comment.
+    They are its decoded text, and the variants in which an editor dropped or changed the `# coding:` comment.
     """
     try:
         text = _with_newlines(source.decode("utf-16" if source.startswith(UTF16_MARKS) else "utf-8-sig"))
@@ -37,9 +37,9 @@ def _texts(source: bytes) -> list[str]:
 
 
 def _texts_by_cookie(source: bytes) -> list[str]:
-    """Decode a Python script by its `# coding:` comment, and give its text with the variants of that comment.
+    """Every text that may be the same Python script as this file, which is in the encoding that its comment names.
 
-    Gives nothing if Python could not read the file either.
+    There are none if Python could not read the file either.
     """
     if cookie := _COOKIE.match(_with_newlines(source.decode("latin-1"))):
         with contextlib.suppress(UnicodeError, LookupError):

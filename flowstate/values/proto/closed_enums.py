@@ -68,9 +68,9 @@ def _enum_of(field: Any) -> Any:
 
 
 def _unlisted_keys(field: Any, record: Any) -> list[Any]:
-    """Check one wire record of an enum field for numbers that the enum does not list, and give the map key of each.
+    """Find the numbers in one wire record of a proto2 enum field that the enum does not list.
 
-    Outside a map, the key is None. The list is empty if the record has no such number.
+    Gives the map key of each, which is None outside a map. The list is empty if the record has no such number.
     """
     key, numbers = None, [record]
     if reflection.is_map(field) and record.wire_type == _LENGTH_DELIMITED:

@@ -187,14 +187,14 @@ class ProtoCodec(Codec):
 
     @staticmethod
     def _replacing(old: Value, new: Value) -> Value:
-        """The `new` message, with the unknown fields of the `old` one copied in so that an overwrite keeps them."""
+        """Copy the unknown protobuf fields of the `old` message into its replacement, `new`, and return that."""
         if old is not None:
             unknown.carry(old, new)
         return new
 
 
 def _with_comments(shown: str, message: Any) -> str:
-    """A message's text, followed by a comment line for each field that its schema does not know."""
+    """A protobuf message's text, followed by a comment line for each field that its schema does not know."""
     return "\n".join([shown or "{}", *(f"# unknown field {field}" for field in unknown.find(message))])
 
 
@@ -206,7 +206,7 @@ def _to_text(message: Any, one_line: bool, formatter: Any) -> str:
 
 
 def _field_paths(descriptor: Any, depth: int) -> Iterator[str]:
-    """The dotted paths of a message type's fields, down to `depth` levels. Lists and maps are not entered."""
+    """The dotted paths of a protobuf message type's fields, down to `depth` levels. Lists and maps are not entered."""
     for field in reflection.all_fields(descriptor):
         yield (name := reflection.name_of(field))
         if depth > 1 and field.message_type is not None and not reflection.is_repeated(field):

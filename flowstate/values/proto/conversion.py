@@ -67,7 +67,7 @@ def _place(field: Any) -> _Place:
 
 @cache
 def _places(descriptor: Any) -> dict[str, _Place]:
-    """The cached facts about each field and extension of a message type, by the field's name."""
+    """The cached facts about each field and extension of a protobuf message type, by the field's name."""
     return {place.name: place for place in map(_place, reflection.all_fields(descriptor))}
 
 
@@ -102,7 +102,10 @@ def _fill_message(new: Any, old: Any, rules: Rules) -> Any:
 
 
 def _fill_fields(new: Any, old: Any, rules: Rules) -> None:
-    """Convert each field of an old message or YSON map into the field of `new` with its name, or its new name."""
+    """Convert each field of an old protobuf message or YSON map into the field of `new` that has its name.
+
+    `rules` may rename or drop it. Raises NoPlaceError for a field with nowhere to go.
+    """
     places, claimed = _places(new.DESCRIPTOR), dict[str, str]()
     for name, value in _fields(old, new.DESCRIPTOR, rules) if isinstance(old, Message) else _entries(old):
         rule = rules.at(name)
@@ -125,7 +128,7 @@ def _advice() -> str:
 
 
 def _fill_time(time: Any, value: Any, rules: Rules) -> None:
-    """Fill a Timestamp or a Duration from a string, or from a message or a map of `seconds` and `nanos`."""
+    """Fill a Timestamp or a Duration from a string, or from a protobuf message or a map of `seconds` and `nanos`."""
     try:
         if isinstance(value, str):
             _check_has_no_attributes(value)
@@ -147,7 +150,7 @@ def _is_known_any(value: Any) -> bool:
 
 
 def _fill_any(new: Any, old: Any, rules: Rules) -> None:
-    """Convert the message packed in the `old` Any to the new schema's type of the same name, and pack it in `new`."""
+    """Convert the message in the `old` protobuf Any to the new schema's type of that name, and pack it in `new`."""
     _check_has_no_unknown_fields(old, rules)
     name = old.type_url.rpartition("/")[2]
     if (inner_class := reflection.class_named(new.DESCRIPTOR.file.pool, old.type_url)) is None:
@@ -240,7 +243,7 @@ def _fill_struct(struct: Any, value: Mapping[Any, Any], rules: Rules) -> None:
 
 
 def _fields(message: Any, new_type: Any, rules: Rules) -> Iterator[tuple[str, Any]]:
-    """The name and value of each field of an old message that a conversion to `new_type` must carry over.
+    """The name and value of each field of an old protobuf message that a conversion to `new_type` must carry over.
 
     An unset field is given too, with its old default, if the new type's default differs.
     """
@@ -268,13 +271,13 @@ class _Map(dict[Any, Any]):
 
 
 def _named(place: _Place, value: Any) -> Any:
-    """A field's value, with an enum's number wrapped as an EnumValue so that it can be converted by its name."""
+    """A protobuf field's value, with an enum's number wrapped as an EnumValue so that it can be converted by name."""
     return EnumValue(reflection.enum_name(place.item, value), value, place.item) if place.is_enum else value
 
 
 @cache
 def _changed_defaults(old_type: Any, new_type: Any, rules: Rules) -> list[_Place]:
-    """The fields of the old message type whose default value differs in the new type.
+    """The fields of the old protobuf message type whose default value differs in the new type.
 
     Left unset by a conversion, they would read as something else.
     """
@@ -294,7 +297,7 @@ def _changed_defaults(old_type: Any, new_type: Any, rules: Rules) -> list[_Place
 
 
 def _entries(node: Any) -> Iterator[tuple[str, Any]]:
-    """The name and value of each entry of a YSON map that is to become a message. Raises NoPlaceError for a non-map."""
+    """The names and values in a YSON map that is to become a protobuf message. Raises NoPlaceError for a non-map."""
     _check_has_no_attributes(node)
     if not isinstance(node, Mapping) or isinstance(node, _Map):
         raise NoPlaceError(f"is {_shown(node)}, and a message is made from a map of fields")
@@ -315,7 +318,10 @@ def _unwrapped(value: Any, rules: Rules) -> Any:
 
 
 def _fill(message: Any, place: _Place, value: Any, rules: Rules) -> None:
-    """Convert a value into one field of a new message. A list of one item fits a field that is not repeated."""
+    """Convert an old value and store it in the field of a new protobuf message that `place` describes.
+
+    A list of one item fits a field that is not repeated.
+    """
     if place.is_map or place.is_repeated:
         _check_has_no_attributes(value)
         (_fill_map if place.is_map else _fill_list)(reflection.get(message, place.field), place, value, rules)
@@ -387,7 +393,7 @@ def _scalar(field: Any, value: Any, rules: Rules) -> Any:
 
 
 def _leading_name(value: EnumValue, field: Any, rules: Rules) -> str:
-    """The name by which to convert an enum value that may have aliases.
+    """Choose which of a protobuf enum value's aliases to convert it to a new schema by.
 
     A name with a rename or drop rule comes first, then one that the new enum has. A value with no name goes by its
     number.
@@ -400,7 +406,7 @@ def _leading_name(value: EnumValue, field: Any, rules: Rules) -> str:
 
 
 def _check_is_unclaimed(value: EnumValue, field: Any, rules: Rules) -> None:
-    """Refuse to convert an enum number that the old schema does not name, if the new enum uses it for an old value."""
+    """Refuse to convert a protobuf enum number that has no name, if the new schema gives it to another old value."""
     olds = value.field.enum_type.values_by_name
     taken = {rules.at(name).new_name or name for name in olds}
     for name in taken.intersection(reflection.enum_names(field, value.number)):

@@ -13,7 +13,7 @@ _MAYBE_NAN = re.compile(rb"[\x80-\xff][\x7f\xff]")
 
 
 def same(first: Any, second: Any) -> bool:
-    """Whether two messages hold the same fields, known and unknown. Any two NaNs are the same."""
+    """Whether two protobuf messages hold the same fields, known and unknown. Any two NaNs are the same."""
     ours, theirs = reflection.serialize(first), reflection.serialize(second)
     if ours == theirs or len(ours) != len(theirs) or not _MAYBE_NAN.search(ours):
         return ours == theirs
@@ -21,7 +21,7 @@ def same(first: Any, second: Any) -> bool:
 
 
 def _with_one_nan(message: Any) -> bytes:
-    """A message's bytes with every NaN in it replaced by one and the same NaN, for comparing messages."""
+    """A protobuf message's bytes with every NaN in it replaced by one and the same NaN, for comparing messages."""
     return reflection.serialize(reflection.rewrite(reflection.copied(message), _replace_nans))
 
 

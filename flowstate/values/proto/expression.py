@@ -17,7 +17,10 @@ from flowstate.values.proto.operands import Number
 
 
 def compiled(tree: ast.Expression, descriptor: Any) -> Callable[[dict[str, Any]], Any]:
-    """Compile a user's Python expression to a function of its variables, where `value` is a message of this type."""
+    """Compile a user's Python expression to a function that evaluates it, given a dict of its variables.
+
+    The variable `value` is a protobuf message of the type `descriptor`.
+    """
     untyped = {
         "Extensions" if field.is_extension else field.name
         for field in reflection.reachable_fields(descriptor)

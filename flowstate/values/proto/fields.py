@@ -60,7 +60,7 @@ class _Editor:
         self.dropped = 0  # How many unknown fields were removed as the edited field's own old value.
 
     def in_message(self, message: Any, steps: list[str]) -> None:
-        """Apply the edit to the field that the path `steps` leads to from this message."""
+        """Set or clear the field that the path `steps` leads to, starting from this protobuf message."""
         name, rest = _first_step(steps)
         descriptor, inner = message.DESCRIPTOR, reflection.unpacked(message)
         is_own = name in reflection.fields_by_name(descriptor)
@@ -92,7 +92,7 @@ class _Editor:
             self._in_child(reflection.get(message, field), rest)
 
     def _check_has_no_rival(self, message: Any, field: Any) -> None:
-        """Refuse to set a field if that would clear another member of its oneof, which an earlier edit set.
+        """Refuse to set a protobuf field if that would clear another member of its oneof, which an earlier edit set.
 
         The earlier edit may have set that member alone, or a message that holds it.
         """
@@ -152,7 +152,7 @@ class _Editor:
             items[index] = self._scalar(field, rest)
 
     def _in_child(self, child: Any, steps: list[str]) -> None:
-        """Apply a field edit inside a nested message, or replace that message if no `steps` of the path are left."""
+        """Set or clear the field at the path `steps` in a nested protobuf message. With no steps, replace it whole."""
         if steps:
             self.in_message(child, steps)
             return
@@ -165,7 +165,7 @@ class _Editor:
         child.SetInParent()
 
     def _replace_all(self, message: Any, field: Any) -> None:
-        """Replace a whole list or map field with the edit's value, keeping the unknown fields in its messages."""
+        """Replace a whole protobuf list or map with the user's value, keeping the unknown fields in its messages."""
         assert self._given is not None
         new = type(message)()
         self._given.fill_repeated(new, field)
@@ -181,7 +181,10 @@ class _Editor:
         return self._given.scalar(field)
 
     def _drop_old_number(self, message: Any, field: Any, key: Any = None) -> None:
-        """Remove the edited field's stored number if its proto2 enum does not list it, or it would outlive the edit."""
+        """Before a proto2 enum field is edited, remove any stored number of it that the enum does not list.
+
+        Such a number is kept among the unknown fields, and would outlive the edit.
+        """
         if closed_enums.may_occur_in(message.DESCRIPTOR) and (before := len(unknown.find(message))):
             closed_enums.drop(message, field, key)
             self.dropped += before - len(unknown.find(message))

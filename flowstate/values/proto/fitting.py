@@ -46,7 +46,7 @@ def fit(field: Any, value: Any) -> Any:
 
 
 def _from_bytes(field: Any, wanted: str, data: bytes) -> Any:
-    """Convert a string's bytes for a bytes, string or enum field, whose kind is `wanted`. None if they do not fit."""
+    """Convert a string's bytes for a protobuf field of type bytes, string or enum. None if they do not fit."""
     if field.type == field.TYPE_BYTES:
         return data
     with contextlib.suppress(UnicodeDecodeError, KeyError):
@@ -58,7 +58,7 @@ def _from_bytes(field: Any, wanted: str, data: bytes) -> Any:
 
 
 def _as_real(number: float, is_narrow: bool) -> float | None:
-    """Convert a number for a double field, or for a 32-bit float field if `is_narrow`. None if digits would be lost.
+    """Convert a number for a protobuf double, or a 32-bit float if `is_narrow`. None if digits would be lost.
 
     A float field takes 0.1, since the nearest float prints as 0.1 too, and not 0.123456789012.
     """

@@ -25,7 +25,7 @@ class Given(Protocol):
     """A user's new value for a protobuf field, which is converted once the field's type is known."""
 
     def scalar(self, field: Any) -> Any:
-        """The user's value, converted to the type of a field that holds no message."""
+        """Convert the user's new value to the type of a scalar protobuf field."""
 
     def fill(self, message: Any) -> None:
         """Fill an empty protobuf message from the user's value."""

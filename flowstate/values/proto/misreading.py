@@ -42,7 +42,7 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
 
 @cache
 def _counterparts(old_type: Any, new_type: Any) -> tuple[list[tuple[Any, Any]], list[tuple[Any, Any]]]:
-    """Match the fields of two versions of a message type, as two lists of (old field, new field).
+    """Match the fields of two versions of a protobuf message type, as two lists of (old field, new field).
 
     The first has the pairs that are the same field: by name, or else by number. The second has each new field that
     takes the number of an old one whose name lives on.
@@ -60,7 +60,7 @@ def _counterparts(old_type: Any, new_type: Any) -> tuple[list[tuple[Any, Any]], 
 
 
 def _values(message: Any, field: Any, is_set: bool) -> dict[Any, Any]:
-    """The values in a message's field, as a dict: by key for a map, by index for a list, or else under 0 if set."""
+    """The values in a protobuf field, as a dict: by key for a map, by index for a list, or else under 0 if set."""
     if reflection.is_map(field):
         return {_plain(key): item for key, item in reflection.entries(message, field).items()}
     value = reflection.get(message, field)
@@ -84,10 +84,10 @@ def _entries(message: Any, field: Any, is_set: bool) -> list[Any]:
 def _entries_by_key(
     old: tuple[Any, Any], new: tuple[Any, Any], is_set: tuple[bool, bool]
 ) -> list[dict[Any, Any]]:
-    """Line up the entries of a field that is a map in one schema and a list of messages in the other, as two dicts.
+    """Line up the entries of a protobuf field that is a map in one schema and a list in the other, to compare them.
 
-    `old` and `new` are each a (message, field). Entries go by their map key, or by index if a key repeats or does not
-    parse.
+    `old` and `new` are each a (message, field), and each gives a dict. Entries go by their map key, or by index if a
+    key repeats or does not parse.
     """
     entry_class = reflection.get(*(old if reflection.is_map(old[1]) else new)).GetEntryClass()
     sides = []
@@ -135,7 +135,7 @@ def _compare(
 
 
 def _presence_counts(*sides: tuple[Any, Any]) -> bool:
-    """Whether every (message, field) given can tell an unset field from one set to its default, as a oneof can."""
+    """Whether each protobuf (message, field) can tell an unset field from one set to its default, as a oneof can."""
     return all(
         field.has_presence and not message.DESCRIPTOR.GetOptions().map_entry for message, field in sides
     )
@@ -146,7 +146,7 @@ def _sentence(name: str, was: str, now: str) -> str:
 
 
 def _told_apart(before: Any, old: Any, after: Any, new: Any) -> tuple[str, str]:
-    """Print a field's `old` and `new` values for a report, in enough detail that they do not look the same.
+    """A protobuf field's `old` and `new` values as text for a report, in enough detail to show that they differ.
 
     `before` and `after` are the field in the old schema and in the new.
     """
@@ -166,7 +166,10 @@ def _told_apart(before: Any, old: Any, after: Any, new: Any) -> tuple[str, str]:
 
 
 def _is_same(before: Any, old: Any, after: Any, new: Any, is_set: bool) -> bool:
-    """Whether a value means the same when read as `old` by the field `before`, and as `new` by the field `after`."""
+    """Whether a stored value means the same under two versions of a protobuf schema.
+
+    The old schema's field `before` reads it as `old`, and the new one's field `after` as `new`.
+    """
     if before.enum_type and after.enum_type:
         return _is_same_enum_value(before, old, after, new)
     if before.message_type or after.message_type:
@@ -177,7 +180,7 @@ def _is_same(before: Any, old: Any, after: Any, new: Any, is_set: bool) -> bool:
 
 
 def _is_same_enum_value(before: Any, old: int, after: Any, new: int) -> bool:
-    """Whether an enum value keeps its meaning from the old schema's field, `before`, to the new one's, `after`.
+    """Whether a stored enum value means the same in an old protobuf schema's field, `before`, and in `after`.
 
     Its names decide, if the new enum has any of them. Otherwise it may be renamed, but not to another value's name.
     """
@@ -226,7 +229,7 @@ def unparsable(old: Any, new_class: Any) -> str:
 
 
 def has_removed_fields(old: Any, new_type: Any) -> bool:
-    """Whether an old message holds a field, at any depth, that the new type has by neither name nor number."""
+    """Whether an old protobuf message holds a field, at any depth, that the new type has by neither name nor number."""
     counterparts = dict(_counterparts(old.DESCRIPTOR, new_type)[0])
     for field, _ in old.ListFields():
         if field not in counterparts:

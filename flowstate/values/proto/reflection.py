@@ -76,7 +76,7 @@ def entry_fields(field: Any) -> tuple[Any, Any]:
 
 
 def item_field(field: Any) -> Any:
-    """The descriptor that gives the type of a field's items: a map's value field, or else the field itself."""
+    """The descriptor with the type of a protobuf field's items: a map's value field, or else the field itself."""
     return entry_fields(field)[1] if is_map(field) else field
 
 
@@ -94,7 +94,7 @@ def enum_name(field: Any, number: int) -> str | None:
 
 
 def enum_names(field: Any, number: int) -> tuple[str, ...]:
-    """The names that an enum field has for a number: its main name, then its aliases. Empty for an unlisted number."""
+    """A protobuf enum field's names for a number: its main name, then its aliases. Empty for an unlisted number."""
     return _names_by_number(field.enum_type).get(number, ())
 
 
@@ -126,7 +126,7 @@ def all_fields(descriptor: Any) -> list[Any]:
 
 @cache
 def fields_by_name(descriptor: Any) -> dict[str, Any]:
-    """A message type's fields and extensions, under every name that JSON or the text format has for each."""
+    """A protobuf message type's fields and extensions, under every name that JSON or the text format has for each."""
     fields = all_fields(descriptor)
     groups = {field.message_type.name: field for field in fields if field.type == field.TYPE_GROUP}
     in_json = {field.json_name: field for field in descriptor.fields}
@@ -135,7 +135,7 @@ def fields_by_name(descriptor: Any) -> dict[str, Any]:
 
 @cache
 def reachable_fields(descriptor: Any) -> list[Any]:
-    """The fields of a message type, and of every type nested in it at any depth, except through an Any."""
+    """The fields of a protobuf message type, and of every type nested in it at any depth, except through an Any."""
     types, fields = [descriptor], []
     for current in types:
         own = all_fields(current)
@@ -151,12 +151,12 @@ def may_hold_any(descriptor: Any) -> bool:
 
 
 def get(message: Any, field: Any) -> Any:
-    """The value of a message's field or extension, by its descriptor."""
+    """The value of a protobuf message's field or extension, by its descriptor."""
     return message.Extensions[field] if field.is_extension else getattr(message, field.name)
 
 
 def put(message: Any, field: Any, scalar: Any) -> None:
-    """Set a message's scalar field or extension, by its descriptor."""
+    """Set a protobuf message's scalar field or extension, by its descriptor."""
     if field.is_extension:
         message.Extensions[field] = scalar
     else:
@@ -175,7 +175,7 @@ def is_set(message: Any, field: Any) -> bool:
 
 
 def entries(message: Any, field: Any) -> dict[Any, Any]:
-    """The entries of a message's map field, as a dict.
+    """The entries of a protobuf message's map field, as a dict.
 
     Protobuf cannot look up a proto2 key that is not UTF-8, so such a key's value is only a copy.
     """
@@ -188,7 +188,7 @@ def entries(message: Any, field: Any) -> dict[Any, Any]:
 
 
 def entry_messages(message: Any, field: Any) -> list[Any]:
-    """Copies of the entries of a message's map field, each as a message with a `key` and a `value`, as on the wire."""
+    """Copies of the entries of a protobuf map field, each as a message with a `key` and a `value`, as on the wire."""
     items = get(message, field)
     stored = (record.data for record in records(serialize(message)) if record.field_number == field.number)
     # What the parser did not take for an entry comes last, among the unknown fields.
@@ -196,7 +196,7 @@ def entry_messages(message: Any, field: Any) -> list[Any]:
 
 
 def class_named(pool: Any, type_url: str) -> Any:
-    """The message class for an Any's type URL or a type's full name, or None if the descriptor pool lacks it."""
+    """The protobuf class for an Any's type URL or a type's full name, or None if the descriptor pool lacks it."""
     try:
         return message_factory.GetMessageClass(pool.FindMessageTypeByName(type_url.rpartition("/")[2]))
     except KeyError:

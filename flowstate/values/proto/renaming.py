@@ -50,14 +50,17 @@ class Rules:
         return root
 
     def at(self, name: str) -> Rules:
-        """The rename and drop rules for a nested field or enum value, which are noted as used. Empty if it has none."""
+        """The rules that say whether a schema conversion renames or drops the nested field or enum value `name`.
+
+        Asking marks them as used. A name with no rules gives NO_RULES.
+        """
         if (rule := self.inside.get(name)) is None:
             return NO_RULES
         rule.is_used = True
         return rule
 
     def _check(self, old: Any, new: Any) -> None:
-        """Refuse a rule for a name that the `old` type lacks, or a rename to a name that the `new` type lacks."""
+        """Refuse a rename or drop of a name that the `old` protobuf type lacks, or a rename to one that `new` lacks."""
         if old is None and new is not None and new.full_name in reflection.FREE_FORM:
             new = None  # A Struct takes any name, so there is nothing to check.
         olds, news = _members(old), _members(new)
@@ -95,7 +98,10 @@ NO_RULES = Rules()
 
 
 def _members(descriptor: Any) -> dict[str, Any]:
-    """The names of a message type's fields or an enum's values, each with its own message or enum type, or None."""
+    """The names that a rename or drop rule may use inside a protobuf type: a message's fields, or an enum's values.
+
+    Each maps to its own message or enum type, or to None.
+    """
     if descriptor is None:
         return {}
     if not hasattr(descriptor, "fields"):

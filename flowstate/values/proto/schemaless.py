@@ -23,7 +23,7 @@ def fields_by_number(payload: bytes, depth: int = 0) -> dict[str, Value]:
 
 
 def unknown_by_number(message: Any, depth: int = 0) -> dict[str, Value]:
-    """The values of a message's fields that its schema does not know, by field number. A repeated field is a list."""
+    """The values of a protobuf message's fields that its schema does not know, by number. A repeated one is a list."""
     return _collect(unknown_fields.UnknownFieldSet(message), depth)
 
 
@@ -35,7 +35,7 @@ def _collect(fields: Any, depth: int) -> dict[str, Value]:
 
 
 def _value(field: Any, depth: int) -> Value:
-    """A guess at the value of a field that has no schema: a number, printable text, a nested message, or else bytes."""
+    """Guess the value of a protobuf field with no schema: a number, printable text, a nested message, or else bytes."""
     if field.wire_type == _GROUP:
         return _collect(field.data, depth)
     if field.wire_type != _LENGTH_DELIMITED:

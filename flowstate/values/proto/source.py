@@ -77,7 +77,7 @@ def describe_class(message_class: type[Message]) -> yson.Value:
 
 
 def fingerprint(descriptor: Any) -> str:
-    """A string that identifies a version of a message's schema: the type's name and a hash of all its fields.
+    """A string that identifies a version of a protobuf message's schema: the type's name and a hash of all its fields.
 
     It does not depend on where the .proto file lies, or on how it is laid out.
     """
@@ -107,7 +107,7 @@ def schema_files(descriptor: Any) -> list[Any]:
 
 
 def _files_in(pool: Any) -> list[Any]:
-    """The files of a descriptor pool: those that we loaded into it, or else those of the imported `_pb2` modules."""
+    """The .proto files in a descriptor pool: those that we loaded into it, or else those of imported `_pb2` modules."""
     if pool in _GIVEN_FILES:
         return list(map(pool.FindFileByName, _GIVEN_FILES[pool]))
     generated = (module for name, module in list(sys.modules.items()) if name.endswith("_pb2"))
@@ -176,7 +176,7 @@ def _compile(path: Path, include: Sequence[Path], base: Path) -> bytes:
 
 
 def _from_descriptors(data: bytes, where: str, name: str) -> type[Message]:
-    """The message class called `name` in a descriptor set's bytes. `where` names the set in errors."""
+    """Load the protobuf class called `name` from a descriptor set's bytes. `where` names the set in errors."""
     try:
         given = descriptor_pb2.FileDescriptorSet.FromString(data).file
     except DecodeError:

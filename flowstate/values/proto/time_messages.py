@@ -30,7 +30,7 @@ def parse(message: Any, text: str) -> None:
 
 
 def normalize(message: Any) -> None:
-    """Make a Timestamp or a Duration valid by giving `seconds` and `nanos` the right signs. The time stays the same."""
+    """Make a protobuf Timestamp or Duration valid by giving `seconds` and `nanos` the right signs, at the same sum."""
     if abs(message.nanos) >= 10**9:
         raise UsageError(f"{message.nanos} is out of range for nanos, which are less than a second.")
     fill(message, message.seconds * 10**9 + message.nanos)

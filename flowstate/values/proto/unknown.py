@@ -13,7 +13,7 @@ from flowstate.values.proto.schemaless import unknown_by_number
 
 
 def find(message: Any, path: str = "") -> list[str]:
-    """List the fields of a message, at any depth, that its schema does not know, each as `path.number = value`."""
+    """List a protobuf message's fields, at any depth, that its schema does not know, each as `path.number = value`."""
     if not reflection.may_hold_any(message.DESCRIPTOR) and serialize(_known(message)) == serialize(message):
         return []
     own = unknown_by_number(message).items()
@@ -36,7 +36,7 @@ def may_be_in(message: Any, payload: bytes) -> bool:
 
 
 def carry(old: Any, new: Any) -> None:
-    """Copy the fields that the schema does not know from an `old` message, at any depth, into its replacement.
+    """Copy the fields that the schema does not know from an `old` protobuf message, at any depth, into its replacement.
 
     `new` was parsed from text, which cannot hold them. Raises RefusedError if it has no clear place for one.
     """
@@ -49,7 +49,7 @@ def carry(old: Any, new: Any) -> None:
 
 
 def carry_field(old: Any, new: Any, field: Any) -> None:
-    """Copy the unknown fields nested inside one `field` of an `old` message into the same field of its replacement."""
+    """Copy the unknown protobuf fields nested in one `field` of an `old` message into that field of its replacement."""
     if field.message_type is None:
         return
     name, before, after = reflection.name_of(field), reflection.get(old, field), reflection.get(new, field)
@@ -80,7 +80,10 @@ def _carry_child(old: Any, new: Any, name: str) -> None:
 
 
 def _carry_items(old: Any, new: Any, name: str) -> None:
-    """Keep the unknown fields in a list of messages through an edit. Refuses if it has some and its items changed."""
+    """Copy the unknown fields in an `old` list of protobuf messages into its edited copy, `new`.
+
+    Raises RefusedError if there are some and the items have changed, since they then cannot be matched.
+    """
     if len(old) == len(new) and all(map(_same_when_known, old, new)):
         for before, after in zip(old, new, strict=True):
             after.CopyFrom(before)
@@ -89,7 +92,7 @@ def _carry_items(old: Any, new: Any, name: str) -> None:
 
 
 def _same_when_known(old: Any, new: Any) -> bool:
-    """Whether two messages are equal apart from the fields of `old` that the schema does not know."""
+    """Whether two protobuf messages are equal apart from the fields of `old` that the schema does not know."""
     trial = reflection.copied(new)
     try:
         carry(old, trial)
@@ -99,7 +102,7 @@ def _same_when_known(old: Any, new: Any) -> bool:
 
 
 def _carry_packed(old: Any, new: Any) -> None:
-    """If `old` is an Any, copy the unknown fields of the message packed in it to the message packed in `new`."""
+    """If `old` is a protobuf Any, copy the unknown fields of the message in it to the message packed in `new`."""
     before = reflection.unpacked(old)
     if before is None or old.value == new.value:
         return
@@ -110,7 +113,7 @@ def _carry_packed(old: Any, new: Any) -> None:
 
 
 def _known(message: Any) -> Any:
-    """A copy of a message without the fields that its schema does not know."""
+    """A copy of a protobuf message without the fields that its schema does not know."""
     copy = reflection.copied(message)
     copy.DiscardUnknownFields()
     return copy
