@@ -9,19 +9,22 @@ from collections.abc import Sequence
 
 import click
 
+from flowstate.cli.help import Command
 from flowstate.errors import FlowStateError, as_ours
 
 _INTERRUPTED = 130
 
 
 def run(command: click.Command, arguments: Sequence[str]) -> int:
+    """Run a command line, print any error on stderr, and return the exit code."""
     try:
         return int(command.main(arguments, "flowstate", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
+        assert error.ctx and isinstance(error.ctx.command, Command)
+        click.echo(error.ctx.command.short_help_text(error.ctx), err=True)
         return error.exit_code
     except click.UsageError as error:
-        hint = f"\nSee: {error.ctx.command_path} --help" if error.ctx else ""
+        hint = f"\nSee: {error.ctx.command_path} {_useful_help(error)}" if error.ctx else ""
         return _fail(error.format_message() + hint, error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         return _fail("Interrupted.", _INTERRUPTED)
@@ -33,6 +36,13 @@ def run(command: click.Command, arguments: Sequence[str]) -> int:
 
             traceback.print_exc()
         return _fail(str(ours), ours.exit_code)
+
+
+def _useful_help(error: click.UsageError) -> str:
+    """The help to point to: only `--help` has every option, and `-h` shows the arguments at a glance."""
+    if isinstance(error, click.BadParameter):
+        return "--help" if isinstance(error.param, click.Option) else "-h"
+    return "--help" if isinstance(error, (click.NoSuchOption, click.BadOptionUsage)) else "-h"
 
 
 def _fail(message: str, status: int) -> int:

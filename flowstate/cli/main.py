@@ -10,6 +10,7 @@ import sys
 import click
 
 from flowstate.cli.boundary import run
+from flowstate.cli.help import Group, Rows
 from flowstate.tuning import tune_interpreter
 
 # Section, then each command's module and summary.
@@ -22,10 +23,10 @@ COMMANDS = {
         "edit": ("writing", "Change a value in your editor."),
     },
     "Debugging": {
-        "scan": ("debugging", "Stream a state's keys and values."),
+        "scan": ("debugging", "Print a state's keys and values."),
         "inspect": ("debugging", "Show all that one key holds."),
         "watch": ("debugging", "Print a value whenever it changes."),
-        "timers": ("timers", "List, reschedule or delete timers."),
+        "timers": ("scheduling", "List, reschedule or delete timers."),
         "check": ("debugging", "Find rows that Flow will not read."),
     },
     "Exploring": {
@@ -47,7 +48,7 @@ COMMANDS = {
     "Runs": {
         "history": ("runs", "List past writes, or show one."),
         "apply": ("runs", "Apply a saved plan, or finish an interrupted run."),
-        "undo": ("runs", "Put back what a run wrote over."),
+        "undo": ("runs", "Take a write back."),
         "share": ("runs", "Keep a pipeline's runs on its cluster, for a team and its CI."),
     },
     "Start here": {"demo": ("demo", "Take a tour on a sample snapshot. Needs no cluster.")},
@@ -55,7 +56,18 @@ COMMANDS = {
 _ALL = {name: entry for section in COMMANDS.values() for name, entry in section.items()}
 
 
-class _LazyGroup(click.Group):
+class _LazyGroup(Group):
+    """The top-level command. It lists the others from `COMMANDS`, and imports only the one that is run."""
+
+    long_help_has = "what each does"
+
+    def short_sections(self, context: click.Context) -> dict[str, Rows]:
+        (title, first), *others = COMMANDS.items()
+        return {
+            title: [(name, summary) for name, (_, summary) in first.items()],
+            "More commands": [(title, ", ".join(section)) for title, section in others],
+        }
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_ALL)
 
@@ -84,16 +96,17 @@ class _LazyGroup(click.Group):
                 formatter.write_dl([(name.ljust(8), summary) for name, (_, summary) in section.items()])
 
 
-@click.group("flowstate", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("flowstate", cls=_LazyGroup)
 @click.version_option(package_name="flowstate", message="flowstate %(version)s")
 @click.option("--proxy", hidden=True)
 @click.option("--config", hidden=True)
 @click.option("--read-only", is_flag=True, hidden=True)
 @click.option("-v", "--verbose", is_flag=True, hidden=True)
 def flowstate(**_: object) -> None:
-    """Read, fix and migrate the per-key state of YTsaurus Flow pipelines.
+    """Read, fix and migrate the per-key state of YTsaurus Flow pipelines. Each command takes -h.
 
-    PIPELINE is //path, cluster://path or a snapshot file. STATE is computation/name.
+    A command's PIPELINE is //path, cluster://path or a snapshot file. Its STATE is computation/name, or just
+    the name if only one computation has it.
 
     \b
     Example:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 
 from flowstate.allowances import ALLOWANCES
 from flowstate.cli.arguments import Arguments
-from flowstate.cli.help import grouped
+from flowstate.cli.help import Command
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -21,7 +21,7 @@ _NEGATIVE_NUMBER = re.compile(r"-(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)
 _MARK = "\ufdd0"
 
 
-class _Command(click.Command):
+class _Command(Command):
     """A command that takes a negative number as an argument, with no `--` before it."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -37,11 +37,6 @@ class _Command(click.Command):
         ctx.params.update((name, _unmarked(value)) for name, value in list(ctx.params.items()))
         return rest
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, records in grouped(ctx).items():
-            with formatter.section(title):
-                formatter.write_dl(records, col_max=24)
-
 
 def _unmarked(value: Any) -> Any:
     if isinstance(value, tuple):
@@ -49,8 +44,14 @@ def _unmarked(value: Any) -> Any:
     return value.removeprefix(_MARK) if isinstance(value, str) else value
 
 
-def command(name: str, *decorators: Decorator) -> Callable[[Callable[..., int | None]], click.Command]:
-    """Make a command of a function, which gets the shared options as Arguments, and its own by name."""
+def command(
+    name: str, *decorators: Decorator, essentials: Sequence[str] = ()
+) -> Callable[[Callable[..., int | None]], click.Command]:
+    """Make a command of a function, which gets the shared options as Arguments, and its own by name.
+
+    `essentials` names the few options that most uses need, which `-h` lists. The function's docstring is the
+    help: what the command does, then any details, and last its examples.
+    """
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
@@ -59,7 +60,9 @@ def command(name: str, *decorators: Decorator) -> Callable[[Callable[..., int | 
             with Arguments.take(options, context.find_root().params, context) as given:
                 return function(given, **options)
 
-        return click.command(name, cls=_Command)(_all(*decorators, _CONNECTION)(callback))
+        made = click.command(name, cls=_Command)(_all(*decorators, _CONNECTION)(callback))
+        made.essentials = essentials
+        return made
 
     return decorate
 
@@ -114,7 +117,9 @@ def single(*names: str, **settings: Any) -> Decorator:
     def only(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
         if len(values) > 1:
             hint = {"--where": ' Join the conditions with "and".', "--key": " For several keys, use --keys."}
-            raise click.UsageError(f"{names[0]} is given twice.{hint.get(names[0], '')}", context)
+            raise click.BadOptionUsage(
+                names[0], f"{names[0]} is given twice.{hint.get(names[0], '')}", context
+            )
         return values[0] if values else None
 
     return click.option(*names, multiple=True, callback=only, **settings)
@@ -129,13 +134,12 @@ _CONNECTION = _all(
     click.option("--config", type=click.Path(), metavar="FILE", help="Settings, in place of flowstate.toml."),
     flag("--read-only", help="Refuse every write, as FLOWSTATE_READ_ONLY=1 does."),
     flag("-v", "--verbose", help="Show each request on stderr."),
-    click.help_option("-h", "--help"),
 )
 SPEC = single(
     "--spec",
     type=click.Path(readable=False),
     metavar="FILE",
-    help="Read PIPELINE as if this were its spec: a pipeline.yson or a snapshot.",
+    help="Read PIPELINE as if this were its spec. FILE is a pipeline.yson or a snapshot.",
 )
 PIPELINE = _all(file_argument("address", metavar="PIPELINE"), SPEC)
 TO_SPEC = single("--to-spec", type=click.Path(readable=False), metavar="FILE", help="The spec to write into.")
@@ -143,7 +147,7 @@ RUNS_OF = single(
     "--pipeline",
     "runs_of",
     metavar="PIPELINE",
-    help="Look among this pipeline's runs, and write through this address.",
+    help="Look among this pipeline's runs. A write then goes through this address.",
 )
 WAS = single("--was", metavar="SOURCE", help="The schema that the stored values were written in.")
 FORMAT = output_format()
@@ -164,13 +168,20 @@ KEY = _all(
 )
 CODEC = _all(
     click.option(
-        "--as", "codec_name", type=click.Choice(["yson", "raw"]), help="Read payloads as YSON or as bytes."
+        "--as", "codec_name", type=click.Choice(["yson", "raw"]), help="Read values as YSON or as bytes."
     ),
     click.option(
-        "--proto", metavar="SOURCE", help="Read payloads as protobuf: file.proto:pkg.Message or module:Class."
+        "--proto",
+        metavar="SOURCE",
+        help="Read values as this protobuf: file.proto:pkg.Message. A Python module:Class also works.",
     ),
     click.option(
-        "-I", "--include", type=click.Path(), multiple=True, metavar="DIR", help="Where its imports are."
+        "-I",
+        "--include",
+        type=click.Path(),
+        multiple=True,
+        metavar="DIR",
+        help="A folder with the imports of a .proto file.",
     ),
 )
 SELECTION = _all(
@@ -186,24 +197,31 @@ SELECTION = _all(
         "--match",
         metavar="COLUMN=V",
         multiple=True,
-        help="Keys with V in this column. Repeats are alternatives.",
+        help="Keys with V in this column. For reading, a bare V matches any column. Repeat it for alternatives.",
     ),
     click.option(
-        "--prefix", metavar="V", multiple=True, help="Keys that start with these columns. Repeat it."
+        "--prefix",
+        metavar="V",
+        multiple=True,
+        help="Keys whose first column is V. Repeat it for the next columns.",
     ),
-    single("--where", metavar="EXPR", help="Python over value, key, its columns, size and written_at."),
-    single("--sample", metavar="N%", help="That share of the keys: the same ones each time."),
+    single(
+        "--where",
+        metavar="EXPR",
+        help="Keys for which this Python expression is true. It sees value, key, its columns, size and written_at.",
+    ),
+    single("--sample", metavar="N%", help="This share of the keys: the same ones each time."),
     single("--shard", metavar="I/N", help="The I-th of N key ranges, from 0."),
 )
 AGE = _all(
-    single("--older-than", metavar="T", help="Last changed before T, such as 30d or 2030-01-31."),
+    single("--older-than", metavar="T", help="Keys last written before T, such as 30d or 2030-01-31."),
     single(
         "--newer-than",
         metavar="T",
-        help="Last changed since T. Reading is no change; our writes and undos are.",
+        help="Keys last written since T. flowstate's own writes and undos count; reading does not.",
     ),
 )
-WITH_TIMERS = flag("--with-timers", help="Cover the selected keys' timers too.")
+WITH_TIMERS = flag("--with-timers", help="Include the selected keys' timers.")
 TIMER_SELECTION = _all(
     single("--stream", metavar="NAME", help="Timers of this stream."),
     single("--id", "message_id", metavar="ID", help="Timers with this message id."),
@@ -211,26 +229,32 @@ TIMER_SELECTION = _all(
     single("--due-after", metavar="T", help="Timers that fire at T or later."),
     flag("--orphans", help="Timers whose key holds no state."),
 )
-DEFAULT = click.option("--default", metavar="V", help="The value of a key that has none. Never written.")
+DEFAULT = click.option(
+    "--default", metavar="V", help="What to use if the key has no value. By itself it is never written."
+)
 INPUT_FORMAT = click.option(
     "--input-format",
     type=click.Choice(["yson", "json", "raw", "hex"]),
     help="How the value is written. By default: JSON if it is valid, else the codec's text.",
 )
 COMMIT = flag("--commit", "--yes", "-y", "commit", help="Write without asking.")
-CONFIRMATION = _all(COMMIT, flag("--dry-run", help="Show what would change, and keep nothing."))
+CONFIRMATION = _all(COMMIT, flag("--dry-run", help="Show what would change, and write nothing."))
 ALLOW = click.option(
     "--allow",
     shell_complete=_complete_allowances,
     metavar="NAME",
     multiple=True,
-    help="Lift the refusal that names it.",
+    help="Go ahead despite one refusal, whose message gives the NAME.",
 )
 GATE = _all(flag("--force", help="Write to a paused pipeline."), ALLOW)
 WINDOW = _all(
-    flag("--restart", help="Stop the pipeline just for this, and start it again."),
+    flag("--restart", help="Stop the pipeline for this, then start it again."),
     flag("--stop", help="Stop the pipeline for this, and leave it stopped."),
-    single("--stop-timeout", metavar="T", help="The limit on draining and catching up. By default 10m."),
+    single(
+        "--stop-timeout",
+        metavar="T",
+        help="How long to wait for the pipeline to stop, and to catch up with it. By default 10m.",
+    ),
 )
 _WRITING = _all(
     WINDOW,
@@ -239,7 +263,7 @@ _WRITING = _all(
         "plan_file",
         type=click.Path(),
         metavar="FILE",
-        help="Save the run for apply, and write nothing.",
+        help="Save the changes for flowstate apply, and write nothing.",
     ),
     click.option(
         "--max-changes", type=click.IntRange(0), metavar="N", help="Refuse a run with more changes."
@@ -256,7 +280,7 @@ JOBS = _all(
         "--jobs",
         type=int,
         metavar="N",
-        help="Cut the keys into N parts, each with its own process. For a run that has parts: how many at once.",
+        help="Work in N processes, each on a part of the keys. For a run that has parts: how many at once.",
     ),
     flag(
         "--operation",
@@ -265,8 +289,12 @@ JOBS = _all(
     click.option("--pool", metavar="NAME", help="The operation's pool."),
     click.option("--image", metavar="IMAGE", help="Its jobs' Docker image, which needs only Python."),
     click.option("--job-proxy", metavar="CLUSTER", help="The cluster's address as its jobs see it."),
-    click.option("--job-python", metavar="3.N", help="Their Python, if this is not Linux with the same."),
-    single("--operation-spec", metavar="YSON", help="Anything else for its spec."),
+    click.option(
+        "--job-python",
+        metavar="3.N",
+        help="The jobs' Python version, if this machine is not Linux with the same one.",
+    ),
+    single("--operation-spec", metavar="YSON", help="Anything else for the operation's spec."),
     click.option(
         "--ship",
         type=click.Path(),

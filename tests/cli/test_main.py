@@ -7,7 +7,7 @@ import pytest
 from flowstate.cli.help import GROUPS
 from flowstate.cli.main import COMMANDS, flowstate
 from tests import manual
-from tests.harness import WORDS, P
+from tests.harness import WORDS, P, run_in_process
 
 NAMES = [name for section in COMMANDS.values() for name in section]
 RUN_MAIN = "import flowstate.cli.main as m; m.main()"
@@ -20,7 +20,8 @@ def imported_by(cli, code, *arguments):
 
 def test_nothing_heavy_is_imported_before_it_is_needed(cli):
     assert not {"click", "yt", "typing"} & (imported_by(cli, "import flowstate") - imported_by(cli, "pass"))
-    assert not {"yt", "rich", "sqlite3"} & imported_by(cli, RUN_MAIN, "--help")
+    for option in ("-h", "--help"):
+        assert not {"yt", "rich", "sqlite3"} & imported_by(cli, RUN_MAIN, option)
     assert "yt.wrapper" not in imported_by(cli, RUN_MAIN, "demo")
     assert not {"rich", "sqlite3", "google.protobuf"} & imported_by(cli, RUN_MAIN, "get", P, WORDS, "hello")
     assert not {"pyarrow", "textual"} & imported_by(cli, RUN_MAIN, "export", P, WORDS, "words.csv")
@@ -87,15 +88,51 @@ def test_completion(cli, typed, offered):
     assert cli.process(**environment).out.split() == [f"plain,{offered}"]
 
 
-def test_what_each_command_needs_first_fits_one_screen():
-    root = click.Context(flowstate, info_name="flowstate", terminal_width=78, **flowstate.context_settings)
-    options = set()
-    for context in manual.commands(root):
-        first = re.split(rf"\n\n(?:{'|'.join(GROUPS)}):\n", context.get_help())[0]
-        assert len(first.splitlines()) <= 24, first
-        assert "Example" in first
-        options.update(name for option in context.command.params for name in option.opts)
+def all_commands():
+    """The words that name each command, with the top-level one and `timers` itself."""
+    leaves = manual.commands(click.Context(flowstate))
+    return [[], ["timers"], *(context.command_path.split() for context in leaves)]
+
+
+def examples_in(text):
+    return [shlex.split(line) for line in re.findall(r"^ +(flowstate .*/.*)", text.replace("\\\n", ""), re.M)]
+
+
+@pytest.mark.parametrize("words", all_commands(), ids=" ".join)
+def test_short_help_fits_one_screen_with_the_same_examples_and_points_to_the_rest(words):
+    short, long = (run_in_process([*words, option]).out for option in ("-h", "--help"))
+    lines = short.splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) <= 80, short
+    assert "Example" in short and lines[-1].endswith(" ".join(["flowstate", *words, "--help"]))
+    assert examples_in(short) == examples_in(long.partition("Example")[2])
+    assert "--undeclared" not in short
+
+
+def test_short_help_names_every_command_and_is_what_no_arguments_print():
+    short, bare = run_in_process(["-h"]).out, run_in_process([])
+    assert set(NAMES) <= set(re.findall(r"\w+", short))
+    assert (bare.status, bare.err) == (2, short)
+
+
+def test_every_option_in_a_group_exists():
+    contexts = manual.commands(click.Context(flowstate))
+    options = {name for context in contexts for option in context.command.params for name in option.opts}
     assert {name for names in GROUPS.values() for name in names} <= options
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ("scna", "flowstate -h"),
+        ("get", "flowstate get -h"),
+        ("timers list", "flowstate timers list -h"),
+        ("get P S --undeclard", "flowstate get --help"),
+        ("scan P S --limit x", "flowstate scan --help"),
+        ("scan P S --shard 0/2 --shard 1/2", "flowstate scan --help"),
+    ],
+)
+def test_a_usage_error_points_to_the_help_that_answers_it(typed, advice):
+    assert run_in_process(typed.split()).err.endswith(f"See: {advice}\n")
 
 
 def test_version_and_a_mistyped_command(cli):

@@ -22,11 +22,13 @@ from flowstate.values import printing
     options.WAS,
     options.TO_SPEC,
     options.MIGRATION,
+    essentials=["--where", "--sample", "--plan", "--jobs", "--dry-run", "--commit", "--restart"],
 )
 def migrate_command(given: Arguments, script: str, was: str | None, to_spec: str | None) -> None:
-    """Call migrate(ctx, key) in SCRIPT for each key that STATE holds, and write all that it changed.
+    """Call migrate(ctx, key) in the Python file SCRIPT for each key of STATE, and write all that it changed. It
+    shows the changes and asks first.
 
-    Everything is planned and shown before anything is written. If the script raises, nothing is. With
+    The script reads and changes state as a Flow computation does. If it raises, nothing is written. With
     --to-spec, ctx.next is the context in that spec.
 
     \b
@@ -52,9 +54,10 @@ def migrate_command(given: Arguments, script: str, was: str | None, to_spec: str
     options.WRITE,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--proto", "--dry-run", "--commit", "--restart"],
 )
 def import_command(given: Arguments, file: str) -> None:
-    """Set many keys from what scan prints, a JSON array of the same, or CSV with a header.
+    """Set many keys from a file: the lines that scan prints, a JSON array of them, or CSV with a header.
 
     FILE may be - (stdin). It may be a static table, //path or cluster://path, with the columns that export
     writes. Keys that it does not name stay as they are.
@@ -74,9 +77,7 @@ def import_command(given: Arguments, file: str) -> None:
     options.PIPELINE,
     options.file_argument(),
     options.STATES,
-    click.option(
-        "--expires", metavar="AGE", help="Have the cluster remove a //path after this long, such as 30d."
-    ),
+    click.option("--expires", metavar="AGE", help="Have the cluster remove a //path after AGE, such as 30d."),
     options.SELECTION,
     options.COMMIT,
     options.WINDOW,
@@ -84,13 +85,15 @@ def import_command(given: Arguments, file: str) -> None:
     options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--match", "--restart", "--expires", "--jobs"],
 )
 def snapshot_command(given: Arguments, file: str, state_names: tuple[str, ...], expires: str | None) -> None:
-    """Copy the spec and the rows, as stored, to a FILE or a //path that must not exist.
+    """Copy a pipeline's spec and state to a new FILE, or to a new //path on the cluster. Every command takes the
+    copy in place of a pipeline.
 
-    Every command takes either in place of a pipeline. By default it holds all but joined tables. With a
-    selection it is partial, and restoring it deletes nothing. With --restart it is consistent: the pipeline is
-    stopped after the copy, just to catch up. In parts, FILE is a //path.
+    By default it holds every state but joined tables. If you select keys, it is partial, and restoring it deletes
+    nothing. With --restart it is of one moment: after the copy, the pipeline is stopped just long enough to copy
+    what changed meanwhile. With --jobs or --operation, FILE must be a //path.
 
     \b
     Examples:
@@ -129,6 +132,7 @@ def snapshot_command(given: Arguments, file: str, state_names: tuple[str, ...], 
     options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--match", "--with-timers", "--dry-run", "--commit", "--restart"],
 )
 def restore_command(given: Arguments, file: str, state_names: tuple[str, ...], with_timers: bool) -> None:
     """Make a pipeline's states equal those in a snapshot, a FILE or a //path, deleting keys added since.
@@ -164,11 +168,12 @@ def restore_command(given: Arguments, file: str, state_names: tuple[str, ...], w
     options.CODEC,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--match", "--with-timers", "--proto", "--format"],
 )
 def diff_command(given: Arguments, other: str, state_names: tuple[str, ...], with_timers: bool) -> int:
     """Show how the values in OTHER differ from those in PIPELINE. Either may be a snapshot.
 
-    Packing is not a difference. Exits 1 if there are any.
+    Exits 1 if any differ. A value that is only compressed differently is the same.
 
     \b
     Example:

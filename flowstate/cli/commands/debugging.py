@@ -20,9 +20,10 @@ from flowstate.cli.views import listing
     options.CODEC,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--match", "--where", "--limit", "--keys-only", "--proto", "--format"],
 )
 def scan_command(given: Arguments, limit: int | None, keys_only: bool) -> None:
-    """Stream a state's keys and values in stored order: a table on a terminal, JSON lines in a pipe.
+    """Print a state's keys and values, in stored order: a table on a terminal, JSON lines in a pipe.
 
     STATE may be computation/* for all its states, or * for those of every computation. A row that does
     not decode is named on stderr, the scan goes on, and it exits 5 at the end.
@@ -51,11 +52,12 @@ def scan_command(given: Arguments, limit: int | None, keys_only: bool) -> None:
     options.CODEC,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--full", "--proto", "--format"],
 )
 def inspect_command(given: Arguments, computation: str, full: bool) -> None:
     """Show all that a key holds: every internal state, declared or not, external rows and timers.
 
-    A payload with no known codec is shown as a guess. Exits 1 if the key holds nothing.
+    Without --proto or --as, it guesses how each value is encoded, and says so. Exits 1 if the key holds nothing.
 
     \b
     Example:
@@ -82,11 +84,13 @@ def inspect_command(given: Arguments, computation: str, full: bool) -> None:
     options.CODEC,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--interval", "--count", "--proto", "--format"],
 )
 def watch_command(given: Arguments, interval: float, count: int | None) -> None:
     """Print a key's value, and then what changed each time that it differs.
 
-    It polls, so it may miss a value that lasts less than the interval. It rides out a cluster fault.
+    It polls, so it may miss a value that lasts less than the interval. If the cluster stops answering, it
+    keeps trying.
 
     \b
     Example:
@@ -103,17 +107,19 @@ def watch_command(given: Arguments, interval: float, count: int | None) -> None:
     options.STATES,
     options.flag("--fields", help="Show each top-level field's size and types."),
     options.flag("--ages", help="Show sizes by age: what an expiry would free."),
-    options.single("--by", metavar="COLUMN", help="Show the 20 largest values of a key column."),
+    options.single("--by", metavar="COLUMN", help="Show sizes by a key column's values: the 20 largest."),
     options.SELECTION,
     options.AGE,
     options.CODEC,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--fields", "--ages", "--by", "--proto", "--format"],
 )
 def stats_command(
     given: Arguments, state_names: tuple[str, ...], fields: bool, ages: bool, by: str | None
 ) -> None:
-    """Count each state's keys and stored bytes, with a histogram of sizes and the largest keys.
+    """Count each state's keys and stored bytes, largest state first, with a histogram of sizes and the
+    largest keys.
 
     It reads every row, and so finds the names of native and partition states too.
 
@@ -140,14 +146,16 @@ def stats_command(
     options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--proto", "--spec", "--was", "--format"],
 )
 def check_command(given: Arguments, state_names: tuple[str, ...], was: str | None) -> int:
     """Find rows that do not decode, undeclared states, keys that Flow will never look up, and bad timers.
 
-    Where a codec is named it checks payloads too, and finds protobuf fields that the schema lacks.
+    With --proto or --as it checks the values too, and finds protobuf fields that the schema lacks.
     Exits 1 if it finds anything. Each finding can be pasted into get or clear.
 
-    Before a release, --spec finds what the next spec would strand, and --was what the next schema would misread.
+    Before a release, --spec finds the rows that the next spec would no longer reach,
+    and --was what the next schema would misread.
 
     \b
     Examples:

@@ -39,7 +39,7 @@ _TOUR = (
 _NEXT = (
     ("browse {file}", "walk through states, keys and values"),
     ("export {file} cart carts.csv", "a typed table"),
-    ("migrate --help", "run a script over every key"),
+    ("migrate -h", "run a script over every key"),
 )
 # The tour is about its own file, whatever the user has set for real work.
 _SETTINGS = {"FLOWSTATE_CONFIG": os.devnull, "FLOWSTATE_READ_ONLY": "0"}
@@ -47,7 +47,7 @@ _SETTINGS = {"FLOWSTATE_CONFIG": os.devnull, "FLOWSTATE_READ_ONLY": "0"}
 
 @command("demo", options.file_argument(default="demo.flowstate"))
 def demo_command(given: Arguments, file: str) -> int:
-    """Make a snapshot of a small pipeline, and run real commands on it.
+    """Take a tour: make a snapshot of a small pipeline, and run real commands on it. It needs no cluster.
 
     FILE is demo.flowstate by default. An earlier demo is replaced, and any other file is left alone.
 

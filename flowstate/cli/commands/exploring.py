@@ -24,12 +24,14 @@ from flowstate.values.printing import safe
     options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--match", "--where", "--proto", "--overwrite"],
 )
 def export_command(given: Arguments, target: str, overwrite: bool) -> None:
-    """Write a state as a typed table: the key's columns, written_at, and the value's fields.
+    """Write a state as a typed table: the key's columns, written_at, and the value's fields. TARGET is
+    NAME.parquet, NAME.csv for a spreadsheet, or //path for a static table.
 
-    TARGET is NAME.parquet, NAME.csv for a spreadsheet, or //path for a static table. It appears only when
-    complete. If a row does not decode or fit, it is named and nothing is written. In parts, TARGET is a //path.
+    TARGET appears only when it is complete. If a row does not decode or fit, it is named and nothing is written.
+    With --jobs or --operation, TARGET must be a //path.
 
     \b
     Examples:
@@ -55,12 +57,14 @@ def export_command(given: Arguments, target: str, overwrite: bool) -> None:
     options.CODEC,
     options.GATE,
     options.UNDECLARED,
+    essentials=["--proto", "--read-only"],
 )
 def browse_command(given: Arguments) -> None:
-    """Browse states, their keys, and all that each key holds, on a cluster or in a snapshot.
+    """Browse states, their keys, and all that each key holds, on a cluster or in a snapshot. Press ? for
+    help, and q to quit.
 
     With STATE it opens on that state's first key. / filters keys as --match does, e edits a value as edit
-    does, y copies the command that prints it, ? lists the keys, and q quits.
+    does, and y copies the command that prints it.
 
     \b
     Example:

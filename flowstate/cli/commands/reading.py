@@ -9,12 +9,13 @@ from flowstate.cli.options import command
 from flowstate.values import printing
 
 
-@command("states", options.PIPELINE, options.FORMAT)
+@command("states", options.PIPELINE, options.FORMAT, essentials=["--format"])
 def states_command(given: Arguments) -> None:
-    """List the states that a pipeline's spec declares, and its run state. Reads no state rows.
+    """List a pipeline's states with their key columns, and say whether it is running. PIPELINE is //path,
+    cluster://path or a snapshot file.
 
-    The spec does not name the states of a native C++ computation, or partition states: stats finds those.
-    For a snapshot, it says when that was taken, and whether it has been edited since.
+    It reads only the spec, which does not name the states of a native C++ computation, or partition states: stats
+    finds those. For a snapshot, it says when that was taken, and whether it has been edited since.
 
     \b
     Example:
@@ -34,11 +35,12 @@ def states_command(given: Arguments) -> None:
     options.CODEC,
     options.output_format("raw", "hex"),
     options.UNDECLARED,
+    essentials=["--proto", "--as", "--default", "--format"],
 )
 def get_command(given: Arguments, default: str | None) -> None:
-    """Print a key's value. Exits 1 if it has none.
+    """Print a key's value. KEY is one argument for each key column but the hash.
 
-    KEY is one argument for each key column. The hash is computed for you.
+    Exits 1 if the key has no value. flowstate states lists the states and their key columns.
 
     \b
     Examples:

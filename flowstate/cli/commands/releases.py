@@ -23,11 +23,13 @@ from flowstate.cli.options import command
     ),
     click.option("--drop", metavar="PATH", multiple=True, help="A field or enum value to leave out."),
     options.MIGRATION,
+    essentials=["--was", "--proto", "--rename", "--drop", "--dry-run", "--commit", "--restart"],
 )
 def convert_command(given: Arguments, was: str, rename: tuple[str, ...], drop: tuple[str, ...]) -> None:
     """Rewrite values from the schema --was to the schema --proto, by the names of fields and enum values.
 
-    A value that has no place in the new schema stops it, and nothing is written. It runs once.
+    A value that has no place in the new schema stops it, and nothing is written. The same conversion is
+    refused a second time, unless you add --again.
 
     \b
     Example:
@@ -53,15 +55,17 @@ def convert_command(given: Arguments, was: str, rename: tuple[str, ...], drop: t
         "--column",
         metavar="NAME=EXPR",
         multiple=True,
-        help="A column of the new key, in --where's language. The others are taken by name.",
+        help="Compute a column of the new key in Python. It sees what --where does. The others are copied by name.",
     ),
     options.MIGRATION,
+    essentials=["--column", "--spec", "--to-spec", "--dry-run", "--commit", "--restart"],
 )
 def move_command(given: Arguments, to: str, to_spec: str | None, column: tuple[str, ...]) -> None:
-    """Rename a state or a computation, or change its key. Both are computation/name, or both computation/*.
+    """Rename a state or a computation, or change its key. FROM and TO are both computation/name, or both
+    computation/*.
 
     FROM is found in --spec and TO in --to-spec; each is the live spec by default. A computation takes its
-    timers along. Nothing is ever overwritten, and it runs once.
+    timers along. Nothing is ever overwritten. The same move is refused a second time, unless you add --again.
 
     \b
     Examples:

@@ -14,11 +14,12 @@ from flowstate.cli.views import runs
 from flowstate.reporting import counted
 
 
-@command("share", options.PIPELINE, options.CONFIRMATION)
+@command("share", options.PIPELINE, options.CONFIRMATION, essentials=["--dry-run", "--commit"])
 def share_command(given: Arguments) -> None:
-    """Keep a pipeline's runs on its cluster, so that a team and its CI have one history.
+    """Keep the record and the backup of each write on the pipeline's cluster, so that a team and its CI have one
+    history.
 
-    It creates the folder PIPELINE/flowstate, and moves this home's runs there. From then on every write
+    It creates the folder PIPELINE/flowstate, and moves this machine's runs there. From then on every write
     keeps its run there, from any machine. It works on a running pipeline, and is harmless to repeat.
 
     \b
@@ -35,7 +36,7 @@ def share_command(given: Arguments) -> None:
         terminal.note(f"Dry run: it is {'shared already' if pipeline.is_shared else 'not shared'}.")
         return
     confirm(given, "Share its runs?")
-    terminal.show([f"Shared. Moved {counted(pipeline.share(), 'run')} from this home."])
+    terminal.show([f"Shared. Moved {counted(pipeline.share(), 'run')} from this machine."])
 
 
 @command(
@@ -44,15 +45,18 @@ def share_command(given: Arguments) -> None:
     options.RUNS_OF,
     options.flag("--all", "everything", help="List forgotten runs too."),
     options.flag("--stat", help="Count RUN's changes by field."),
-    options.flag("--forget", "is_forgetting", help="Delete the keys and values of RUN."),
-    options.single("--older-than", metavar="T", help="With --forget: of all older runs but unfinished ones."),
+    options.flag("--forget", "is_forgetting", help="Delete RUN's backup, so that it can never be undone."),
+    options.single(
+        "--older-than", metavar="T", help="With --forget: forget every older run that is finished."
+    ),
     options.CONFIRMATION,
     options.flag("--force", help="Forget a run that is unfinished."),
     options.CODEC,
     options.FORMAT,
+    essentials=["--pipeline", "--stat", "--forget", "--format"],
 )
 def history_command(given: Arguments, run: str | None, stat: bool, is_forgetting: bool) -> None:
-    """List the runs of this home, newest first, or show every change of one RUN: an id or a plan file.
+    """List past writes, which are called runs, newest first. With RUN, an id or a plan file, show its changes.
 
     \b
     Examples:
@@ -109,7 +113,7 @@ def _forget(given: Arguments, run: flowstate.Run) -> None:
         "--to",
         type=click.Path(readable=False),
         metavar="PIPELINE",
-        help="Make a new run of it, for this pipeline.",
+        help="Make the same changes in this other pipeline, as a new run.",
     ),
     options.AGAIN,
     options.SPEC,
@@ -118,6 +122,7 @@ def _forget(given: Arguments, run: flowstate.Run) -> None:
     options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--skip-conflicts", "--dry-run", "--commit", "--restart"],
 )
 def apply_command(given: Arguments, run: str, to: str | None) -> None:
     """Apply a saved plan, or finish an interrupted RUN, on the pipeline that it was made for.
@@ -150,11 +155,12 @@ def apply_command(given: Arguments, run: str, to: str | None) -> None:
     options.WRITE,
     options.JOBS,
     options.FORMAT,
+    essentials=["--skip-conflicts", "--dry-run", "--commit", "--restart"],
 )
 def undo_command(given: Arguments, run: str) -> None:
-    """Put back what RUN wrote over. It never overwrites later work, and is itself a run.
+    """Take a write back. RUN is its id, which flowstate history lists, or the plan file that was applied.
 
-    RUN is an id from history, or the plan file that was applied.
+    It never overwrites a later change. An undo is itself a run, and can be undone.
 
     \b
     Example:

@@ -24,13 +24,19 @@ from flowstate.values.files.user_file import UserFile
         "--file",
         type=click.Path(readable=False),
         metavar="FILE",
-        help="Read it from a file, or from - (stdin).",
+        help="Read the whole new value from a file, or from - (stdin).",
     ),
     click.option(
-        "--field", multiple=True, metavar="PATH=V", help="Set one field, keeping its type. Repeat it."
+        "--field",
+        multiple=True,
+        metavar="PATH=V",
+        help="Set one field, such as count=4 or last/at=0. It keeps its type. Repeat it for more.",
     ),
     click.option(
-        "--unset", multiple=True, metavar="PATH", help="Remove one field, before any --field. Repeat it."
+        "--unset",
+        multiple=True,
+        metavar="PATH",
+        help="Remove one field. Repeat it for more. These run before any --field.",
     ),
     options.DEFAULT,
     options.INPUT_FORMAT,
@@ -41,6 +47,7 @@ from flowstate.values.files.user_file import UserFile
     options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--field", "--unset", "--value", "--proto", "--where", "--dry-run", "--commit", "--restart"],
 )
 def set_command(
     given: Arguments,
@@ -51,9 +58,10 @@ def set_command(
     default: str | None,
     input_format: str | None,
 ) -> None:
-    """Write a whole value, or some fields, to a key or a selection of keys.
+    """Write a whole value, or some of its fields, to one key or many. It shows the change and asks first, and
+    flowstate undo takes it back.
 
-    It shows the change and asks first. As in Flow, a value that encodes to no bytes deletes the row, and
+    As in Flow, a value that encodes to no bytes deletes the row, and
     a default that is left as it is creates none.
 
     \b
@@ -93,12 +101,13 @@ def set_command(
     options.JOBS,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--match", "--where", "--older-than", "--with-timers", "--dry-run", "--commit", "--restart"],
 )
 def clear_command(given: Arguments, with_timers: bool) -> None:
-    """Remove the value of a key, or of a selection of keys.
+    """Remove the value of one key or many. It shows the change and asks first, and flowstate undo takes it back.
 
-    STATE may be computation/* for all its states, or * for those of every computation. Timers stay, unless
-    --with-timers and the key keeps no state.
+    STATE may be computation/* for all its states, or * for those of every computation. A key's timers are
+    removed only with --with-timers, and only if it has no state left.
 
     \b
     Examples:
@@ -127,11 +136,12 @@ def clear_command(given: Arguments, with_timers: bool) -> None:
     options.WRITE,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--proto", "--default", "--dry-run", "--commit", "--restart"],
 )
 def edit_command(given: Arguments, default: str | None, input_format: str | None) -> None:
-    """Open a key's value in $VISUAL or $EDITOR, and write what you save.
+    """Open a key's value in $VISUAL or $EDITOR, and write what you save. It shows the change and asks first.
 
-    A blank buffer aborts. If the text does not parse or is not written, it is kept in a file. For raw
+    Saving an empty file cancels. If the text does not parse or is not written, it is kept in a file. For raw
     bytes, --input-format hex is easier to edit.
 
     \b

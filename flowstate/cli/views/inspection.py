@@ -8,7 +8,7 @@ from typing import Any
 from flowstate import DecodeError, Inspection, NoValueError, StateValue, Timer
 from flowstate.cli.terminal import Stream, Terminal
 from flowstate.cli.views import layout
-from flowstate.cli.views.timers import trigger
+from flowstate.cli.views.timer_table import trigger
 from flowstate.reporting import counted
 from flowstate.values import key_text, printing, times
 

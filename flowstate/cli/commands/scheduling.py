@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import click
-
 from flowstate import Timers
 from flowstate.cli import options
 from flowstate.cli.arguments import Arguments
 from flowstate.cli.confirming import carry_out, refuse_early
+from flowstate.cli.help import Group
 from flowstate.cli.options import command
-from flowstate.cli.views.timers import show_timers
+from flowstate.cli.views.timer_table import show_timers
 
 _WHICH = (options.TIMER_SELECTION, options.SELECTION)
 
@@ -24,6 +23,7 @@ _WHICH = (options.TIMER_SELECTION, options.SELECTION)
     *_WHICH,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--stream", "--due-before", "--orphans", "--match", "--format"],
 )
 def list_command(given: Arguments, computation: str | None, **which: Any) -> None:
     """List the timers of a pipeline, of one computation or of one key.
@@ -41,19 +41,18 @@ def list_command(given: Arguments, computation: str | None, **which: Any) -> Non
     options.PIPELINE,
     options.COMPUTATION,
     options.KEY,
-    options.single(
-        "--at", metavar="T", help="The new trigger: a time, now, or a span from now such as +30m."
-    ),
-    options.single("--shift", metavar="SPAN", help="Move each trigger from where it is, such as -1h."),
+    options.single("--at", metavar="T", help="When they fire: a time, now, or a span such as +30m."),
+    options.single("--shift", metavar="SPAN", help="Make each fire earlier or later, such as -1h or +2d."),
     *_WHICH,
     options.WRITE,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--at", "--shift", "--stream", "--id", "--dry-run", "--commit", "--restart"],
 )
 def set_command(given: Arguments, computation: str, at: str | None, shift: str | None, **which: Any) -> None:
     """Change when timers fire, and nothing else about them.
 
-    Two of one key and stream that get one trigger are merged, as Flow would merge them.
+    Timers of one key and stream that end up with the same time are merged, as Flow would merge them.
 
     \b
     Example:
@@ -73,6 +72,7 @@ def set_command(given: Arguments, computation: str, at: str | None, shift: str |
     options.WRITE,
     options.FORMAT,
     options.UNDECLARED,
+    essentials=["--stream", "--id", "--due-before", "--orphans", "--dry-run", "--commit", "--restart"],
 )
 def clear_command(given: Arguments, computation: str, **which: Any) -> None:
     """Delete timers.
@@ -92,13 +92,14 @@ def _timers(given: Arguments, computation: str | None, which: dict[str, Any], wr
     return given.pipeline.timers(computation, undeclared=given.undeclared, **by_key, **which)
 
 
-timers_command = click.Group(
+timers_command = Group(
     "timers",
     [list_command, set_command, clear_command],
     help="""List, reschedule or delete timers.
 
     \b
-    Example:
+    Examples:
       flowstate timers list //home/shop/pipeline visits
+      flowstate timers set -h
     """,
 )
