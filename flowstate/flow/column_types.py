@@ -7,6 +7,7 @@ import re
 import struct
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from typing import NoReturn
 from uuid import UUID
 
@@ -111,6 +112,31 @@ class ColumnType:
     def has_variant(self) -> bool:
         return self.name == "variant" or any(item.has_variant for item in self.items)
 
+    @cached_property
+    def has_binary_form(self) -> bool:
+        """Whether it is or holds a uuid or a decimal, which a table stores as bytes that people cannot read."""
+        return self.name in ("uuid", "decimal") or any(item.has_binary_form for item in self.items)
+
+    def readable(self, value: Value) -> Value:
+        """A stored value with each uuid and decimal in its usual spelling, which `convert` reads back.
+
+        Whatever does not fit this type is left as it is.
+        """
+        own, kind = self.present, yson.kind(value)
+        if not own.has_binary_form or kind != own.kind or yson.attributes(value):
+            return value
+        if own.name == "uuid":
+            return str(UUID(bytes_le=data)) if len(data := yson.to_bytes(value)) == 16 else value
+        if own.name == "decimal":
+            return _decimal_text(yson.to_bytes(value), own.precision, own.scale) or value
+        if kind == "map":
+            return {name: own.at(name).readable(item) for name, item in value.items()}
+        if own.name != "variant":
+            return [own.at(str(index)).readable(item) for index, item in enumerate(value)]
+        if len(value) != 2 or value[0] not in own._tags:
+            return value
+        return [value[0], own.items[own._tags.index(value[0])].readable(value[1])]
+
     def at(self, step: Value) -> ColumnType:
         """The type of the member or item that a step of a path names; `ANY` if this type does not say."""
         own = self.present
@@ -178,8 +204,13 @@ class ColumnType:
         converted = map(_convert_at, self.names, self.items, map(members.get, self.names))
         return dict(zip(self.names, converted, strict=True))
 
+    @property
+    def _tags(self) -> list[Value]:
+        """What stands first in a variant's value, for each alternative: its name, or else its index."""
+        return list(self.names or range(len(self.items)))
+
     def _variant(self, pair: Value) -> Value:
-        tags: list[Value] = list(self.names or range(len(self.items)))
+        tags = self._tags
         if len(pair) != 2 or yson.kind(pair[0]) not in ("string", "int64", "uint64") or pair[0] not in tags:
             _refuse(pair, f"is not [alternative; value], with one of {text.one_line(tags)}")
         index = tags.index(pair[0])
@@ -230,11 +261,30 @@ def _uuid(value: Value) -> bytes:
     return data
 
 
-def _decimal(value: Value, precision: int, scale: int) -> bytes:
-    """A table holds the digits as one big-endian integer, with its top bit inverted."""
+def _decimal_layout(precision: int) -> tuple[int, int, dict[str, int]]:
+    """How a table stores a decimal: its size in bytes, the integer for zero, and the digits of NaN and infinities.
+
+    The bytes are its digits as one big-endian integer, with the top bit inverted.
+    """
     size = 4 if precision <= 9 else 8 if precision <= 18 else 16 if precision <= 38 else 32
     zero = 1 << (8 * size - 1)
-    special = {"NaN": zero - 1, "Infinity": zero - 2, "-Infinity": 2 - zero}
+    return size, zero, {"NaN": zero - 1, "Infinity": zero - 2, "-Infinity": 2 - zero}
+
+
+def _decimal_text(data: bytes, precision: int, scale: int) -> str | None:
+    """A stored decimal as a number such as 3.14, or as nan, inf or -inf. None if the bytes are no such decimal."""
+    size, zero, special = _decimal_layout(precision)
+    digits = int.from_bytes(data, "big") - zero
+    if len(data) != size:
+        return None
+    if abs(digits) < 10**precision:
+        return f"{Decimal(f'{digits}e-{scale}'):f}"
+    return next((str(float(name)) for name, own in special.items() if own == digits), None)
+
+
+def _decimal(value: Value, precision: int, scale: int) -> bytes:
+    """The bytes that a table stores for a decimal, given as a number, as text or as those bytes. It never rounds."""
+    size, zero, special = _decimal_layout(precision)
     digits: int | None = None
     if (number := _as_decimal(value)) is None:
         if yson.kind(value) == "string" and len(data := yson.to_bytes(value)) == size:

@@ -15,6 +15,7 @@ from flowstate.selecting.sources import KeyedRow
 from flowstate.states.state import Entry, StateSpec
 from flowstate.storage.store import WRITTEN_AT
 from flowstate.values.codec import Codec
+from flowstate.values.fields import as_path
 
 WHOLE_VALUE = ""
 
@@ -34,6 +35,7 @@ class FieldSize:
     keys: int
     bytes: int
     types: dict[str, int]
+    path: str = ""  # The field's name as `--field` takes it.
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,13 @@ class ByField:
 
     def result(self) -> tuple[FieldSize, ...]:
         return tuple(
-            FieldSize(text.printable_name(name), count.keys, count.bytes, dict(count.types.most_common()))
+            FieldSize(
+                text.printable_name(name),
+                count.keys,
+                count.bytes,
+                dict(count.types.most_common()),
+                as_path(() if name == WHOLE_VALUE else (name,)),
+            )
             for name, count in self._fields.top(_MOST_FIELDS)
         )
 

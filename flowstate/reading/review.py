@@ -10,7 +10,7 @@ from flowstate.errors import UsageError
 from flowstate.flow import order
 from flowstate.reading.difference import Difference, difference
 from flowstate.reading.field_stats import FieldStat, codec_names, tallies
-from flowstate.reporting import counted, shortened
+from flowstate.reporting import counted, shortened, spelled
 from flowstate.runs import briefs, specs
 from flowstate.runs.change import DONE, SENT, WAITING, Change
 from flowstate.runs.part import Part
@@ -21,8 +21,8 @@ from flowstate.summary import Summary
 from flowstate.values import codecs, key_text, printing
 from flowstate.values.codec import Codec
 from flowstate.values.codecs import Codecs
-from flowstate.values.field_changes import ADDED, REMOVED, as_path
-from flowstate.values.fields import printable
+from flowstate.values.field_changes import ADDED, REMOVED
+from flowstate.values.fields import as_path, field_label, printable
 
 _MOST_ROWS = 20
 _MOST_RARE = 10
@@ -112,7 +112,7 @@ def _table(run: RunRecord, found: list[Tally]) -> Iterator[str]:
     rows = [
         (
             stat.state,
-            shortened(printable(stat.field), 40) or "(the value)",
+            shortened(field_label(stat.field), 100),
             stat.change,
             counted(stat.keys, "key"),
             shortened(key_text.values(stat.example), 40),
@@ -162,6 +162,11 @@ def _outline(run: RunRecord) -> Iterator[str]:
         state = run.states[number]
         table = f" in {state.table.path}" if header.location.cluster else ""
         yield f"{state.label}{table}: {Summary(None, None, *counts).text(are_written=False)}"
+    written = sum(
+        sum(counts[:2]) for number, counts in run.effects.items() if not run.states[number].is_timers
+    )
+    if written > (0 if header.migration else 1):  # Nobody is surprised that a key set by hand is new.
+        yield f"Written keys count as new for {spelled('older_than=', '--older-than')}."
 
 
 def _differences(run: RunRecord, found: Iterable[Change], choices: Codecs) -> Iterator[Difference]:

@@ -11,6 +11,7 @@ from flowstate.flow.columns import Column
 from flowstate.flow.yson import Value
 from flowstate.values.codec import Codec
 from flowstate.values.raw_codec import OpaqueCodec, RawCodec
+from flowstate.values.readable_columns import ReadableColumnsCodec, TypedRow
 from flowstate.values.yson_codec import BareCodec, ColumnsCodec, UnnamedCodec, YsonCodec
 
 YSON = YsonCodec()
@@ -71,11 +72,14 @@ def for_columns(columns: tuple[Column, ...]) -> Codec:
 @cache
 def _for_columns(columns: tuple[Column, ...], types: tuple[bytes, ...]) -> Codec:
     """The one codec of a schema. `types` is part of the cache's key, since equal columns may differ in it."""
-    return ColumnsCodec(columns)
+    has_binary_form = any(column.value_type.has_binary_form for column in columns)
+    return ReadableColumnsCodec(columns) if has_binary_form else ColumnsCodec(columns)
 
 
 def for_value(value: Value) -> Codec:
     """The codec that decoded a value."""
+    if type(value) is TypedRow:
+        return value.codec
     if hasattr(value, "DESCRIPTOR"):
         return for_class(type(value))
     return RAW if type(value) is bytes else YSON

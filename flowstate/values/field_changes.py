@@ -7,7 +7,6 @@ from typing import Any
 
 from flowstate.flow import yson
 from flowstate.flow.yson import Value
-from flowstate.values.fields import as_path as as_path
 
 ADDED, REMOVED, CHANGED, RETYPED = "added", "removed", "changed", "retyped"
 

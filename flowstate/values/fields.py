@@ -47,7 +47,7 @@ class FieldEdit:
         if isinstance(value, Mapping) and not isinstance(value, dict):
             value = dict(value)  # A protobuf map, for one, cannot be copied.
         try:
-            return cls(_steps(path), value=copy.deepcopy(value), has_value=True)
+            return cls(split_path(path), value=copy.deepcopy(value), has_value=True)
         except (TypeError, RecursionError) as error:
             raise UsageError(f"Cannot set {path}: this value cannot be stored ({error}).") from None
 
@@ -55,7 +55,7 @@ class FieldEdit:
     def from_text(cls, path: str, text: str) -> FieldEdit:
         """An edit that reads a text as the field's own type."""
         _check_not_blank(path, text)
-        return cls(_steps(path), text)
+        return cls(split_path(path), text)
 
     @classmethod
     def assign(cls, argument: str) -> FieldEdit:
@@ -65,7 +65,7 @@ class FieldEdit:
     @classmethod
     def unset(cls, path: str) -> FieldEdit:
         """An edit that removes the field."""
-        return cls(_steps(path))
+        return cls(split_path(path))
 
     @property
     def is_unset(self) -> bool:
@@ -91,7 +91,7 @@ def split_assignment(argument: str) -> tuple[str, str]:
             "arithmetic needs migrate. If that is its name, put a backslash before its last character."
         )
     _check_not_blank(path, given)
-    _steps(path)
+    split_path(path)
     return path, given
 
 
@@ -105,7 +105,8 @@ def _check_not_blank(path: str, given: str) -> None:
         )
 
 
-def _steps(path: str) -> tuple[str, ...]:
+def split_path(path: str) -> tuple[str, ...]:
+    """The steps of a field's path, with their escapes, which `step_name` reads. The reverse of `as_path`."""
     if not isinstance(path, str):
         raise UsageError(f'A field path is a str, such as "last/at", and not {type(path).__name__}.')
     steps: list[str] = []
@@ -129,6 +130,11 @@ def as_path(steps: tuple[Value, ...]) -> str:
 def printable(path: str) -> str:
     """The same path on one line that cannot act on a terminal."""
     return _UNPRINTABLE.sub(lambda found: _in_hex(found[0]), path)
+
+
+def field_label(path: str) -> str:
+    """A path for a table's column of fields, where the empty path is the whole value."""
+    return printable(path) or "(the value)"
 
 
 def _as_step(name: Value) -> str:

@@ -75,6 +75,8 @@ def from_text(schema: KeySchema, given: str) -> StoredKey:
     """A key from its YSON or JSON, or from a line of `scan --keys-only` in any format."""
     try:
         document = syntax.parse(scalars.text_bytes(given.strip().removesuffix(";")))
+        if type(document.node) is float and list(map(_is_decimal, schema.given)) == [True]:
+            return from_arguments(schema, [given.strip().removesuffix(";")])  # A double would round it.
         return from_document(schema, _key_of_record(schema, document))
     except UsageError as error:
         typed = _TABLE_CELL.findall(given)
@@ -166,7 +168,14 @@ def _survives_json(schema: KeySchema, values: list[Value]) -> bool:
 
 def line(schema: KeySchema, key: StoredKey) -> str:
     """A key on one line, for people and for `from_text`."""
-    return text.one_line(view(schema, key))
+    return text.one_line(_readable(schema, view(schema, key)))
+
+
+def _readable(schema: KeySchema, shown: Value) -> Value:
+    """A key's `view`, with each uuid and decimal in its usual spelling."""
+    if not (schema.columns and isinstance(shown, list)):
+        return shown
+    return [column.value_type.readable(value) for column, value in zip(schema.given, shown, strict=True)]
 
 
 def fields(schema: KeySchema, key: StoredKey) -> dict[str, Value]:
@@ -180,7 +189,14 @@ def fields_of(key: Key) -> dict[str, Value]:
 
 def values(key: Key) -> str:
     """A key for people to read, and not to paste."""
-    return text.one_line(list(key))
+    schema, stored = unwrap(key)
+    return text.one_line(_readable(schema, list(key)) if schema.fits(stored) else list(key))
+
+
+def column_text(example: Key, name: str, value: Value) -> str:
+    """One value of a key column, for people. `example` is any key that has the column."""
+    schema = unwrap(example)[0]
+    return text.one_line(schema.columns[schema.positions[name]].value_type.readable(value))
 
 
 def option(key: Key) -> tuple[str, str]:
@@ -199,12 +215,17 @@ def headings(key: Key) -> list[str]:
 def cells(key: Key) -> list[str]:
     """A key in a table: each value as it would be typed as an argument, where that needs no quotes."""
     schema, stored = unwrap(key)
-    shown = view(schema, stored)
+    shown = _readable(schema, view(schema, stored))
     if not (schema.columns and isinstance(shown, list)):
         return [text.one_line(shown), *("" for _ in schema.names[1:])]
     return [
         value
-        if isinstance(value, str) and _NEEDS_NO_QUOTES.fullmatch(value)
+        if isinstance(value, str)
+        and (_BARE_CELL if _is_decimal(column) else _NEEDS_NO_QUOTES).fullmatch(value)
         else text.one_line(value).removesuffix("u")
-        for value in shown
+        for column, value in zip(schema.given, shown, strict=True)
     ]
+
+
+def _is_decimal(column: Column) -> bool:
+    return column.value_type.name == "decimal"

@@ -10,6 +10,7 @@ from flowstate.flow.column_types import ColumnType, MisfitError
 from flowstate.flow.columns import Column
 from flowstate.flow.yson import Value
 from flowstate.reporting import did_you_mean
+from flowstate.values.fields import as_path
 
 
 def check_type(path: str, given: ColumnType, wanted: ColumnType) -> None:
@@ -24,7 +25,7 @@ def check_type(path: str, given: ColumnType, wanted: ColumnType) -> None:
         for name in ours.names if ours.name == theirs.name == "struct" else ():
             if name not in theirs.names:
                 raise UsageError(
-                    f'there is no column "{place}/{name}". {did_you_mean(name, list(theirs.names))}'
+                    f'there is no column "{place}/{as_path((name,))}". {did_you_mean(name, list(theirs.names))}'
                 )
 
 
@@ -32,7 +33,7 @@ def missing_members(path: str, given: ColumnType, wanted: ColumnType) -> Iterato
     """The path of each member of a struct that the state has, and the column lacks."""
     for place, ours, theirs in _side_by_side(path, given, wanted):
         if ours.name == theirs.name == "struct":
-            yield from (f"{place}/{name}" for name in theirs.names if name not in ours.names)
+            yield from (f"{place}/{as_path((name,))}" for name in theirs.names if name not in ours.names)
 
 
 def _side_by_side(
@@ -46,7 +47,9 @@ def _side_by_side(
     theirs = dict(zip(wanted.names or range(len(wanted.items)), wanted.items, strict=True))
     for step, item in zip(given.names or range(len(given.items)), given.items, strict=True):
         if step in theirs:
-            yield from _side_by_side(f"{path}/{step}" if given.names else path, item, theirs[step])
+            yield from _side_by_side(
+                f"{path}/{as_path((step,))}" if given.names else path, item, theirs[step]
+            )
 
 
 def converted(column: Column, cell: Value) -> Value:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from flowstate.errors import UsageError
 from flowstate.flow import text, yson
+from flowstate.flow.column_types import ColumnType
 from flowstate.flow.columns import Column
 from flowstate.values.fields import FieldEdit
 from flowstate.values.inputs import Text, payload_of
@@ -23,6 +24,7 @@ TYPES = {
     "optional": "{type_name=optional;item=uint8}",
     "tagged": "{type_name=tagged;tag=t;item={type_name=list;item=yson}}",
     "decimal": "{type_name=decimal;precision=5;scale=4}",
+    "prices": "{type_name=dict;key=uuid;value={type_name=optional;item={type_name=decimal;precision=3;scale=2}}}",
 }
 SPELLED = "64636261-6665-6867-696a-6b6c6d6e6f70"
 
@@ -95,6 +97,35 @@ def test_any_value_is_refused_or_becomes_one_that_stays_as_it_is(name, value):
         assert 'Column "c"' in str(error)
     else:
         assert yson.same(column(name).convert(stored), stored)
+        assert yson.same(column(name).convert(column(name).value_type.readable(stored)), stored)
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("uuid", f'"{SPELLED}"'),
+        ("named variant", f'["a"; "{SPELLED}"]'),
+        ("prices", f'[["{SPELLED}"; "1.50"]; ["{SPELLED}"; #]]'),
+        *(("decimal", f'"{number}"') for number in ("3.1415", "-0.0001", "0.0000", "nan", "inf", "-inf")),
+    ],
+)
+def test_a_uuid_or_a_decimal_is_shown_in_its_usual_spelling(name, shown):
+    stored = column(name).convert(yson.loads(shown.encode()))
+    assert text.one_line(column(name).value_type.readable(stored)) == shown != text.one_line(stored)
+
+
+@given(st.sampled_from(["uuid", "decimal", "named variant", "prices"]), strategies.values)
+def test_a_cell_that_does_not_fit_its_column_can_still_be_shown(name, value):
+    assert yson.kind(column(name).value_type.readable(value)) == yson.kind(value)
+
+
+@given(st.data(), st.sampled_from([1, 9, 10, 18, 19, 38, 39, 76]))
+def test_a_shown_decimal_keeps_every_digit(data, precision):
+    digits = data.draw(st.integers(1 - 10**precision, 10**precision - 1))
+    scale = data.draw(st.integers(0, precision))
+    own, number = ColumnType("decimal", precision=precision, scale=scale), Decimal(f"{digits}e-{scale}")
+    shown = own.readable(own.convert(number))
+    assert Decimal(shown) == number and yson.same(own.convert(shown), own.convert(number))
 
 
 @given(st.integers(-99_999, 99_999))

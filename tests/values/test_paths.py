@@ -1,14 +1,19 @@
 """A path that is shown can be pasted into --field."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from flowstate.errors import UsageError
 from flowstate.flow import text, yson
 from flowstate.values import differences, field_changes, fields
 from flowstate.values.codecs import YSON
 from flowstate.values.fields import FieldEdit
 from tests import strategies
+from tests.harness import WORDS, P, put_word
+from tests.shop import add_words
 from tests.values.tickets import TICKET, Ticket, edited
 
 ODD_TEXTS = (
@@ -73,6 +78,45 @@ def ticket_with(steps, end, number):
     else:
         ticket.body = str(number)
     return ticket
+
+
+@given(st.lists(ODD_NAMES | ODD_TEXTS.map(fields.MessageKey) | INDEXES, min_size=1, max_size=4))
+def test_a_printed_path_parses_back_to_its_steps(steps):
+    for path in (fields.as_path(steps), fields.field_label(fields.as_path(steps))):
+        parsed = map(fields.step_name, FieldEdit.assign(f"{path}=1").steps)
+        assert list(map(yson.to_bytes, parsed)) == [
+            yson.to_bytes(str(step) if isinstance(step, int) else step) for step in steps
+        ]
+
+
+@pytest.mark.parametrize(
+    "name", ["a.b", "a b", "[0]", "7", "a=b", "a/b", "@at", "ключ", "c++", "a\tb", b"\xff"]
+)
+def test_every_view_shows_the_path_that_sets_the_field(cli, shop, name):
+    name = name if isinstance(name, str) else yson.from_bytes(name)
+    path = fields.field_label(fields.as_path((name,)))
+    add_words(shop, 8)
+    for key in (*(f"w{number}" for number in range(8)), "hello"):
+        put_word(shop, key, yson.dumps({name: 1}))
+    cli("snapshot", P, "before.flowstate")
+    preview = cli("set", P, WORDS, "--all", "--field", f"{path}=2", "--plan", "p.plan").out
+    cli("apply", "p.plan", "--commit")
+    assert yson.same(yson.loads(shop.payload("counter", "/word-state", "hello")), {name: 2})
+    assert f"  {path}  changed" in preview and f"+ {path} = 2" in preview
+    assert f"  {path}  " in cli("history", "p.plan", "--stat").out
+    assert f"  {path}  " in cli("stats", P, WORDS, "--fields").out
+    assert f"+ {path} = 2" in cli("diff", "before.flowstate", P, status=1).out
+
+
+def test_the_json_of_stats_names_a_field_and_not_its_path(cli, shop):
+    put_word(shop, "hello", b'{"a/b"=1}')
+    (field,) = cli.json("stats", P, WORDS, "--fields")["fields"]
+    assert (field["field"], list(field)) == ("a/b", ["field", "keys", "bytes", "types"])
+
+
+def test_an_error_in_json_names_the_path_of_its_field():
+    with pytest.raises(UsageError, match=re.escape(r"At links/a\.b\/c: ")):
+        TICKET.from_json({"links": {"a.b/c": 1}}, None)
 
 
 @given(st.lists(ODD_NAMES | INDEXES, min_size=1, max_size=4))

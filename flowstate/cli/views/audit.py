@@ -11,10 +11,12 @@ from flowstate.cli.terminal import Stream, Terminal
 from flowstate.cli.views import layout
 from flowstate.reporting import counted
 from flowstate.values import key_text, printing
+from flowstate.values.fields import field_label
 
 _WIDEST_BAR = 40
 _CHART_BAR = 12
-_WIDEST_NAME = 20
+_WIDEST_NAME = 38  # A uuid, in quotes.
+_WIDEST_PATH = 100  # A path that is cut cannot be pasted.
 _MOST_FIELDS = 20
 
 
@@ -34,7 +36,7 @@ def show_stats(terminal: Terminal, found: Sequence[Stats], column: str | None) -
     elif not found:
         terminal.note("No state holds any rows.")
     else:
-        for stats in found:
+        for stats in sorted(found, key=lambda stats: -stats.bytes):
             terminal.show([*_stats_lines(terminal.out, stats), *_charts(terminal.out, stats, column), ""])
         keys, size = sum(stats.keys for stats in found), sum(stats.bytes for stats in found)
         total = f"Total: {counted(len(found), 'state')} · {counted(keys, 'key')} · {printing.size(size)}"
@@ -49,6 +51,8 @@ def _record(stats: Stats) -> dict[str, Any]:
     """The JSON of one state, without the fields that say nothing."""
     silent = {"fields": None, "ages": None, "groups": None, "exact": True, "undecodable": 0}
     record = printing.record(stats)
+    for field in record["fields"] or ():
+        del field["path"]
     return {name: value for name, value in record.items() if name not in silent or value != silent[name]}
 
 
@@ -69,10 +73,10 @@ def _stats_lines(stream: Stream, stats: Stats) -> Iterator[str]:
 def _charts(stream: Stream, stats: Stats, column: str | None) -> Iterator[str]:
     if stats.fields:
         fields = [
-            _Share(field.field or "(the value)", field.keys, field.bytes, _types(field.types))
+            _Share(field_label(field.path), field.keys, field.bytes, _types(field.types))
             for field in stats.fields
         ]
-        yield from _chart(stream, "by field, unpacked", fields[:_MOST_FIELDS])
+        yield from _chart(stream, "by field, unpacked", fields[:_MOST_FIELDS], _WIDEST_PATH)
         if len(fields) > _MOST_FIELDS:
             yield stream.paint(f"    … and {len(fields) - _MOST_FIELDS:,} more, in --format json", "dim")
     if stats.ages and stats.keys:
@@ -86,7 +90,11 @@ def _charts(stream: Stream, stats: Stats, column: str | None) -> Iterator[str]:
         ]
         yield from _chart(stream, "by last write", ages)
     if stats.groups:
-        groups = [_Share(printing.line(group.value), group.keys, group.bytes) for group in stats.groups]
+        example = stats.largest[0].key
+        groups = [
+            _Share(key_text.column_text(example, f"{column}", group.value), group.keys, group.bytes)
+            for group in stats.groups
+        ]
         yield from _chart(stream, f"by {column}", groups)
     if not stats.exact:
         reason = (
@@ -101,9 +109,9 @@ def _types(types: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" if len(types) > 1 else name for name, count in types.items())
 
 
-def _chart(stream: Stream, title: str, shares: Sequence[_Share]) -> Iterator[str]:
+def _chart(stream: Stream, title: str, shares: Sequence[_Share], widest: int = _WIDEST_NAME) -> Iterator[str]:
     yield stream.paint(f"  {title}", "dim")
-    most, room = max(share.bytes for share in shares) or 1, max(_WIDEST_NAME, stream.width - 70)
+    most, room = max(share.bytes for share in shares) or 1, max(widest, stream.width - 70)
     names = [layout.fit(printing.safe(share.name).replace("\n", "\\n"), room) for share in shares]
     widths = layout.column_widths([[name, ""] for name in names])
     digits = max(len(f"{share.keys:,}") for share in shares)

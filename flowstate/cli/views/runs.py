@@ -51,7 +51,7 @@ def show_field_stats(terminal: Terminal, stats: Sequence[FieldStat]) -> None:
     rows = [
         [
             stat.state,
-            fields.printable(stat.field) or "(the value)",
+            fields.field_label(stat.field),
             stat.change,
             f"{stat.keys:,}",
             key_text.values(stat.example),

@@ -11,8 +11,9 @@ from google.protobuf import message_factory
 
 from flowstate.errors import UsageError
 from flowstate.reporting import shortened
+from flowstate.values.fields import as_path
 from flowstate.values.json_view import ROUNDED_FROM
-from flowstate.values.proto import reflection, time_messages
+from flowstate.values.proto import reflection, time_messages, tree
 
 _BASE64 = re.compile(r"([A-Za-z0-9+/_-]*)={0,2}")
 _DIGITS = re.compile(r"[+-]?[0-9]{1,30}")
@@ -57,7 +58,10 @@ def _field(field: Any, node: Any, path: str) -> Any:
         key_field, value_field = reflection.entry_fields(field)
         if len({_single(key_field, key, path) for key in node}) < len(node):
             raise _error(path, "Two names spell the same map key. Keep one.")
-        return {key: _single(value_field, item, f"{path}/{key}") for key, item in node.items()}
+        return {
+            key: _single(value_field, item, f"{path}/{as_path((tree.map_key(key, value_field),))}")
+            for key, item in node.items()
+        }
     if isinstance(node, list) and not reflection.is_map(field):
         return [_single(field, item, f"{path}/{index}") for index, item in enumerate(node)]
     return node

@@ -43,11 +43,12 @@ def _field(message: Any, field: Any, value: Any) -> Value:
     if reflection.is_map(field):
         value_field = reflection.entry_fields(field)[1]
         items = sorted(reflection.entries(message, field).items(), key=lambda entry: repr(entry[0]))
-        return {_key(key, value_field): single(value_field, item) for key, item in items}
+        return {map_key(key, value_field): single(value_field, item) for key, item in items}
     return [single(field, item) for item in value] if reflection.is_repeated(field) else single(field, value)
 
 
-def _key(key: Any, value_field: Any) -> Value:
+def map_key(key: Any, value_field: Any) -> Value:
+    """A key of a protobuf map, as a step of a field's path."""
     if isinstance(key, bytes):
         return yson.from_bytes(key)
     if not isinstance(key, str):
