@@ -24,7 +24,10 @@ _DEFAULT_CONFIG = Path("flowstate.toml")
 
 
 def file_or_stdin(name: str) -> str | Path | IO[bytes]:
-    """The address of a table stays text: a Path would make one slash of the two in `cluster://path`."""
+    """What a FILE argument names: stdin for `-`, a table's address, or else a local path.
+
+    An address stays text: a Path would make one slash of the two in `cluster://path`.
+    """
     if name.startswith("//") or "://" in name:
         return name
     return sys.stdin.buffer if name == "-" else Path(name)
@@ -32,7 +35,10 @@ def file_or_stdin(name: str) -> str | Path | IO[bytes]:
 
 @dataclass
 class Arguments:
-    """One command's shared options, named as `options.py` names them. One that it lacks has its default."""
+    """The values of one command's shared options, and the pipeline, state and key that they name.
+
+    Fields are named as in `options.py`. An option that the command lacks has its default.
+    """
 
     proxy: str | None = None
     config: str | None = None
@@ -90,7 +96,10 @@ class Arguments:
     def take(
         cls, options: dict[str, Any], before_command: Mapping[str, Any], command: click.Context | None = None
     ) -> Iterator[Arguments]:
-        """Remove the shared options from `options`. A few may also stand before the command's name."""
+        """Make the Arguments of a command by removing the shared options from its parsed `options`.
+
+        A few may also stand before the command's name. What the Arguments open is closed on leaving the block.
+        """
         shared = {field.name: options.pop(field.name) for field in fields(cls) if field.name in options}
         given = cls(
             **shared | {name: value for name, value in before_command.items() if value and not shared[name]}
@@ -122,18 +131,18 @@ class Arguments:
 
     @property
     def state_options(self) -> dict[str, Any]:
-        """The keyword arguments of a call that names states."""
+        """The codec options and --undeclared, as keyword arguments for a library call that names states."""
         codec = {self.codec_name: True} if self.codec_name else {}
         return codec | {"proto": self.proto, "include": self.include, "undeclared": self.undeclared}
 
     @property
     def scan_options(self) -> dict[str, Any]:
-        """The keyword arguments of a call that names states and selects keys."""
+        """The codec and selection options, as keyword arguments for a library call that reads many keys."""
         return self.state_options | self.selection()
 
     @property
     def workers(self) -> dict[str, Any]:
-        """The keyword arguments that say where the parts of a job go."""
+        """--jobs, --operation and its details, as the keyword arguments that spread a library call over workers."""
         if self.operation:
             details = self.pool, self.image, self.job_proxy, self.job_python, self.operation_spec, self.ship
             return {"jobs": self.jobs, "operation": flowstate.Operation(*details)}
@@ -146,7 +155,7 @@ class Arguments:
         return self._resources.enter_context(self.connect(address, self.terminal.progress))
 
     def connect(self, address: str, progress: reporting.Progress | None) -> flowstate.Pipeline:
-        """A pipeline that its caller must close."""
+        """Open a pipeline with this command's settings. The caller must close it."""
         settings: dict[str, Any] = self._settings | {"progress": progress}
         return flowstate.open(address, proxy=self.proxy, spec=self.spec, **settings)
 
@@ -165,7 +174,7 @@ class Arguments:
 
     @property
     def key(self) -> object:
-        """The KEY arguments or --key. None with --partition, which names the key itself."""
+        """The key that the user typed, as KEY arguments or with --key. None with --partition, which is the key."""
         if (self.partition is not None) + (self.key_text is not None) + bool(self.key_arguments) > 1:
             raise UsageError("Give the key in one way: as arguments, with --key, or as a --partition.")
         if self.partition is not None:
@@ -173,7 +182,10 @@ class Arguments:
         return list(map(Text, self.key_arguments)) if self.key_text is None else Text(self.key_text)
 
     def selection(self, required: bool = False) -> dict[str, Any]:
-        """The keyword arguments of `select`. A writer `required` to be told which keys."""
+        """The options that choose keys, as keyword arguments for `State.select`.
+
+        With `required`, as for a write, choosing none is an error, and does not mean every key.
+        """
         narrowing = {
             "keys": None if self.key_file is None else file_or_stdin(self.key_file),
             "prefix": list(map(Text, self.prefix)) or None,
@@ -195,7 +207,7 @@ class Arguments:
 
 
 def parse_matches(arguments: tuple[str, ...]) -> dict[str | None, list[Text]]:
-    """The values of each `COLUMN=VALUE`, by column. None is any column."""
+    """Group the arguments of `--match COLUMN=VALUE` by column. A bare value goes under None, for any column."""
     found: dict[str | None, list[Text]] = {}
     for argument in arguments:
         column, _, value = argument.partition("=") if "=" in argument else ("", "", argument)
@@ -212,7 +224,7 @@ def _share(text: str) -> float:
 
 
 class _NoteHandler(logging.Handler):
-    """Shows each request, for --verbose."""
+    """A logging handler that prints each request to the cluster on stderr, for --verbose."""
 
     def __init__(self, terminal: Terminal) -> None:
         super().__init__()

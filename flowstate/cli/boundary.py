@@ -39,7 +39,7 @@ def run(command: click.Command, arguments: Sequence[str]) -> int:
 
 
 def _useful_help(error: click.UsageError) -> str:
-    """The help to point to: only `--help` has every option, and `-h` shows the arguments at a glance."""
+    """Which help a usage error should point to: `--help` for an option, since only it has them all, or else `-h`."""
     if isinstance(error, click.BadParameter):
         return "--help" if isinstance(error.param, click.Option) else "-h"
     return "--help" if isinstance(error, (click.NoSuchOption, click.BadOptionUsage)) else "-h"

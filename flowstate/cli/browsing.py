@@ -1,4 +1,4 @@
-"""What `browse` does with a pipeline, apart from drawing: each of its acts is what a command does."""
+"""What `browse` does with a pipeline, apart from drawing. Each action does what the matching command does."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ _ABSENT = object()
 
 
 class Backend:
-    """A pipeline's `states`, and the place of the `first` to show. Making it raises what a wrong name would."""
+    """The browser's access to a pipeline: it lists the `states`, reads keys and edits values.
+
+    `first` is the index of the state to show at the start. A wrong name raises here, before the screen opens.
+    """
 
     def __init__(self, given: Arguments) -> None:
         self._given, self.terminal = given, given.terminal
@@ -57,11 +60,11 @@ class Backend:
         }
 
     def open(self, progress: Callable[[str, int, float | None], None] | None = None) -> Pipeline:
-        """A connection of its own, for one thread."""
+        """Open a new connection to the pipeline, for one thread to use and close."""
         return self._given.connect(self._given.address, progress)
 
     def state(self, pipeline: Pipeline, name: str) -> State:
-        """A state. The codec options are known to suit only the one that they came with."""
+        """The state with this name. The command's codec options apply only to the state that the command named."""
         if name == self._named:
             return pipeline.state(name, **self._options)
         return pipeline.state(name, undeclared=self._given.undeclared)
@@ -77,7 +80,10 @@ class Backend:
         return self.explain(" ".join(f"{column}=…" for column in self._columns(name)) or "a value in the key")
 
     def match(self, name: str, typed: str) -> dict[Any, Any]:
-        """A filter as `--match` options. A blank parts two only before `COLUMN=`, so a value needs no quotes."""
+        """Parse the text of the browser's filter into `--match` values by column.
+
+        A space separates two conditions only before `COLUMN=`, so a value needs no quotes.
+        """
         columns = self._columns(name)
         names = "|".join(map(re.escape, columns)) or r"\w+"
         parts = filter(None, re.split(rf"\s+(?=(?:{names})=)", typed.strip()))
@@ -89,7 +95,10 @@ class Backend:
         return next(state.key for state in self.states if state.state == name)
 
     def holdings(self, pipeline: Pipeline, item: Item) -> list[Section]:
-        """All that a key holds. `inspect` leaves out joined and partition states, whose one value is read."""
+        """Read all that a key holds, as the sections of the browser's tree.
+
+        `inspect` leaves out joined and partition states, so for those only the state's own value is read.
+        """
         kind = next((state.kind for state in self.states if state.state == item.state), "")
         computation = item.state.partition("/")[0]
         if computation and kind != "joined":
@@ -108,7 +117,10 @@ class Backend:
         )
 
     def _takes_codec_options(self, name: str) -> bool:
-        """Those that came with one state would misread another. With none or several, they are for all."""
+        """Whether the command's --proto and --as apply to a state.
+
+        Given with one state, they would misread another. Given with none or several, they are for all.
+        """
         return self._named is None or self._named.endswith("*") or name == self._named
 
     def _inspect(self, pipeline: Pipeline, computation: str, key: Key) -> Inspection:
@@ -120,7 +132,7 @@ class Backend:
         return replace(plain, states=tuple(own.get(held.state, held) for held in plain.states))
 
     def get_command(self, held: StateValue, key: Key) -> str:
-        """The command that prints a value as it is shown."""
+        """The `flowstate get` command line that prints a value as the browser shows it."""
         given = self._arguments_for(held)
         options = {
             "--as": given.codec_name,
@@ -146,7 +158,7 @@ class Backend:
             editor.edit(given, state, key, {}, "hex" if state.codec == "raw" else None)
 
     def _arguments_for(self, held: StateValue) -> Arguments:
-        """The options that reach a value: the codec is the one that could read it, and suits its kind of state."""
+        """A copy of the command's options, changed so that `get` or `edit` reads a value as the browser has read it."""
         given = copy.copy(self._given)
         if not self._takes_codec_options(held.state):
             given.proto = given.codec_name = None

@@ -28,7 +28,7 @@ def complete_states(context: click.Context, computations: bool, incomplete: str)
 
 
 def complete_runs(incomplete: str) -> list[CompletionItem]:
-    """The runs whose ids start so. Ids start with a digit, and anything else is a file."""
+    """The shell's completions for a RUN argument: run ids if it starts with a digit, as ids do, and else files."""
     if incomplete and not incomplete[0].isdigit():
         return [CompletionItem(incomplete, "file")]
     return [

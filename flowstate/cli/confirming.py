@@ -28,7 +28,7 @@ def writes_now(given: Arguments) -> bool:
 
 
 def refuse_early(given: Arguments, takes_long: bool = False) -> None:
-    """Refuse before planning: an unknown --allow, a --plan file that exists, or a write under --read-only.
+    """Raise, before a write is planned, for an unknown --allow, a --plan file that exists, or --read-only.
 
     If planning `takes_long`, also check now that the pipeline may be written.
     """
@@ -44,7 +44,10 @@ def refuse_early(given: Arguments, takes_long: bool = False) -> None:
 
 
 def carry_out(given: Arguments, plan: Plan | Run, is_fresh: bool = True) -> Outcome:
-    """Show a plan, and rehearse, save or apply it. One that `is_fresh` has only just read its rows."""
+    """Show a plan's preview, and then do what the options say: a dry run, save it, or ask and apply it.
+
+    A plan that `is_fresh` has only just read its rows, so they need no second check for conflicts.
+    """
     terminal = given.terminal
     if _is_worth_showing(plan):
         stream = terminal.out if terminal.form == "text" else terminal.err

@@ -31,7 +31,10 @@ def edit(
 
 
 class Buffer:
-    """A file in the home that holds a value while it is edited. `language` gives the file's suffix."""
+    """The temporary file, in flowstate's home folder, that holds a value while the user edits it.
+
+    `language` gives the file's suffix.
+    """
 
     def __init__(self, terminal: Terminal, home: Path, language: str, input_format: str | None) -> None:
         self._terminal = terminal
@@ -89,7 +92,7 @@ class Buffer:
             self._terminal.note(kept)
 
     def _close(self, keep: bool) -> str | None:
-        """Delete the file, or say where it is if it holds work to keep."""
+        """Delete the edited file; or, with `keep`, leave one that the user has changed, and return where to find it."""
         if self._path is None or not self._path.is_file():
             return None
         if keep and self._path.read_bytes().strip() not in (b"", self._original.strip()):
@@ -99,7 +102,7 @@ class Buffer:
         return None
 
     def _run_editor(self, path: Path) -> None:
-        """The setting is a shell command, as it is for git. The file's name goes as an argument."""
+        """Open a file in $VISUAL or $EDITOR, and wait. As for git, the setting is a shell command."""
         editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
         if status := self._terminal.run(["/bin/sh", "-c", f'{editor} "$@"', "sh", str(path)]):
             raise RefusedError(f"The editor ({editor}) failed with status {status}, so nothing was written.")

@@ -75,7 +75,8 @@ class Command(click.Command):
     long_help_has = "every option"
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, add_help_option=False, **settings)
+        super().__init__(*arguments, **settings)
+        self.add_help_option = False
         click.help_option("-h", callback=_show_short_help, hidden=True)(self)
         click.help_option("--help", help="Show this help. -h shows a short one.")(self)
 
@@ -89,7 +90,7 @@ class Command(click.Command):
         return {OWN_OPTIONS: [(usage, _first_sentence(words)) for usage, words in rows]}
 
     def short_help_text(self, context: click.Context) -> str:
-        """What `-h` prints."""
+        """The text that `-h` prints: usage, summary, examples, the essential options, and a pointer to `--help`."""
         formatter = click.HelpFormatter(width=_SCREEN_COLUMNS)
         self.format_usage(context, formatter)
         summary, *_, examples = inspect.cleandoc(self.help or "").split("\n\n")

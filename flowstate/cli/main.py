@@ -115,9 +115,9 @@ def flowstate(**_: object) -> None:
 
 
 def _reserve_closed_streams() -> None:
-    """Fill the place of a closed stdin, stdout or stderr, or the next file that we open would take it.
+    """Open /dev/null in place of a closed stdin, stdout or stderr, so that no file of ours gets its descriptor.
 
-    Reading or printing data still fails, since those two are opened the wrong way round.
+    Reading or printing data still fails, since stdin and stdout are opened the wrong way round.
     """
     for name, access, mode in (
         ("stdin", os.O_WRONLY, "r"),

@@ -112,7 +112,7 @@ def output_format(*extra: str) -> Decorator:
 
 
 def single(*names: str, **settings: Any) -> Decorator:
-    """An option for which "the last one wins" would write what the user did not mean."""
+    """Declare an option that may be given only once, since "the last one wins" could write what was not meant."""
 
     def only(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
         if len(values) > 1:

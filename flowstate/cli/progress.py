@@ -11,7 +11,7 @@ from flowstate.reporting import counted
 
 
 class ProgressLine:
-    """One line with an activity, its rows, their rate and the time left."""
+    """A progress bar on one line of stderr, with the activity's name, its rows, their rate and the time left."""
 
     def __init__(self, has_colour: bool) -> None:
         self._display = Progress(

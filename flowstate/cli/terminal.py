@@ -41,7 +41,7 @@ class Stream:
 
     @property
     def width(self) -> int:
-        """The columns to cut text to, which only a terminal has."""
+        """The number of columns to cut text to. It is unlimited unless the stream is a terminal."""
         return max(shutil.get_terminal_size().columns, 40) if self.is_terminal else sys.maxsize
 
     @property
@@ -49,7 +49,7 @@ class Stream:
         return min(self.width, 160)
 
     def paint(self, message: str, style: str) -> str:
-        """Safe text in a `style`: a colour, bold or dim."""
+        """A message with its control characters escaped, in a `style` if there is colour: a colour, bold or dim."""
         if not self.has_colour or not style:
             return safe(message)
         if style in ("bold", "dim"):
@@ -82,7 +82,7 @@ class Stream:
         self.write("".join(f"{line}\n" for line in painted).encode(errors="backslashreplace"))
 
     def try_say(self, painted_prefix: str, message: str) -> None:
-        """Write a message. One that cannot be shown must not stop the work, or hide its outcome."""
+        """Write a message, ignoring a failure to write: that must not stop the work, or hide its outcome."""
         with contextlib.suppress(StoreError):
             self.lines([painted_prefix + safe(message)])
 
@@ -131,14 +131,14 @@ class Terminal:
             raise
 
     def run(self, program: Sequence[str]) -> int:
-        """Lend the terminal to a program, and return its status. What it prints is never taken for our data."""
+        """Run a program on the user's terminal, and return its status. Its output never goes into our piped stdout."""
         import subprocess
 
         return subprocess.call(program, stdout=None if self.out.is_terminal else sys.stderr)
 
     @contextlib.contextmanager
     def running_users_code(self) -> Iterator[None]:
-        """Send whatever is printed to stderr, through streams that the code may replace or close."""
+        """While a user's script runs, send its output to stderr, through streams that it may replace or close."""
         saved = sys.stdout, sys.stderr
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         sys.stdout, sys.stderr = lent = [

@@ -1,4 +1,4 @@
-"""The write that is being run, spelled out again from its parsed options."""
+"""Turns a write command's parsed options back into words, so that a later message can say how to repeat it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _SCHEMAS = {"proto", "was"}
 
 
 def typed_command(context: click.Context, config: str | Path | None) -> TypedCommand | None:
-    """None for any but a write that can be typed again. `config` is its flowstate.toml, named or not."""
+    """The words of the write command that is running, for its run to keep. None if it cannot be typed again.
+
+    `config` is the flowstate.toml in use, whether or not the user named it.
+    """
     given, folder = context.params, Path.cwd()
     if not given.keys() >= {"address", "plan_file"} or given.get("file") == "-":
         return None
@@ -45,7 +48,7 @@ def typed_command(context: click.Context, config: str | Path | None) -> TypedCom
 
 
 def _words(parameter: click.Parameter, given: object) -> Iterator[tuple[str, bool]]:
-    """Each word that gives a parameter this value, and whether it may be a path."""
+    """The command-line words that give a parameter this value, each with whether it may be a file's path."""
     for value in given if isinstance(given, tuple) else [given]:
         if value is None or value is False:
             continue

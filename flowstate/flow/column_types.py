@@ -55,14 +55,17 @@ _DIGITS_IN_A_DOUBLE = 15
 
 
 class MisfitError(ValueError):
-    """A value that a type cannot hold. `path` leads to it from the top of its cell."""
+    """The error for a value that a column's type cannot hold. `path` leads to that value from the top of its cell."""
 
     path = ""
 
 
 @dataclass(frozen=True)
 class ColumnType:
-    """A type: `items` are the types inside it, and `names` their names in a struct or a named variant."""
+    """The type of a table's column, or of a part of one, which checks and converts values.
+
+    `items` are the types inside it, and `names` their names in a struct or a named variant.
+    """
 
     name: str
     items: tuple[ColumnType, ...] = ()
@@ -72,7 +75,7 @@ class ColumnType:
 
     @classmethod
     def parse(cls, node: Value) -> ColumnType:
-        """From `type_v3`. A tag changes nothing in a value, and is dropped."""
+        """Read a type from a schema's `type_v3`. A tag changes nothing in a value, and is dropped."""
         if not isinstance(node, dict):
             return cls(str(node))
         name = str(node["type_name"])
@@ -91,19 +94,19 @@ class ColumnType:
 
     @property
     def present(self) -> ColumnType:
-        """The type of its values other than null. An optional that may hold a null wraps it in a list."""
+        """This type without its outer `optional`. An optional in an optional is stored as a tuple of one."""
         if self.name != "optional":
             return self
         return replace(self, name="tuple") if self.items[0].is_nullable else self.items[0]
 
     @property
     def kind(self) -> str:
-        """The YSON kind of its values, or "any"."""
+        """The YSON kind of this type's values, such as "string" or "list". It is "any" if they may be of any kind."""
         return _KINDS.get(self.present.name, "any")
 
     @property
     def unit(self) -> str:
-        """What its values count, where they do not say so themselves. Empty for most types."""
+        """What this type's numbers count, such as "days since 1970", or a decimal's precision. Empty for most types."""
         if self.name == "decimal":
             return f"decimal({self.precision}, {self.scale})"
         return _UNITS.get(self.name, "")
@@ -114,7 +117,7 @@ class ColumnType:
 
     @cached_property
     def has_binary_form(self) -> bool:
-        """Whether it is or holds a uuid or a decimal, which a table stores as bytes that people cannot read."""
+        """Whether this type is or holds a uuid or a decimal, which a table stores as unreadable bytes."""
         return self.name in ("uuid", "decimal") or any(item.has_binary_form for item in self.items)
 
     def readable(self, value: Value) -> Value:
@@ -122,14 +125,14 @@ class ColumnType:
 
         Whatever does not fit this type is left as it is.
         """
-        own, kind = self.present, yson.kind(value)
-        if not own.has_binary_form or kind != own.kind or yson.attributes(value):
+        if not self.has_binary_form or yson.kind(value) != self.kind or yson.attributes(value):
             return value
+        own = self.present
         if own.name == "uuid":
             return str(UUID(bytes_le=data)) if len(data := yson.to_bytes(value)) == 16 else value
         if own.name == "decimal":
             return _decimal_text(yson.to_bytes(value), own.precision, own.scale) or value
-        if kind == "map":
+        if own.name == "struct":
             return {name: own.at(name).readable(item) for name, item in value.items()}
         if own.name != "variant":
             return [own.at(str(index)).readable(item) for index, item in enumerate(value)]
@@ -146,7 +149,7 @@ class ColumnType:
         return own.items[steps.index(step)] if step in steps else ANY
 
     def convert(self, value: Value) -> Value:
-        """`value` as a table would give it back. Raises MisfitError."""
+        """Check a value against this type, and return it as a table would give it back. Raises MisfitError."""
         given = yson.kind(value)
         if self.name == "optional":
             return None if given == "null" and not yson.attributes(value) else self.present.convert(value)
@@ -250,7 +253,10 @@ def _is_json(string: str) -> bool:
 
 
 def _uuid(value: Value) -> bytes:
-    """YQL reads the first three groups of the usual spelling as little-endian."""
+    """The 16 bytes that a table stores for a uuid, given as a UUID, as text or as those bytes.
+
+    YQL reads the first three groups of the usual spelling as little-endian.
+    """
     if isinstance(value, UUID):
         return value.bytes_le
     data = yson.to_bytes(value) if yson.kind(value) == "string" else b""

@@ -61,7 +61,7 @@ class Column:
         return "any" if kind in ("list", "map", "null") else kind
 
     def convert(self, value: Value) -> Value:
-        """`value` as the table would give it back. Raises UsageError if the column cannot hold it."""
+        """Check a value for this column, and return it as the table would give it back. Raises UsageError."""
         if yson.attributes(value):
             raise UsageError(f'Column "{self.name}" cannot hold a value with attributes.')
         if yson.kind(value) == "null":

@@ -18,7 +18,7 @@ _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
 def escape(match: re.Match[str]) -> str:
-    """The escape of one character, as both YSON and protobuf text read it."""
+    """The backslash escape for the character that a regex matched, as both YSON and protobuf text read it."""
     character = match[0]
     return _ESCAPES.get(character) or "".join(
         f"\\x{byte:02X}" for byte in character.encode(errors="surrogateescape")
@@ -26,7 +26,7 @@ def escape(match: re.Match[str]) -> str:
 
 
 def printable_name(name: Value) -> str:
-    """A name from a row, with escapes for any bytes that are not UTF-8."""
+    """A stored name, such as a state's or a field's, as a str, with escapes for any bytes that are not UTF-8."""
     if name is None or isinstance(name, str):
         return name or ""
     return yson.to_bytes(name).decode(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""Which codec reads a state: the one that options name, or the config file, or the state's own."""
+"""Choosing the codec that reads a state: the one that options name, or the config file, or the state's own."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Codecs:
     include: tuple[Path, ...] = ()
 
     def earlier(self, was: str | type) -> CodecChoice:
-        """The codec that stored values were written with: "yson", or a protobuf class or source."""
+        """The codec that `--was` names for values as they were written: "yson", or a protobuf class or source."""
         return CodecChoice("yson") if was == "yson" else CodecChoice("proto", was, self.include, Path.cwd())
 
     def named(self, *names: str) -> Codec | None:
@@ -71,13 +71,16 @@ def for_columns(columns: tuple[Column, ...]) -> Codec:
 
 @cache
 def _for_columns(columns: tuple[Column, ...], types: tuple[bytes, ...]) -> Codec:
-    """The one codec of a schema. `types` is part of the cache's key, since equal columns may differ in it."""
+    """The shared codec for an external table's columns.
+
+    `types` is in the cache's key: equal columns may differ in it.
+    """
     has_binary_form = any(column.value_type.has_binary_form for column in columns)
     return ReadableColumnsCodec(columns) if has_binary_form else ColumnsCodec(columns)
 
 
 def for_value(value: Value) -> Codec:
-    """The codec that decoded a value."""
+    """The codec that can print a decoded value, as told by the value's own type."""
     if type(value) is TypedRow:
         return value.codec
     if hasattr(value, "DESCRIPTOR"):
@@ -86,7 +89,7 @@ def for_value(value: Value) -> Codec:
 
 
 def for_class(message_class: type) -> Codec:
-    """The one codec of a message class. Accessors share a live value only if they share a codec."""
+    """The shared codec for a protobuf message class. Accessors share a live value only if they share a codec."""
     if not isinstance(message_class, type) or message_class not in _BY_CLASS:
         from flowstate.values.proto.codec import ProtoCodec
 
@@ -95,7 +98,7 @@ def for_class(message_class: type) -> Codec:
 
 
 def from_description(description: Value) -> Codec | None:
-    """The codec that `Codec.describe` described."""
+    """Rebuild a codec from what its `describe` returned. None if no codec was recorded."""
     if description and description["name"] == "protobuf":
         from flowstate.values.proto.source import restore_class
 

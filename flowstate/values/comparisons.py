@@ -23,7 +23,7 @@ _MAKE_ANYTHING = ("__import__", "eval", "getattr")
 def compiled(
     tree: ast.Expression, typed_names: Collection[str] = (), untyped_fields: Collection[str] = ()
 ) -> Callable[[dict[str, Any]], Any]:
-    """A function that evaluates the expression in a scope.
+    """Compile a user's expression into a function of its variables, which refuses to compare text with a number.
 
     All that is reached from `typed_names` has a declared type, unless it is through one of `untyped_fields`.
     """
@@ -33,7 +33,10 @@ def compiled(
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Wraps the operands of each comparison in which all have a type that is the same for every key."""
+    """Rewrites an expression's syntax tree so that comparisons check their operands' types.
+
+    It touches only those in which every operand has the same type for every key.
+    """
 
     def __init__(self, typed_names: set[str], untyped_fields: Collection[str]) -> None:
         self._typed_names, self._untyped_fields = typed_names, untyped_fields
@@ -56,7 +59,7 @@ class _Rewriter(ast.NodeTransformer):
         )
 
     def _names_inside(self, node: ast.AST, typed: set[str]) -> set[str]:
-        """The typed names, with the variables of a comprehension that goes over something typed."""
+        """The variables whose types are declared inside a node: `typed`, and those that loop over something typed."""
         for loop in getattr(node, "generators", ()):
             own = {name.id for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
             typed = typed | own if self._is_typed(loop.iter, typed) else typed - own
@@ -108,7 +111,7 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 
 
 class _Operand:
-    """One side of a comparison."""
+    """A wrapper for one side of a comparison, which raises UsageError if text meets a number or a boolean."""
 
     __slots__ = ("value",)
 

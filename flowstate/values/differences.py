@@ -32,10 +32,10 @@ _Line = tuple[str, str]
 
 
 def lines(before: Sized | None, after: Sized | None, named: Sequence[Codec | None], width: int) -> list[str]:
-    """The plain lines of a difference. Each starts with "- ", "+ ", "! " or "  ", and fits in `width`.
+    """How two payloads differ, as lines for people. Each starts with "- ", "+ ", "! " or "  ", and fits in `width`.
 
-    A side is a payload, None for no value, or anything else for a corrupt row. `named` has each side's codec, or
-    None to guess it.
+    A side is a payload, None for no value, or anything else for a corrupt row. `named` has each side's codec, or None
+    to guess it.
     """
     found = list(itertools.islice(_difference(before, after, named, width - 2), _MOST_COUNTED))
     half = _MOST_LINES // 2
@@ -100,7 +100,7 @@ def _text_lines(reading: Reading) -> list[str]:
 
 
 def _fields(old: Value, new: Value, room: int) -> Iterator[_Line]:
-    """The fields that differ, under the paths that a field edit takes."""
+    """The lines of a diff for the fields that differ between two values, each under the path that `--field` takes."""
     for steps, before, after in field_changes.with_values(old, new):
         path = fields.printable(fields.as_path(steps))
         label = f"{path} = " if path else ""
@@ -132,7 +132,7 @@ def _line_diff(old: list[str], new: list[str]) -> Iterator[_Line]:
 
 
 def _around_the_difference(old: str, new: str, room: int) -> tuple[str, str]:
-    """Two long lines from just before they differ, so that cutting their ends does not hide that part."""
+    """Drop the shared start of two long lines, so that cutting them to `room` does not hide where they differ."""
     shared = _shared_length(old, new)
     if shared < max(room - 20, 20) or max(len(old), len(new)) <= room:
         return old, new
@@ -148,7 +148,7 @@ def _shared_length(old: AnyStr, new: AnyStr) -> int:
 
 
 def _cut(line: str, room: int) -> str:
-    """A line that cannot act on a terminal, and takes at most `room` of its cells."""
+    """Escape a line's control characters, and cut it to at most `room` terminal columns."""
     line = text.UNSAFE_CHARACTER.sub(text.escape, line[: room + 1])
     ends = list(itertools.accumulate(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in line))
     if not ends or ends[-1] <= room:

@@ -21,7 +21,7 @@ _ONLY_STRINGS = frozenset({str})
 
 
 def find(old: Value, new: Value, path: tuple[Value, ...], found: list[FieldChange]) -> None:
-    """Add what differs between two YSON values to `found`. The items of a list count as their list."""
+    """Add each field that differs between two YSON values to `found`. A changed item counts as a change of its list."""
     if type(old) is not dict or type(new) is not dict:
         if yson.same(old, new):
             return
@@ -50,12 +50,12 @@ def _are_both(kind: str, old: Value, new: Value) -> bool:
 
 
 def _are_the_same_strings(old: list[Value], new: Value) -> bool:
-    """A quick answer for the commonest kind of list."""
+    """Whether two values are equal lists of plain strings: a quick check for the commonest kind of list."""
     return type(new) is list and old == new and _ONLY_STRINGS.issuperset(map(type, old + new))
 
 
 def _changed_types(old: Value, new: Value) -> tuple[str, str] | None:
-    """The first pair of types that differ, at any depth. A null has any type."""
+    """The first pair of YSON types that differ between two values, at any depth, or None. A null has any type."""
     kinds = yson.kind(old), yson.kind(new)
     if kinds[0] != kinds[1]:
         return None if "null" in kinds else kinds
@@ -68,7 +68,10 @@ def _changed_types(old: Value, new: Value) -> tuple[str, str] | None:
 
 
 def with_values(old: Value, new: Value, path: tuple[Value, ...] = ()) -> Iterator[FieldValues]:
-    """The fields that `find` reports, each with its two values. A list is told item by item."""
+    """Each field that differs between two YSON values: its path, its old value and its new one.
+
+    Lists are compared item by item.
+    """
     found: list[FieldChange] = []
     find(old, new, (), found)
     for steps, _, _ in found:
@@ -83,7 +86,7 @@ def with_values(old: Value, new: Value, path: tuple[Value, ...] = ()) -> Iterato
 
 
 def _items(old: list[Value], new: list[Value]) -> Iterator[tuple[int, Value, Value]]:
-    """Pairs of items, once the ends that two lists share are left out."""
+    """Each index at which two lists may differ, with its old and new item. Their shared start and end are left out."""
     shorter, start, end = min(len(old), len(new)), 0, 0
     while start < shorter and yson.same(old[start], new[start]):
         start += 1

@@ -1,4 +1,4 @@
-"""Edits to one field of a value: their paths, and what they do to a YSON value."""
+"""The paths of fields, as they are parsed and printed, and edits to the field at a path."""
 
 from __future__ import annotations
 
@@ -53,18 +53,18 @@ class FieldEdit:
 
     @classmethod
     def from_text(cls, path: str, text: str) -> FieldEdit:
-        """An edit that reads a text as the field's own type."""
+        """An edit that sets a field from typed text, which is parsed as the field's own type."""
         _check_not_blank(path, text)
         return cls(split_path(path), text)
 
     @classmethod
     def assign(cls, argument: str) -> FieldEdit:
-        """The edit that `PATH=V` stands for."""
+        """Parse the argument of `--field PATH=V` into an edit."""
         return cls.from_text(*split_assignment(argument))
 
     @classmethod
     def unset(cls, path: str) -> FieldEdit:
-        """An edit that removes the field."""
+        """An edit that removes the field at a path."""
         return cls(split_path(path))
 
     @property
@@ -80,7 +80,7 @@ class FieldEdit:
 
 
 def split_assignment(argument: str) -> tuple[str, str]:
-    """The path and the text of the command line's `PATH=V`, both checked."""
+    """Split the argument of `--field PATH=V` into its path and its text, and check both."""
     match = _ASSIGNMENT.fullmatch(argument)
     if match is None:
         raise UsageError(f'--field takes PATH=VALUE, such as count=4, and got "{argument}".')
@@ -106,7 +106,7 @@ def _check_not_blank(path: str, given: str) -> None:
 
 
 def split_path(path: str) -> tuple[str, ...]:
-    """The steps of a field's path, with their escapes, which `step_name` reads. The reverse of `as_path`."""
+    """Split a field's path into steps, which keep their escapes until `step_name` reads them. It reverses `as_path`."""
     if not isinstance(path, str):
         raise UsageError(f'A field path is a str, such as "last/at", and not {type(path).__name__}.')
     steps: list[str] = []
@@ -120,7 +120,7 @@ def split_path(path: str) -> tuple[str, ...]:
 
 
 def as_path(steps: tuple[Value, ...]) -> str:
-    """The path that `--field` takes for these names and list indexes. With none, it is empty."""
+    """Join field names and list indexes into the path that `--field` takes. With no steps, the path is empty."""
     path = "/".join(map(_as_step, steps))
     if not path or not _SLIP.match(last := path[-1]):
         return path
@@ -128,12 +128,12 @@ def as_path(steps: tuple[Value, ...]) -> str:
 
 
 def printable(path: str) -> str:
-    """The same path on one line that cannot act on a terminal."""
+    """A field's path with its control characters as `\\xNN` escapes, which `--field` reads back."""
     return _UNPRINTABLE.sub(lambda found: _in_hex(found[0]), path)
 
 
 def field_label(path: str) -> str:
-    """A path for a table's column of fields, where the empty path is the whole value."""
+    """A field's path as a table shows it. The empty path is "(the value)"."""
     return printable(path) or "(the value)"
 
 
@@ -158,7 +158,7 @@ def step_name(step: str) -> Value:
 
 
 def step_index(step: str, length: int) -> int | None:
-    """The item that a step names, or None past the list's ends."""
+    """The index that a path's step names in a list of this length. None for "end", and for one out of range."""
     if step != "end" and not _INDEX.fullmatch(step):
         raise UsageError(f'it is a list, so "{step}" must be an index, or "end" to append.')
     return int(step) % length if step != "end" and -length <= int(step) < length else None
@@ -169,7 +169,7 @@ def past_the_end(step: str, length: int) -> UsageError:
 
 
 def edit_yson(root: Value, edit: FieldEdit, declared: ColumnType = ANY) -> None:
-    """Change `root` in place. `declared` is the type of the field, where a schema gives one."""
+    """Apply a field edit to a YSON value, in place. `declared` is the field's type, where a schema gives one."""
     try:
         node = root
         for depth, step in enumerate(edit.steps):
@@ -194,7 +194,7 @@ def edit_yson(root: Value, edit: FieldEdit, declared: ColumnType = ANY) -> None:
 
 
 def _place(node: Value, step: str, edit: FieldEdit) -> tuple[Value, Value]:
-    """The container that a step looks into, and its name or index there: None if there is no such item."""
+    """The map or list that a path's step looks into, and the name or index there: None if a list has no such item."""
     if step.startswith("@") and not (isinstance(node, dict) and step in node):
         if not yson.attributes(node):
             raise UsageError(f"there are no attributes here. For a name that starts with @, write \\{step}.")
@@ -235,7 +235,7 @@ def _from_text(given: str, old: Value, declared: ColumnType) -> Value:
 
 
 def _from_value(value: Value, old: Value, declared: ColumnType) -> Value:
-    """A copy of a Python value, for one key alone."""
+    """The value to store when a field is set from Python: a copy, in the type of the column or of the old value."""
     if declared.kind in ("int64", "uint64") and yson.kind(value) == "double":
         integer = json_view.as_integer(value, declared.kind)
         return value if integer is None else integer
@@ -250,7 +250,7 @@ def _from_value(value: Value, old: Value, declared: ColumnType) -> Value:
 
 
 def _typed_like(value: Value, old: Value) -> Value:
-    """`value` in the types that `old` has, at every place that the two share."""
+    """Give a new value's numbers the types that the old value has at the same places. Other changes of type raise."""
     given, wanted = yson.kind(value), yson.kind(old)
     if given == wanted == "map":
         value.update({name: _typed_like(item, old.get(name)) for name, item in value.items()})

@@ -13,7 +13,7 @@ from flowstate.values.codec import Codec
 
 @dataclass(frozen=True)
 class Reading:
-    """A payload's `value`, the codec that displays it, and what to call that reading."""
+    """A payload decoded for display: its `value`, the codec that prints it, and the `name` of its encoding."""
 
     payload: bytes
     value: Value
@@ -22,7 +22,7 @@ class Reading:
     is_guess: bool
 
     def lossless_value(self) -> Value:
-        """The value for programs: the bytes, where fields read without a schema could not be written back.
+        """The value to hand to a program. A guess other than YSON could not be written back, so that is the bytes.
 
         A stored `#` is a YsonEntity, since None means no value.
         """

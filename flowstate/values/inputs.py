@@ -58,7 +58,10 @@ def _checked_format(form: str | None) -> str | None:
 
 
 def payload_of(value: Value, codec: Codec, replacing: bytes | None = None) -> bytes:
-    """The payload for Text, or for a Python value as the accessor stores it: to YSON, bytes are already encoded."""
+    """Encode a user's value, given as Text or as a Python value, into the bytes to store.
+
+    As in Flow's accessor, bytes that are given for a YSON state are taken as already encoded.
+    """
     if isinstance(value, Text):
         return value._reader.payload(codec, replacing)
     if isinstance(value, bytes) and codec.name == "yson":
@@ -77,7 +80,7 @@ def is_blank(value: Value, codec: Codec) -> bool:
 
 @dataclass(frozen=True)
 class _Reader:
-    """Reads one Text for any number of keys, and parses it only once."""
+    """Turns the data of one Text into a payload for any number of keys, and parses it only once."""
 
     data: bytes
     form: str | None
@@ -136,7 +139,7 @@ def from_document(codec: Codec, document: syntax.Document, like: Value) -> Value
 
 
 def decode_or_none(codec: Codec, payload: bytes | None) -> Value:
-    """A payload's value, or None if it has none: a whole value can replace a corrupt one."""
+    """A payload's decoded value. None if it is absent or corrupt, since a whole new value can replace either."""
     try:
         return None if payload is None else codec.decode(payload)
     except DecodeError:
@@ -144,7 +147,7 @@ def decode_or_none(codec: Codec, payload: bytes | None) -> Value:
 
 
 def render(codec: Codec, payload: bytes, form: str | None, expand: bool = False) -> Text:
-    """A payload as Text, which reads back as the same value."""
+    """Print a payload in an output format, as Text that reads back as the same value."""
     form = _checked_format(form)
     if form == "raw" or (form is None and codec is codecs.RAW):
         return Text(payload, "raw")

@@ -19,7 +19,7 @@ ROUNDED_FROM = 2**53
 
 
 class Plain(dict[str, Any]):
-    """An object that is JSON already, so its `$` keys are not escaped."""
+    """A dict that is already in its JSON form, so that its keys that start with `$` are printed without escaping."""
 
 
 def dumps_lines(values: list[Value]) -> bytes:
@@ -46,7 +46,7 @@ def dumps_lines(values: list[Value]) -> bytes:
 
 
 def _may_be_wrong(dumped: bytes) -> bool:
-    """Whether orjson may have erred: it writes NaN as null, and knows nothing of `$` keys."""
+    """Whether orjson's output must be redone by the slow path: it writes NaN as null, and does not escape `$` keys."""
     return b"null" in dumped or b'"$' in dumped
 
 
@@ -97,7 +97,7 @@ def _base64(string: Value) -> str:
 
 
 def from_json(node: Any, like: Value = None) -> Value:
-    """The value for parsed JSON. A number takes the type of the one at its place in `like`."""
+    """Convert parsed JSON to a YSON value. A number takes the type of the number at the same place in `like`."""
     if isinstance(node, dict):
         if any(name in node for name in _RESERVED):
             return _from_form(node, like)

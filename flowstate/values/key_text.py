@@ -23,7 +23,7 @@ _TABLE_CELL = re.compile(r'"(?:[^"\\]|\\.)*"|\S+')
 
 
 def parse(schema: KeySchema, key: object) -> StoredKey:
-    """The one key parser: for a Python key, for Text, and for a list or a mapping with Text for some columns."""
+    """Turn a key as a user gives it into the stored key: Python values, Text, or a list or mapping of both."""
     if isinstance(key, Text):
         return from_text(schema, str(key))
     if isinstance(key, (list, tuple)) and all(isinstance(value, Text) for value in key):
@@ -39,12 +39,12 @@ def parse(schema: KeySchema, key: object) -> StoredKey:
 
 
 def column_value(column: Column, value: object) -> Value:
-    """A Python value or Text, as one key column holds it."""
+    """Convert a Python value or Text to the type of one key column."""
     return scalars.parse_cell(column, str(value)) if isinstance(value, Text) else column.convert(value)
 
 
 def from_arguments(schema: KeySchema, arguments: Sequence[str]) -> StoredKey:
-    """A key from one text for each of its columns."""
+    """Parse a stored key from command-line arguments, one for each key column."""
     if schema.field == "partition":
         option = spelled("partition=", "--partition ID")
         raise UsageError(f"This is a partition state. Name the partition with {option}.")
@@ -72,7 +72,7 @@ def _as_whole_key(given: str) -> str:
 
 
 def from_text(schema: KeySchema, given: str) -> StoredKey:
-    """A key from its YSON or JSON, or from a line of `scan --keys-only` in any format."""
+    """Parse a stored key from its YSON or JSON, or from a line of `scan --keys-only` in any format."""
     try:
         document = syntax.parse(scalars.text_bytes(given.strip().removesuffix(";")))
         if type(document.node) is float and list(map(_is_decimal, schema.given)) == [True]:
@@ -88,7 +88,7 @@ def from_text(schema: KeySchema, given: str) -> StoredKey:
 
 
 def _key_of_record(schema: KeySchema, document: syntax.Document) -> syntax.Document:
-    """The key inside `{"key": …}` or `{"partition": …}`, unless that is a map by column."""
+    """Take the key out of a line of `scan`, `{"key": …}` or `{"partition": …}`. Any other document stays as it is."""
     untyped = [column.name for column in schema.given if column.kind == "any"]
     match document.node:
         case {"key": list() | dict() as key, **rest} if rest.keys() <= {"value"} and "key" not in untyped:
@@ -109,7 +109,7 @@ def _from_table_cell(column: Column, cell: str) -> Value:
 
 
 def from_document(schema: KeySchema, document: syntax.Document) -> StoredKey:
-    """A key from a list, a map by column, `{"$stored": TEXT}`, or the value of the only column."""
+    """The stored key for parsed JSON or YSON: a list, a map by column, `{"$stored": TEXT}`, or a lone value."""
     node = document.to_value()
     if isinstance(node, dict) and list(node) == [_STORED] and isinstance(node[_STORED], str):
         return check_stored(syntax.parse_yson(node[_STORED].encode()))
@@ -121,7 +121,7 @@ def from_document(schema: KeySchema, document: syntax.Document) -> StoredKey:
 
 
 def parse_prefix(schema: KeySchema, values: Sequence[object]) -> list[Value]:
-    """The values of a key's first columns, from Python values or Text."""
+    """Convert the values of `--prefix`, as Python values or Text, to the types of a key's first columns."""
     if not schema.columns:
         return [source_value(value) for value in values]
     if len(values) > len(schema.given):
@@ -131,7 +131,7 @@ def parse_prefix(schema: KeySchema, values: Sequence[object]) -> list[Value]:
 
 
 def source_value(value: object) -> Value:
-    """One value of a key that has no schema: Text is what it reads as, or else a string."""
+    """Convert one value of a key that has no schema. Text is parsed as JSON or YSON, or else taken as a string."""
     if not isinstance(value, Text):
         return check_stored(value)
     try:
@@ -150,7 +150,7 @@ def view(schema: KeySchema, key: StoredKey) -> Value:
 
 
 def outputs(schema: KeySchema, keys: Sequence[StoredKey]) -> list[Value]:
-    """What stands under `schema.field` in JSON and YSON output, for each key."""
+    """Many keys as JSON and YSON output show them: each a list of its columns, or a partition's id."""
     if schema.field == "partition":
         return [key[1] for key in keys]
     if schema.has_untyped_values or not schema.all_fit(keys):
@@ -167,12 +167,12 @@ def _survives_json(schema: KeySchema, values: list[Value]) -> bool:
 
 
 def line(schema: KeySchema, key: StoredKey) -> str:
-    """A key on one line, for people and for `from_text`."""
+    """A key as one line of YSON for people, which `--key` reads back."""
     return text.one_line(_readable(schema, view(schema, key)))
 
 
 def _readable(schema: KeySchema, shown: Value) -> Value:
-    """A key's `view`, with each uuid and decimal in its usual spelling."""
+    """A key's list of column values, with each uuid and decimal in its usual spelling. Any other key stays as it is."""
     if not (schema.columns and isinstance(shown, list)):
         return shown
     return [column.value_type.readable(value) for column, value in zip(schema.given, shown, strict=True)]
@@ -188,13 +188,13 @@ def fields_of(key: Key) -> dict[str, Value]:
 
 
 def values(key: Key) -> str:
-    """A key for people to read, and not to paste."""
+    """A key's column values as one line of YSON, for people to read. Unlike `line`, it may not parse back."""
     schema, stored = unwrap(key)
     return text.one_line(_readable(schema, list(key)) if schema.fits(stored) else list(key))
 
 
 def column_text(example: Key, name: str, value: Value) -> str:
-    """One value of a key column, for people. `example` is any key that has the column."""
+    """A value of the key column `name`, as text for people. `example` is any key that has that column."""
     schema = unwrap(example)[0]
     return text.one_line(schema.columns[schema.positions[name]].value_type.readable(value))
 
@@ -208,12 +208,12 @@ def option(key: Key) -> tuple[str, str]:
 
 
 def headings(key: Key) -> list[str]:
-    """The names of a key's cells in a table."""
+    """The column headings for a table of keys like this one."""
     return unwrap(key)[0].names or ["key"]
 
 
 def cells(key: Key) -> list[str]:
-    """A key in a table: each value as it would be typed as an argument, where that needs no quotes."""
+    """A key as the cells of a table's row, each value as it would be typed as an argument."""
     schema, stored = unwrap(key)
     shown = _readable(schema, view(schema, stored))
     if not (schema.columns and isinstance(shown, list)):

@@ -26,7 +26,7 @@ class Branch:
 
 
 def branches(value: Value) -> Callable[[], Iterator[Branch]]:
-    """What gives the top of a value's tree: its fields or items, its hex dump, or else the value itself."""
+    """A function that gives the top lines of a value's tree: its fields or items, its hex dump, or the value itself."""
     if type(value) is bytes:
         return partial(_hex_dump, value)
     tree = codecs.for_value(value).by_field(value)

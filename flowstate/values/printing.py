@@ -14,27 +14,27 @@ from flowstate.values import codecs, json_view, key_text, times
 
 
 def safe(message: str) -> str:
-    """Text that cannot act as a terminal escape."""
+    """A message with its control characters escaped, so that it cannot act on a terminal."""
     return yson_text.UNSAFE_CHARACTER.sub(yson_text.escape, message)
 
 
 def safe_json(data: bytes) -> bytes:
-    """The same JSON, with escapes for the control characters that JSON lets stand."""
+    """JSON with `\\u` escapes for the control characters that JSON allows, so that it cannot act on a terminal."""
     return yson_text.UNSAFE_CHARACTER.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
 
 
 def text(value: Value) -> str:
-    """A value for people."""
+    """A decoded value as text for people, on several lines if it is long."""
     return codecs.for_value(value).text(value)
 
 
 def dated_text(value: Value) -> str:
-    """A value for people, with its times as dates."""
+    """A decoded value as text for people, with its protobuf times as dates."""
     return codecs.for_value(value).dated_text(value)
 
 
 def line(value: Value) -> str:
-    """A value for people, on one line."""
+    """A decoded value as one line of text for people."""
     return codecs.for_value(value).line(value)
 
 
@@ -64,7 +64,7 @@ def record(result: Any) -> dict[str, Any]:
 
 
 def lines(records: list[Value], form: str, many: bool = True) -> bytes:
-    """A line for each object: of YSON if that is the form, and of JSON otherwise."""
+    """Serialize objects one to a line: as YSON if `form` is "yson", and as JSON otherwise."""
     if form == "yson":
         return b"".join(yson.dumps(each) + (b";\n" if many else b"\n") for each in records)
     return json_view.dumps_lines(records)

@@ -1,4 +1,4 @@
-"""Payloads as the bytes that they are."""
+"""The codecs that treat a payload as plain bytes, and the hex dump that shows them."""
 
 from __future__ import annotations
 
@@ -70,7 +70,10 @@ class RawCodec(Codec):
 
 
 class OpaqueCodec(RawCodec):
-    """For payloads that are carried as they are. A run records no codec for them, so a reader names its own."""
+    """The codec for payloads that are copied without being read.
+
+    A run does not record it, so a reader names its own.
+    """
 
     def describe(self) -> Value:
         return None

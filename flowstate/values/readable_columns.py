@@ -11,14 +11,14 @@ from flowstate.values.yson_codec import ColumnsCodec
 
 
 class TypedRow(dict[Value, Value]):
-    """A row's cells as they are stored, with the `codec` that knows their columns, and so can print them."""
+    """An external row's cells as they are stored: a dict, with the `codec` that knows its columns and can print it."""
 
     def __init__(self, cells: dict[Value, Value], codec: Codec) -> None:
         super().__init__(cells)
         self.codec = codec
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy or a pickle is a plain dict, which takes no codec along."""
+        """Make a copy or a pickle of the row a plain dict, which takes no codec along."""
         return dict, (dict(self),)
 
 

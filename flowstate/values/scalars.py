@@ -1,4 +1,4 @@
-"""One argument or CSV cell, read as the type that its place calls for."""
+"""Parsing one command-line argument or CSV cell as the type of its column or field."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _BOOLEANS = {"true": True, "%true": True, "1": True, "false": False, "%false": F
 
 
 def text_bytes(text: str) -> bytes:
-    """An argument's bytes. Python hands over one that is not UTF-8 with surrogates in it."""
+    """The original bytes of a command-line argument. Python holds those that are not UTF-8 as surrogates."""
     return text.encode(errors="surrogateescape")
 
 
@@ -37,7 +37,7 @@ def parse_cell(column: Column, text: str) -> Value:
 
 
 def parse_as(kind: str, text: str, like: Value = None) -> Value:
-    """A text as a value of one YSON kind, or of "any". A string is taken exactly as it is."""
+    """Parse text as a value of one YSON kind, or of "any". A string is taken exactly as it is."""
     if kind == "string":
         return yson.from_bytes(text_bytes(text))
     bare = text.strip()
@@ -56,7 +56,7 @@ def parse_as(kind: str, text: str, like: Value = None) -> Value:
 
 
 def unquoted(text: str) -> str:
-    """A field's text without its optional quotes, which are how to give an empty string."""
+    """The text of `--field PATH=V` without the optional quotes around V, which are how to give an empty string."""
     if len(text) < 2 or not text[0] == text[-1] == '"':
         return text
     try:

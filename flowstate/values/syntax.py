@@ -19,7 +19,7 @@ _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class BadSyntaxError(UsageError):
-    """Text that does not parse, and the place where it fails."""
+    """The error for JSON or YSON text that does not parse, with the line and column where it fails."""
 
     def __init__(self, language: str, reason: str, line: int, column: int) -> None:
         super().__init__(f"Not valid {language} at line {line}, column {column}: {reason.rstrip('.')}.")
@@ -28,7 +28,7 @@ class BadSyntaxError(UsageError):
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    """Parsed text. JSON is kept as it was written: what its numbers mean depends on what they replace."""
+    """A parsed JSON or YSON text. JSON is kept as written: what its numbers mean depends on what they replace."""
 
     node: Any
     is_json: bool
@@ -96,7 +96,7 @@ def _check_items(data: bytes) -> None:
 
 
 def _position(data: bytes, offset: int) -> tuple[int, int]:
-    """The line and column of the last of `offset` bytes."""
+    """The line and column, counted from 1, of the last of a text's first `offset` bytes."""
     before = data[: max(0, offset - 1)]
     return before.count(b"\n") + 1, len(before.rpartition(b"\n")[2].decode(errors="replace")) + 1
 

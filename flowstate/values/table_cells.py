@@ -1,4 +1,4 @@
-"""Whether the cells of a user's table mean what a state's types would take them for."""
+"""Checks that the columns and cells of a user's static table fit a state's types, and keep their meaning there."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from flowstate.values.fields import as_path
 
 
 def check_type(path: str, given: ColumnType, wanted: ColumnType) -> None:
-    """Refuse a column with a member too many, or whose cells would be misread, as seconds for microseconds."""
+    """Refuse an input column whose type would be misread as the `wanted` one, such as seconds for microseconds.
+
+    A struct with a member that the state lacks is refused too.
+    """
     for place, ours, theirs in _side_by_side(path, given, wanted):
         # A time is a plain integer to a field that is no time, but a decimal's bytes are nothing else.
         if ours.unit and ours.unit != theirs.unit and (theirs.unit or ours.name == "decimal"):
@@ -39,7 +42,7 @@ def missing_members(path: str, given: ColumnType, wanted: ColumnType) -> Iterato
 def _side_by_side(
     path: str, given: ColumnType, wanted: ColumnType
 ) -> Iterator[tuple[str, ColumnType, ColumnType]]:
-    """Two types, and then the parts that both have."""
+    """Walk two column types together, yielding the path and both types of the whole and of each part they share."""
     given, wanted = given.present, wanted.present
     yield path, given, wanted
     if given.name != wanted.name:
@@ -53,7 +56,7 @@ def _side_by_side(
 
 
 def converted(column: Column, cell: Value) -> Value:
-    """A cell as one of a state's columns holds it. An integer converts only where it fits."""
+    """Convert a cell of a user's table to the type of a state's column. An integer converts only if it stays exact."""
     value = column.convert(cell)
     try:
         check_not_rounded(cell, value)

@@ -1,4 +1,4 @@
-"""Times: in ISO 8601, as databases and spreadsheets export them, and as spans such as 30d."""
+"""Parsing and printing times: ISO 8601, as databases and spreadsheets export it, and spans such as 30d."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _EXAMPLE = "A time looks like 2030-01-31T12:00:00Z, or 2030-01-31 14:00:00+02:00
 
 
 def parse_nanoseconds(text: str, default_zone: tzinfo | None = None) -> int:
-    """The nanoseconds from 1970 to a time. A bare date, or a time with no zone, needs `default_zone`."""
+    """Parse an ISO time into nanoseconds since 1970. A bare date, or a time with no zone, needs `default_zone`."""
     match = _TIME.fullmatch(text.strip())
     if match is None:
         raise UsageError(f'"{shortened(text)}" is not a time. {_EXAMPLE}')
@@ -40,7 +40,7 @@ def parse_nanoseconds(text: str, default_zone: tzinfo | None = None) -> int:
 
 
 def parse_age(given: object, now: float) -> float:
-    """The Unix time for a time, or for a span with no sign: that long before `now`."""
+    """Parse an age, as `--older-than` takes it, into a Unix time. It is a time, or a span such as 30d before `now`."""
     if isinstance(given, str) and (match := _SPAN.fullmatch(given.strip())):
         if match[1]:
             raise UsageError(f'An age takes no sign: write "{given.strip()[1:]}" for that long ago.')
@@ -53,14 +53,14 @@ def parse_age(given: object, now: float) -> float:
 
 
 def parse_trigger(given: object, now: float) -> float:
-    """The Unix time for a time, or for a signed span from `now`."""
+    """Parse when a timer should fire into a Unix time. It is a time, or a signed span from `now`, such as +30m."""
     if isinstance(given, timedelta) or (isinstance(given, str) and _SPAN.fullmatch(given.strip())):
         return now + parse_shift(given)
     return _parse_time(given, now, "+30m")
 
 
 def parse_shift(given: object) -> float:
-    """The seconds in a span that says which way it goes."""
+    """Parse a signed span, such as -1h or a timedelta, into seconds."""
     if isinstance(given, timedelta):
         return given.total_seconds()
     match = _SPAN.fullmatch(text := f"{given}".strip())
@@ -110,7 +110,7 @@ def describe(seconds: float | None) -> str:
 
 
 def from_seconds(seconds: float | None) -> datetime | None:
-    """A Unix time. None for one that is missing, or that no calendar holds."""
+    """A Unix time as a datetime in UTC. None if it is missing, or beyond the calendar."""
     try:
         return None if seconds is None else _EPOCH + timedelta(seconds=int(seconds))
     except OverflowError:

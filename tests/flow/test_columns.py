@@ -105,6 +105,7 @@ def test_any_value_is_refused_or_becomes_one_that_stays_as_it_is(name, value):
     [
         ("uuid", f'"{SPELLED}"'),
         ("named variant", f'["a"; "{SPELLED}"]'),
+        ("{type_name=struct;members=[{name=id;type=uuid}]}", f'{{id = "{SPELLED}"}}'),
         ("prices", f'[["{SPELLED}"; "1.50"]; ["{SPELLED}"; #]]'),
         *(("decimal", f'"{number}"') for number in ("3.1415", "-0.0001", "0.0000", "nan", "inf", "-inf")),
     ],

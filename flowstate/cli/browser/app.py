@@ -31,7 +31,10 @@ class _OrderlyInput(Input):
 
 
 class Browser(App[None]):
-    """Run it, and then show its `farewell`, and raise its `crash` if it has one."""
+    """The terminal app of `flowstate browse`.
+
+    After `run`, the caller prints the lines in `farewell`, and raises `crash` if it is set.
+    """
 
     CSS_PATH = "browser.tcss"
     ENABLE_COMMAND_PALETTE = False
@@ -164,7 +167,7 @@ class Browser(App[None]):
             background.start(self, lambda: self._edit(dialog, *chosen))
 
     def _edit(self, dialog: EditDialog, held: StateValue, key: Key) -> None:
-        """In its own thread."""
+        """Edit a key's value through a dialog, and report the outcome to the screen. It runs in a background thread."""
         try:
             self._backend.edit(DialogTerminal(self._backend.terminal, self, dialog), held, key)
             self.call_later(self._end_edit, dialog, None)
@@ -185,7 +188,7 @@ class Browser(App[None]):
         self._outcome.display = True
 
     async def action_quit(self) -> None:
-        """An edit gets to end first, unless the user insists."""
+        """Quit the browser. An edit that is under way gets to end first, unless the user quits twice."""
         if self._edit_dialog and not self._edit_dialog.is_declined:
             self._edit_dialog.decline()
             return

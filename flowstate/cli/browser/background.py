@@ -10,7 +10,7 @@ from textual.message_pump import MessagePump
 
 
 class Crashed(Message):
-    """A background thread met a bug of ours."""
+    """The message that tells the browser of an unexpected exception in a background thread."""
 
     def __init__(self, error: Exception) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What is shown over the browser: the list of its keys, and an edit on its way through the write path."""
+"""The browser's dialogs: its keyboard help, and the preview and question of an edit."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ e and y take the value under the cursor, or else the state's own."""
 
 
 class Help(ModalScreen[None]):
-    """The keys of the browser."""
+    """The dialog that lists the browser's keyboard shortcuts."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,question_mark,enter", "dismiss"),
@@ -45,7 +45,10 @@ class Help(ModalScreen[None]):
 
 
 class EditDialog(ModalScreen[None]):
-    """What `edit` would print and ask. `answers` takes each answer to the thread that waits for it."""
+    """The dialog that shows what `flowstate edit` would print and ask.
+
+    `answers` takes each answer to the thread that waits for it.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y,Y", "answer(True)"),
@@ -81,7 +84,7 @@ class EditDialog(ModalScreen[None]):
         self._prompt.update(f"{question} {'[Y/n]' if default else '[y/N]'}")
 
     def decline(self) -> None:
-        """Say no to this question, and to any that follows."""
+        """Answer no to the edit's current question, and to any that follows."""
         self.is_declined = True
         self.action_answer(False)
 
@@ -93,7 +96,7 @@ class EditDialog(ModalScreen[None]):
 
 
 class DialogTerminal(Terminal):
-    """The terminal of a command that runs in a thread while the browser has the screen."""
+    """A Terminal that prints and asks in an edit dialog, for a command that runs while the browser has the screen."""
 
     def __init__(self, real: Terminal, app: App[None], dialog: EditDialog) -> None:
         vars(self).update(vars(real), form="text")
@@ -109,7 +112,7 @@ class DialogTerminal(Terminal):
         self.show([self.out.paint(f"Warning: {message}", "yellow")])
 
     def progress(self, activity: str, rows: int, fraction: float | None) -> None:
-        """One key has none worth showing."""
+        """Ignore reports of progress: an edit of one key has none worth showing."""
 
     @property
     def can_ask(self) -> bool:

@@ -1,4 +1,4 @@
-"""The tree of all that the chosen key holds."""
+"""The browser's pane that shows all that the chosen key holds, as a tree."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _PATIENCE_SECONDS = 1.5
 
 @dataclass
 class _Line:
-    """What a node shows a part of, and the lines that unfolding it adds: under it, or in its place."""
+    """The data behind one node of the tree: the state's value that it belongs to, and its children not yet shown.
+
+    Unfolding the node adds the `waiting` lines under it or, if it is a "more" placeholder, in its place.
+    """
 
     held: StateValue | None
     waiting: Iterator[Branch] | None
@@ -35,7 +38,7 @@ class _Line:
 
 
 class _Reader:
-    """Reads what keys hold, in a thread of its own, and skips those that the cursor has already left."""
+    """Reads a key's values and timers in a background thread, skipping keys that the cursor has already left."""
 
     def __init__(self, backend: Backend, answer: Callable[[Item, list[Section], str], object]) -> None:
         self.requests: queue.SimpleQueue[Item | None] = queue.SimpleQueue()  # None ends it.
@@ -43,7 +46,7 @@ class _Reader:
         self._backend, self._answer = backend, answer
 
     def run(self) -> None:
-        """It has its own connection, which a fault replaces."""
+        """Read each requested key until None comes, on a connection of its own, which is reopened after a fault."""
         item = self._newest_request()
         while item:
             try:
@@ -66,7 +69,7 @@ class _Reader:
 
 
 class Holdings(Vertical):
-    """One key's values and timers."""
+    """The browser's pane that shows one key's values and timers as a tree."""
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(id="holdings")
@@ -98,7 +101,10 @@ class Holdings(Vertical):
 
     @property
     def chosen(self) -> StateValue | None:
-        """The value under this pane's cursor if it has the focus, and else that of the state whose key it is."""
+        """The value that editing and copying act on.
+
+        It is the one under the cursor if this pane has the focus, and else the key's value in the state being listed.
+        """
         node = self.lines.cursor_node
         if self.lines.has_focus and node and node.data:
             return node.data.held
@@ -110,7 +116,7 @@ class Holdings(Vertical):
         background.start(self, reader.run)
 
     def _overtake(self, item: Item) -> None:
-        """Leave behind a reader that is still held up by an earlier key."""
+        """Start a new reader thread for `item`, if the current thread is still stuck on an earlier key."""
         if item is self.item and (self._reader.busy_with or item) is not item:
             self._reader.requests.put(None)
             self._start_reader()
@@ -159,7 +165,7 @@ class Holdings(Vertical):
             self._grow(node, line)
 
     def _grow(self, parent: TreeNode[_Line], line: _Line) -> None:
-        """Add the next of the waiting lines, and a placeholder if more follow."""
+        """Add the next hundred children to a tree's node, and a "more" placeholder if others follow."""
         waiting, line.waiting = line.waiting or iter(()), None
         for branch in itertools.islice(waiting, _LINES_AT_ONCE):
             name = Text.assemble((branch.name, "bold"), (" = ", "dim")) if branch.name else Text()

@@ -1,4 +1,4 @@
-"""The list of one state's keys, which grows as it is scrolled."""
+"""The browser's pane that lists one state's keys, and loads more as it is scrolled."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _KEYS_AT_ONCE = 200
 
 @dataclass(eq=False)
 class _Listing:
-    """One pass over a selection. Its thread stops at `wanted` keys, until more are."""
+    """The progress of reading one state's keys for the list. Its thread pauses at `wanted` keys, until that grows."""
 
     state: str
     match: dict[Any, Any]
@@ -49,7 +49,7 @@ class _Listing:
             self.changed.notify()
 
     def chunks(self, selection: Selection) -> Iterator[list[Item]]:
-        """The selection's items, as they come and as they are wanted."""
+        """Yield a selection's keys a few hundred at a time, pausing whenever the list has as many as it wants."""
         with self.changed:
             self.selection = selection
         given = 0
@@ -65,11 +65,11 @@ class _Listing:
 
 
 class KeyList(Vertical):
-    """Keys in stored order, over a line that says how far the listing has come."""
+    """The browser's pane that lists keys in stored order, over a line that says how many have been read."""
 
     @dataclass
     class Chosen(Message):
-        """The cursor is on another key, or on none."""
+        """The message that the cursor has moved to another key, or that no key is chosen."""
 
         item: Item | None
 
@@ -112,7 +112,7 @@ class KeyList(Vertical):
             self._end(self._listing, "cancelled")
 
     def _read(self, listing: _Listing) -> None:
-        """In its own thread, with its own connection."""
+        """Read a state's keys and hand them to the screen. It runs in a background thread, with its own connection."""
 
         def progress(activity: str, rows: int, fraction: float | None) -> None:
             listing.rows_read = rows

@@ -1,4 +1,4 @@
-"""migrate, import, snapshot, restore and diff."""
+"""The commands that work on many keys: migrate, import, snapshot, restore and diff."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""scan, inspect, watch, stats and check."""
+"""The commands that look into stored state: scan, inspect, watch, stats and check."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""demo."""
+"""The `demo` command: a tour of real commands on a sample snapshot."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""export and browse."""
+"""The commands `export`, which writes a state as a table, and `browse`, which opens the terminal browser."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""states and get."""
+"""The commands `states`, which lists a pipeline's states, and `get`, which prints one value."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""convert and move."""
+"""The commands that adapt stored state to a pipeline's next release: convert and move."""
 
 from __future__ import annotations
 

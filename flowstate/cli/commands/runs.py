@@ -1,4 +1,4 @@
-"""share, history, apply and undo."""
+"""The commands that work on past and planned writes: share, history, apply and undo."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""timers list, timers set and timers clear."""
+"""The `timers` command, whose subcommands list, reschedule and delete a pipeline's timers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""set, clear and edit."""
+"""The commands that change values by hand: set, clear and edit."""
 
 from __future__ import annotations
 
@@ -156,5 +156,5 @@ def edit_command(given: Arguments, default: str | None, input_format: str | None
 
 
 def _texts(form: str | None, **values: str | bytes | None) -> dict[str, Any]:
-    """The values that were given, as keyword arguments that hold Text in the input format `form`."""
+    """Wrap each value that the user gave in Text of the input format `form`, and leave out those not given."""
     return {name: Text(value, form) for name, value in values.items() if value is not None}

@@ -1,4 +1,4 @@
-"""`stats`: the sizes of whole states."""
+"""The output of `stats`: each state's size, its largest keys, and bar charts."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_FIELDS = 20
 
 
 class _Share(NamedTuple):
-    """One line of a chart."""
+    """One line of a bar chart in `stats`: a field, an age or a column's value, with its keys and bytes."""
 
     name: str
     keys: int
@@ -30,7 +30,10 @@ class _Share(NamedTuple):
 
 
 def show_stats(terminal: Terminal, found: Sequence[Stats], column: str | None) -> None:
-    """Print them, and then raise if a row did not decode. `column` is the one that they are grouped by."""
+    """Print the statistics of states, in text the largest first, and then raise if a row did not decode.
+
+    `column` is the key column that `--by` named.
+    """
     if terminal.form != "text":
         terminal.records(list(map(_record, found)))
     elif not found:
@@ -48,7 +51,7 @@ def show_stats(terminal: Terminal, found: Sequence[Stats], column: str | None) -
 
 
 def _record(stats: Stats) -> dict[str, Any]:
-    """The JSON of one state, without the fields that say nothing."""
+    """One state's statistics as an object of JSON or YSON output, without the fields that say nothing."""
     silent = {"fields": None, "ages": None, "groups": None, "exact": True, "undecodable": 0}
     record = printing.record(stats)
     for field in record["fields"] or ():

@@ -1,4 +1,4 @@
-"""`check`: its findings one by one, or by their cause."""
+"""The output of `check`: its findings one by one, or grouped by their cause."""
 
 from __future__ import annotations
 
@@ -80,7 +80,10 @@ def _record(finding: Finding) -> dict[str, Any]:
 
 
 def _lines(stream: Stream, finding: Finding) -> list[str]:
-    """A finding, with the arguments to paste after `get PIPELINE` or `clear PIPELINE`, or `timers clear PIPELINE`."""
+    """One finding of `check` as text, with the arguments to paste after `get PIPELINE` or `clear PIPELINE`.
+
+    For a timer, they go after `timers clear PIPELINE`.
+    """
     arguments = [
         finding.state,
         *(() if finding.key is None else key_text.option(finding.key)),

@@ -1,4 +1,4 @@
-"""`inspect`: one key on one screen."""
+"""The output of `inspect`: all that one key holds, on one screen."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _GUESSES = {"yson": "YSON", "protobuf": "protobuf fields by number", "raw": "byt
 
 
 def show_inspection(terminal: Terminal, computation: str, found: Inspection, full: bool) -> None:
-    """Print it, cut unless `full`, and then raise if a row is corrupt or the key holds nothing."""
+    """Print all that a key holds, cut short unless `full`. Then raise if a row is corrupt or the key holds nothing."""
     if terminal.form == "text":
         heading = terminal.out.paint(f"{computation} {key_text.option(found.key)[1]}", "bold")
         terminal.show([heading, *_lines(terminal.out, found, full)])
@@ -31,7 +31,7 @@ def show_inspection(terminal: Terminal, computation: str, found: Inspection, ful
 
 
 def _record(held: StateValue) -> dict[str, Any]:
-    """The JSON of one state, without the fields that say nothing."""
+    """A key's value in one state as an object of JSON or YSON output, without the fields that say nothing."""
     record = printing.record(held)
     try:
         record["value"] = printing.view(held.value)
@@ -66,7 +66,7 @@ def short_name(held: StateValue) -> str:
 
 
 def facts(held: StateValue) -> str:
-    """How and when a value was stored."""
+    """One line on how a value is stored: its state's kind, its size, its packing, and when it was written."""
     packing = None if held.packing == "columns" else held.packing
     known = [held.kind, held.remark, printing.size(held.bytes), packing, times.iso(held.written_at)]
     return " · ".join(filter(None, known))

@@ -18,7 +18,7 @@ _WIDEST_CELL = 48
 
 
 def fit(text: str, width: int) -> str:
-    """Cut to a number of terminal cells."""
+    """Cut text to at most `width` terminal columns, ending it with an ellipsis if it was longer."""
     if len(text) * 2 <= width or (len(text) <= width and cell_len(text) <= width):
         return text
     return set_cell_size(text[: 2 * width], max(width - 1, 0)) + "…"
@@ -32,7 +32,7 @@ def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
 
 
 def row_line(cells: Sequence[str], widths: Sequence[int], room: int = sys.maxsize) -> str:
-    """Only the last cell is cut, so that names and keys can be copied."""
+    """One row of a table, padded to the columns' widths. Only the last cell is cut, so names and keys can be copied."""
     padded = (
         safe(cell) + " " * (width - cell_len(safe(cell))) for cell, width in zip(cells, widths, strict=False)
     )
@@ -52,7 +52,7 @@ def stream_table(
     cells: Callable[[Item], list[str]],
     cuts_last: bool,
 ) -> bool:
-    """Print rows as they come, in columns as wide as they have needed so far. Returns whether there were any."""
+    """Print a table page by page, in columns as wide as they have needed so far. Returns whether it had any rows."""
     widths: list[int] = []
     has_rows = False
     for page in filter(None, pages):

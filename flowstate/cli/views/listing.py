@@ -1,4 +1,4 @@
-"""`states` and `scan`: lists with a row for each item."""
+"""The output of `states` and `scan`: tables with a row for each state or key."""
 
 from __future__ import annotations
 

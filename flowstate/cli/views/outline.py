@@ -1,4 +1,4 @@
-"""`browse`: keys, and all that one holds, as the lines of a list and of a tree."""
+"""The text that `browse` shows: a key as a line of its list, and all that a key holds as a tree."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _WIDEST_KEY = 200
 
 @dataclass(frozen=True)
 class Section:
-    """A branch at the top of the tree. `held` is the value that it shows, if it shows one."""
+    """A top-level branch of the browser's tree: a state's value, the timers, or a note. `held` is the value, if any."""
 
     branch: Branch
     style: str
@@ -37,7 +37,7 @@ def key_title(key: Key) -> str:
 
 
 def sections(found: Inspection) -> Iterator[Section]:
-    """What `inspect` shows, in its order."""
+    """The top-level branches of the browser's tree for one key: its values, its empty states, and its timers."""
     yield from (value_section(held) for held in found.states if held.bytes)
     if empty := [inspection.short_name(held) for held in found.states if not held.bytes]:
         yield Section(Branch("", safe(f"No value: {', '.join(empty)}")), "dim")

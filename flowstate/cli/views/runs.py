@@ -1,4 +1,4 @@
-"""Runs: the list of them, and the changes of one."""
+"""The output of `history` and `diff`: the list of runs, a run's counts by field, and changes key by key."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ def _difference_record(difference: Difference) -> dict[str, Any]:
 
 
 def _view(value: Any) -> Any:
-    """A message that has no JSON form is shown as its bytes, so that it hides no other change."""
+    """A value as JSON and YSON output show it. A message with no JSON form is its bytes, so that output goes on."""
     try:
         return printing.view(value)
     except DecodeError:

@@ -1,4 +1,4 @@
-"""Timers, for `timers list` and `inspect`."""
+"""The output of `timers list`, and the text for when a timer fires, which `inspect` uses too."""
 
 from __future__ import annotations
 

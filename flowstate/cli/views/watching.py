@@ -1,4 +1,4 @@
-"""`watch`: the first value whole, and then each change."""
+"""The output of `watch`: the first value whole, and then each change."""
 
 from __future__ import annotations
 
