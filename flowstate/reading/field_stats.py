@@ -46,7 +46,8 @@ def tallies(run: RunRecord, sides: Sides, is_exact: bool) -> Iterator[Tally]:
             part = journal.part
             known = _known(part, own, old, new, is_exact) if own in part.effects else []
             for tally in known or ():
-                total.merge(replace(tally, first=next(run.numbered(journal, [tally.first]))))
+                first = next(run.numbered(journal, [tally.first]))
+                total.merge(replace(tally, path=_own_path(tally, old, new), first=first))
             changes = run.numbered(journal, journal.effective(own) if known is None else ())
             for page in paging.in_pages(changes, attrgetter("size")):
                 for change, fields in zip(page, _differences(page, old, new), strict=True):
@@ -65,6 +66,14 @@ def _known(
     if counted is not None and old is new is codec:
         return counted
     return None if is_exact else briefs.recorded_tallies(part, state, codec_names(old, new))
+
+
+def _own_path(tally: Tally, old: Codec | None, new: Codec | None) -> tuple[Value, ...]:
+    """A counted field's path, found again in its example: a file does not keep which steps are MessageKeys."""
+    if not (new and new.has_schema and any(isinstance(step, str) and "." in step for step in tally.path)):
+        return tally.path
+    paths = (path[: len(tally.path)] for path, _, _ in next(_differences([tally.first], old, new)))
+    return next((path for path in paths if path == tally.path), tally.path)
 
 
 def _differences(

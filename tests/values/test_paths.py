@@ -14,7 +14,7 @@ from flowstate.values.fields import FieldEdit
 from tests import strategies
 from tests.harness import WORDS, P, put_word
 from tests.shop import add_words
-from tests.values.tickets import TICKET, Ticket, edited
+from tests.values.tickets import OPTION, TICKET, Ticket, edited
 
 ODD_TEXTS = (
     st.text('\\/=@.[]"-+* \t\n\r\0\x1b\xa0\u2028x41é', max_size=5)
@@ -106,6 +106,14 @@ def test_every_view_shows_the_path_that_sets_the_field(cli, shop, name):
     assert f"  {path}  " in cli("history", "p.plan", "--stat").out
     assert f"  {path}  " in cli("stats", P, WORDS, "--fields").out
     assert f"+ {path} = 2" in cli("diff", "before.flowstate", P, status=1).out
+
+
+@pytest.mark.parametrize("jobs", [(), ("--jobs", "2")])
+def test_a_preview_spells_a_key_with_a_dot_alike_however_it_was_planned(cli, shop, jobs):
+    for number in range(12):
+        put_word(shop, f"w{number}", TICKET.encode(Ticket(links={"a.b": Ticket()})), "/word-state-v2")
+    edit = ("--all", "--field", "links/a.b/body=x", *OPTION)
+    assert r"  links/a\.b/body  added" in cli("set", P, "word-state-v2", *edit, "--dry-run", *jobs).out
 
 
 def test_the_json_of_stats_names_a_field_and_not_its_path(cli, shop):
