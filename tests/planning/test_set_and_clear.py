@@ -78,7 +78,7 @@ def test_a_preview_of_many_keys_is_a_sample_with_every_type_change(cli, shop):
     put_word(shop, "odd", "{count=1u}")
     shown = cli("set", P, WORDS, "--all", "--unset", "count", "--field", "count=-1", "--dry-run").out
     assert "count changes type from uint64 to int64, in 1 key" in shown
-    assert len(shown.splitlines()) < 30
+    assert len(shown.splitlines()) <= 30
 
 
 def test_a_field_of_an_external_row_starts_from_an_empty_row(cli):

@@ -138,4 +138,4 @@ def test_a_stored_name_cannot_act_on_the_terminal(cli, shop):
     put_word(shop, "\x1b[2J", yson.dumps({"\x1b]0;title\x07\n": 1}))
     shown = cli("stats", P, WORDS, "--fields", "--by", "word").out
     assert "\x1b" not in shown
-    assert "\\x1B]0;title\\x07\\n  " in shown
+    assert "\\x1B]0;title\\x07\\x0A  " in shown
