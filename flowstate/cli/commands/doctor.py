@@ -1,4 +1,4 @@
-"""The command `doctor`."""
+"""The command `doctor`, which checks a pipeline and its cluster before flowstate is relied on there."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from flowstate.cli.options import command
     options.flag("--operation", help="With --scratch: try writing from a job too."),
     options.OPERATION_OPTIONS,
     options.FORMAT,
+    essentials=["--scratch", "--operation", "--pool", "--format"],
 )
 def doctor_command(given: Arguments, scratch: str | None) -> int:
     """Try what flowstate assumes of a pipeline and its cluster. Run it first on any cluster.
