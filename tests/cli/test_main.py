@@ -6,6 +6,7 @@ import pytest
 
 from flowstate.cli.help import GROUPS
 from flowstate.cli.main import COMMANDS, flowstate
+from flowstate.testing import make_demo
 from tests import manual
 from tests.harness import WORDS, P, run_in_process
 
@@ -33,6 +34,12 @@ def test_the_demo_runs_without_the_compiled_yson_parser(cli):
     ).out
     assert "Applied: 1 deleted" in shown
     assert "Nothing to write: 1 unchanged" in shown
+
+
+def test_the_demo_leaves_the_values_that_the_manual_starts_from(cli):
+    cli("demo")
+    make_demo("fresh.flowstate")
+    assert cli("diff", "demo.flowstate", "fresh.flowstate").out == ""
 
 
 def test_the_demo_replaces_only_its_own_file(cli):

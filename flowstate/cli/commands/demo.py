@@ -29,8 +29,9 @@ _TOUR = (
         "Protobuf is read with your class. As in Flow, a value that encodes to no bytes deletes its row.",
         f"set {{file}} last-seen hello {_TIMESTAMP} --field seconds=0 --commit",
     ),
+    ("An undo brings a deleted row back too.", "undo {run} --commit"),
     (
-        "And a default that is left as it is creates none.",
+        "As in Flow, a default that is left as it is creates no row.",
         "set {file} word-state new --default '{{count=0}}' --field count=0 --commit",
     ),
     ("Which field takes the space?", "stats {file} cart --fields"),
