@@ -15,10 +15,10 @@ from pathlib import Path
 
 import flowstate
 from benchmark import fixtures, parts
-from benchmark.exploring import exploring, exploring_growth
+from benchmark.exploring import exploring
+from benchmark.growth import growth
 from benchmark.measuring import FLOWSTATE, measure
 from benchmark.reading_in_parts import backups, checking, reading_growth
-from benchmark.rekeying import rekeying
 from benchmark.windows import window_growth, windows
 from tests import shop as sample
 from tests.standin import Cluster, serve
@@ -132,37 +132,9 @@ def latency(shop, keys):
         )
 
 
-def growth(shop, keys):
-    """Each writer has something to change in every key."""
-    jobs = {
-        "snapshot": SNAPSHOT,
-        "scan": SCAN,
-        "migrate": MIGRATE,
-        "diff": [*FLOWSTATE, "diff", "s.flowstate", P, "--format", "json"],
-        "restore": [*FLOWSTATE, "restore", P, "s.flowstate", "--plan", "restore.plan"],
-        "convert": [*CONVERT[:-1], "--dry-run"],
-        "expire": [*FLOWSTATE, "clear", P, "*", "--newer-than", "1h", "--with-timers", "--dry-run"],
-        "import": [*FLOWSTATE, "import", "s.flowstate", "word-state-v2", "import.jsonl", "--commit"],
-    }
-    usages = []
-    for count in (keys, keys * 10):
-        sample.add_words(shop, count)
-        Path("restore.plan").unlink(missing_ok=True)
-        Path("import.jsonl").write_text(
-            "".join(f'{{"key": ["w{n}"], "value": {{"count": {n}}}}}\n' for n in range(count))
-        )
-        usages.append({name: run(command) for name, command in jobs.items()})
-    for name in jobs:
-        small, large = usages[0][name], usages[1][name]
-        print(
-            f"{name:10} at 10x the keys: {small.cpu:.1f} -> {large.cpu:.1f} s, {small.mib:.0f} -> {large.mib:.0f} MiB"
-        )
-
-
 def main():
     sections = {section.__name__: section for section in (peers, layouts, releases, sharing, latency, growth)}
-    sections |= {"processes": parts.processes, "operation": parts.operation, "rekeying": rekeying}
-    sections |= {"exploring": exploring, "exploring-growth": exploring_growth}
+    sections |= {"processes": parts.processes, "operation": parts.operation, "exploring": exploring}
     sections |= {"windows": windows, "window-growth": window_growth}
     sections |= {"checking": checking, "reading-growth": reading_growth, "backups": backups}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

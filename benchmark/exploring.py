@@ -1,4 +1,4 @@
-"""What `export` and the options of `stats` cost, and whether their memory grows with the state."""
+"""What `export` and the options of `stats` cost."""
 
 import statistics
 
@@ -36,20 +36,3 @@ def exploring(shop, keys):
             seconds = statistics.median(cpu[name] for cpu in rounds)
             ratio = statistics.median(cpu[name] / cpu["scan"] for cpu in rounds)
             print(f"{layout:8} {name:10} {seconds:6.2f} s  ratio to scan {ratio:.2f}")
-
-
-def exploring_growth(shop, keys):
-    small, large = (
-        {
-            f"{layout:8} {name:10}": measure(command)
-            for layout, jobs in _states(shop, count)
-            for name, command in jobs.items()
-            if name not in ("scan", "stats")
-        }
-        for count in (keys, keys * 10)
-    )
-    for name, before in small.items():
-        after = large[name]
-        print(
-            f"{name} at 10x the keys: {before.cpu:.1f} -> {after.cpu:.1f} s, {before.mib:.0f} -> {after.mib:.0f} MiB"
-        )

@@ -34,7 +34,7 @@ class ProgressLine:
             self._display.reset(self._rows.id)
         self._display.update(self._rows.id, completed=rows)
         self._display.update(self._bar.id, completed=fraction or 0)
-        figures = [counted(rows, "row")]
+        figures = [counted(rows, "row")] if rows else []
         if self._rows.speed:
             figures.append(f"{self._rows.speed:,.0f}/s")
         if self._bar.time_remaining is not None:
