@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from flowstate.reading.scan import Item
     from flowstate.reading.snapshot import SnapshotSummary
     from flowstate.reading.stats import Stats
-    from flowstate.reading.timers import Timer
+    from flowstate.reading.timer_listing import Timer
     from flowstate.reading.watch import Observation
     from flowstate.run import Run
     from flowstate.selection import Selection
@@ -111,7 +111,7 @@ _NAMES_BY_MODULE = {
     "reading.difference": ["Difference"],
     "reading.export.targets": ["ExportSummary"],
     "reading.inspect": ["Inspection", "StateValue"],
-    "reading.timers": ["Timer"],
+    "reading.timer_listing": ["Timer"],
     "timers": ["Timers"],
     "planning.timer_accessor": ["TimerAccessor"],
     "reading.listing": ["StateInfo"],

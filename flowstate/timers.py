@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from flowstate.errors import UsageError
-from flowstate.reading.timers import Timer, timer
-from flowstate.selecting.timers import TimerCriteria, selected_timers
+from flowstate.reading.timer_listing import Timer, timer
+from flowstate.selecting.timer_scan import TimerCriteria, selected_timers
 from flowstate.settings import Settings
 from flowstate.states.catalog import Catalog
 

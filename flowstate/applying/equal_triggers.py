@@ -12,10 +12,10 @@ from flowstate.flow.yson import Value
 from flowstate.reporting import spelled
 from flowstate.runs.change import PENDING, Change
 from flowstate.runs.journal import Journal
-from flowstate.selecting.timers import timers_of
+from flowstate.selecting.timer_scan import timers_of
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
-from flowstate.states.timers import STREAM, TRIGGER
+from flowstate.states.timer_state import STREAM, TRIGGER
 from flowstate.storage import paging
 from flowstate.storage.database import Database
 from flowstate.values import key_text

@@ -11,7 +11,7 @@ from flowstate.flow import order, yson
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.yson import Value
 from flowstate.selecting.pages import by_key
-from flowstate.selecting.timers import timers_of
+from flowstate.selecting.timer_scan import timers_of
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
 from flowstate.values.codec import Codec

@@ -15,7 +15,7 @@ from flowstate.reporting import spelled
 from flowstate.runs.header import Header, new_header
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.scan import Scan
-from flowstate.selecting.timers import TimerCriteria, scan_of_timers, selected_timers
+from flowstate.selecting.timer_scan import TimerCriteria, scan_of_timers, selected_timers
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry

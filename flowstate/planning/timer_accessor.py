@@ -14,7 +14,7 @@ from flowstate.planning.slot import ABSENT, Slot
 from flowstate.planning.timer_checks import check_not_in_the_future
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
-from flowstate.states.timers import EVENT, LATEST, STREAM, TRIGGER, is_valid_time
+from flowstate.states.timer_state import EVENT, LATEST, STREAM, TRIGGER, is_valid_time
 
 if TYPE_CHECKING:
     from flowstate.planning.context import Context

@@ -15,7 +15,7 @@ from flowstate.runs.journal import Journal
 from flowstate.runs.part import Part
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
-from flowstate.states.timers import STREAM, TRIGGER
+from flowstate.states.timer_state import STREAM, TRIGGER
 from flowstate.storage import paging
 from flowstate.storage.database import Database
 from flowstate.values import times

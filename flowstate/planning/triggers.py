@@ -17,10 +17,10 @@ from flowstate.reporting import Tally, warn
 from flowstate.runs.change import Change, digest
 from flowstate.runs.journal import Journal
 from flowstate.runs.part import Part, Read
-from flowstate.selecting.timers import timers_of
+from flowstate.selecting.timer_scan import timers_of
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
-from flowstate.states.timers import EVENT, STREAM, TRIGGER
+from flowstate.states.timer_state import EVENT, STREAM, TRIGGER
 from flowstate.storage import paging
 
 

@@ -20,7 +20,7 @@ from flowstate.selecting.scan import Scan
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
-from flowstate.states.timers import STREAM, is_valid_time
+from flowstate.states.timer_state import STREAM, is_valid_time
 from flowstate.values.codec import Codec
 from flowstate.values.codecs import CodecChoice
 

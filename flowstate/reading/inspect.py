@@ -8,7 +8,7 @@ from datetime import datetime
 from flowstate.flow.keys import Key, StoredKey, stored_key
 from flowstate.flow.rows import Cells
 from flowstate.flow.yson import Value
-from flowstate.reading.timers import Timer, timer
+from flowstate.reading.timer_listing import Timer, timer
 from flowstate.reporting import warn
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec

@@ -15,7 +15,7 @@ from flowstate.flow.yson import Value
 from flowstate.reporting import counted, first_few, warn
 from flowstate.states.internal import ANY_NAME
 from flowstate.states.state import StateSpec
-from flowstate.states.timers import NAME as TIMERS
+from flowstate.states.timer_state import NAME as TIMERS
 from flowstate.storage.spool import Spool
 from flowstate.values import key_text
 from flowstate.values.files import records

@@ -15,7 +15,7 @@ from flowstate.flow.yson import Value
 from flowstate.states.external import ExternalState
 from flowstate.states.internal import BareState, CompanionState, PartitionState
 from flowstate.states.state import StateSpec
-from flowstate.states.timers import NAME, TimerState
+from flowstate.states.timer_state import NAME, TimerState
 
 
 def stored(spec: PipelineSpec, computation: Value, name: Value) -> BareState:

@@ -8,7 +8,7 @@ from datetime import datetime
 from flowstate.flow.keys import Key
 from flowstate.flow.text import printable_name
 from flowstate.states.state import StateSpec
-from flowstate.states.timers import EVENT, STREAM, TRIGGER
+from flowstate.states.timer_state import EVENT, STREAM, TRIGGER
 from flowstate.storage.store import Row
 from flowstate.values import times
 

@@ -20,7 +20,7 @@ from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.internal import ANY_NAME
 from flowstate.states.state import Entry, StateSpec
-from flowstate.states.timers import STREAM, TRIGGER
+from flowstate.states.timer_state import STREAM, TRIGGER
 from flowstate.values import times
 
 
