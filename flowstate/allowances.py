@@ -22,7 +22,7 @@ ALLOWANCES = [
 
 
 class Allowances:
-    """The refusals that are lifted: those that are `named`, and those in FLOWSTATE_ALLOW."""
+    """The safety refusals that the user has lifted: those that are `named`, and those in FLOWSTATE_ALLOW."""
 
     def __init__(self, named: Iterable[str] | str | None = ()) -> None:
         texts = [*([named] if isinstance(named, str) else named or ()), os.environ.get("FLOWSTATE_ALLOW", "")]

@@ -15,7 +15,7 @@ Page = TypeVar("Page")
 
 
 class Cancellation:
-    """A flag that any thread may raise, and that work looks at between its steps."""
+    """A request to stop some work. Any thread may make it, and the work looks for it between its steps."""
 
     def __init__(self) -> None:
         self.is_asked = False
@@ -26,7 +26,7 @@ class Cancellation:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        """In this block, `check_current` looks at this flag."""
+        """Make this the cancellation that `check_current` obeys, for the length of a `with` block."""
         self.check()
         outer = _current.set(self)
         try:
@@ -35,7 +35,7 @@ class Cancellation:
             _current.reset(outer)
 
     def watch(self, pages: Iterator[Page]) -> Iterator[Page]:
-        """The same pages, each of which is fetched under `watched`."""
+        """Pass `pages` through, and raise CancelledError instead once this is asked, even while one is fetched."""
         while True:
             with self.watched():
                 page = next(pages, None)
@@ -58,7 +58,7 @@ class TimeLimit(Cancellation):
 
     @contextlib.contextmanager
     def enforced(self) -> Iterator[None]:
-        """End the block at the deadline: between its steps, or else in the middle of one."""
+        """End a `with` block with StoreError at the deadline: between its steps, or else in the middle of one."""
         try:
             with self.watched(), clock.alarm(self.deadline - clock.monotonic(), _TimeIsUp()):
                 yield

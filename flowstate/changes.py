@@ -5,10 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from flowstate.allowances import Allowances
 from flowstate.applying.options import WriteOptions
 from flowstate.applying.write import Write
 from flowstate.errors import FlowStateError, Interrupted
@@ -19,7 +17,7 @@ from flowstate.runs.history import Listing
 from flowstate.runs.record import RunRecord
 from flowstate.runs.standing import PLANNED
 from flowstate.runs.whereabouts import Whereabouts
-from flowstate.settings import Settings
+from flowstate.settings import Duration, Settings
 from flowstate.summary import Summary
 from flowstate.values.codecs import Codecs
 from flowstate.workers.options import Operation
@@ -29,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Changes:
-    """The changes of a Plan or a Run."""
+    """The base of Plan and Run: a set of changes to rows, which can be previewed, checked and applied."""
 
     _settings: Settings
     _choices: Codecs
@@ -45,17 +43,17 @@ class Changes:
         raise NotImplementedError
 
     def preview(self, *, sample: int = 6, width: int = 160) -> str:
-        """For people: where it writes, the counts, what changes in each field, and a `sample` of diffs."""
+        """Describe the write for people: its pipeline, its counts, each field's changes, and a `sample` of diffs."""
         with self._record() as run:
             return review.preview(run, self._choices, sample, width)
 
     def changes(self) -> Iterator[Difference]:
-        """Every change, in the order of planning, a page at a time."""
+        """Every change with its values before and after, in the order of planning. Few are in memory at once."""
         with self._record() as run:
             yield from review.changes(run, self._choices)
 
     def field_stats(self) -> list[FieldStat]:
-        """How many keys have each kind of change to each field. It reads every change."""
+        """Count the keys that have each kind of change to each field. This reads every change."""
         with self._record() as run:
             return review.field_stats(run, self._choices)
 
@@ -73,23 +71,15 @@ class Changes:
         operation: Operation | bool | None = None,
         restart: bool = False,
         stop: bool = False,
-        stop_timeout: timedelta | float | str | None = None,
+        stop_timeout: Duration | None = None,
     ) -> Summary:
-        """Raise what `apply` would refuse with, and count what it would write and the conflicts. Writes nothing.
+        """Raise what `apply` would refuse with, and count what it would write and the conflicts. Nothing is written.
 
-        `gate=False` leaves out the gate, as for a running pipeline, and `keys=False` the search for conflicts.
+        `gate=False` leaves out the check that the pipeline can be written now, as for one that is still running.
+        `keys=False` leaves out the search for conflicts. The other arguments are those of `apply`.
         """
-        options = WriteOptions(
-            force,
-            Allowances(allow),
-            skip_conflicts,
-            max_changes,
-            again,
-            self._settings.read_only,
-            None,
-            restart,
-            stop,
-            stop_timeout,
+        options = self._settings.write_options(
+            allow, restart, stop, stop_timeout, force, skip_conflicts, max_changes, again
         )
         with self._write(options, jobs, operation) as write:
             self._name_unfinished(write)
@@ -109,32 +99,26 @@ class Changes:
         operation: Operation | bool | None = None,
         restart: bool = False,
         stop: bool = False,
-        stop_timeout: timedelta | float | str | None = None,
+        stop_timeout: Duration | None = None,
     ) -> Run:
         """Write the changes that are not written yet, and give the run.
 
-        With `check_first`, every key is checked before the first write. An error that stops it part-way has
-        `error.run` and `error.summary`. The `message` is listed with a run that this begins.
+        - `force` writes to a paused pipeline too. `allow` names other refusals to lift.
+        - `skip_conflicts` leaves out the keys that have changed since they were read, in place of `ConflictError`.
+        - `max_changes` refuses a write of more changes than that. `again` lets a migration run a second time.
+        - `check_first` checks every key before the first write.
+        - `message` is listed with a run that this call begins.
+        - `jobs` limits how many parts are written at once, and `operation` writes them on the cluster. A plan goes the
+          way that it was planned, unless told otherwise.
+        - `restart` stops a working pipeline, plans again the keys that have changed meanwhile, writes, and starts it.
+          `stop` leaves it stopped. `stop_timeout` limits draining and catching up: by default 10m.
 
-        `jobs` limits how many of its parts go at once, and `operation` writes them on the cluster. A plan goes the
-        way that it was planned, unless told otherwise.
-
-        With `restart`, it stops a working pipeline, plans again the keys that have changed meanwhile, writes, and
-        starts it. With `stop`, it leaves it stopped. `stop_timeout` limits draining and catching up: by default 10m.
+        An error that stops the write part-way has `error.run` and `error.summary`.
         """
-        options = WriteOptions(
-            force,
-            Allowances(allow),
-            skip_conflicts,
-            max_changes,
-            again,
-            self._settings.read_only,
-            message,
-            restart,
-            stop,
-            stop_timeout,
+        options = self._settings.write_options(
+            allow, restart, stop, stop_timeout, force, skip_conflicts, max_changes, again
         )
-        with self._write(options, jobs, operation) as write:
+        with self._write(replace(options, message=message), jobs, operation) as write:
             self._name_unfinished(write)
             try:
                 return self._run(write, write.apply(check_first))

@@ -12,14 +12,14 @@ from typing import Protocol
 
 
 class Background(Protocol):
-    """Work that goes on beside its starter's."""
+    """A handle on work that runs in the background, to wait for its end."""
 
     def join(self, timeout: float | None = None) -> None:
-        """Wait until it has ended, but at most `timeout` seconds."""
+        """Wait until the work has ended, but at most `timeout` seconds."""
 
 
 class Clock(Protocol):
-    """What this module's functions ask. Each method is described at the function of its name."""
+    """A source of time, waits and background work. Each method is described at the function of its name."""
 
     def now_ns(self) -> int: ...
 
@@ -35,7 +35,7 @@ class Clock(Protocol):
 
 
 class SystemClock:
-    """The machine's own time. Its threads are daemons, so that Ctrl-C never waits for a request."""
+    """The Clock of the real machine. Its threads are daemons, so that Ctrl-C never waits for a request."""
 
     def now_ns(self) -> int:
         return time.time_ns()
@@ -103,12 +103,12 @@ def monotonic() -> float:
 
 
 def sleep(seconds: float) -> None:
-    """Let this long pass."""
+    """Wait for this many seconds."""
     current.sleep(seconds)
 
 
 def in_background(work: Callable[[], None]) -> Background:
-    """Start `work`, which sees the caller's context variables and must catch its own errors."""
+    """Start `work` in the background. It sees the caller's context variables, and must catch its own errors."""
     return current.in_background(work)
 
 

@@ -62,7 +62,7 @@ _CARTS = (
 
 
 def build(path: Path) -> None:
-    """Write the snapshot. It replaces an earlier demo file, and no other."""
+    """Write the demo's snapshot file at `path`. It replaces an earlier demo file, and no other."""
     is_ours = _is_demo(path)
     if not is_ours:
         check_absent(path)

@@ -27,13 +27,13 @@ class FlowStateError(Exception):
     consequence = ""
 
     def reworded(self, message: str) -> Self:
-        """A new error like this one, with another message."""
+        """A copy of this error, of the same class and with the same attributes, but with another message."""
         other = type(self).__new__(type(self), message)
         other.__dict__.update(self.__dict__)
         return other
 
     def wrapped(self, before: str = "", after: str = "") -> Self:
-        """A new error like this one, for a caller that has more to say before or after its message."""
+        """A copy of this error with more text `before` or `after` its message."""
         return self.reworded(f"{before}{self}{after}")
 
 
@@ -46,7 +46,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 class NoValueError(FlowStateError, LookupError):
-    """The key holds no value."""
+    """A key holds no value, where the call needs one to print or to edit."""
 
     exit_code = 1
 
@@ -58,7 +58,7 @@ class UsageError(FlowStateError, ValueError):
 
 
 class RefusedError(FlowStateError):
-    """The write was not confirmed, or is not safe."""
+    """A write was refused: it was not confirmed, or is not safe, as when the pipeline is running."""
 
     exit_code = 3
 
@@ -72,7 +72,7 @@ class TimerIdError(RefusedError):
 
 
 class ConflictError(FlowStateError):
-    """A row changed after it was read."""
+    """A write found that a row had changed after it was read."""
 
     exit_code = 4
 
@@ -91,14 +91,14 @@ class CorruptRowError(DecodeError):
 
 
 class UserCodeError(FlowStateError):
-    """A migration or a `where` expression raised."""
+    """A migration or a `where` raised. That error is the `__cause__`, unless it came from another process."""
 
     exit_code = 5
     cause = "on which the expression raised"
 
 
 class CancelledError(FlowStateError):
-    """The selection was cancelled."""
+    """Reading stopped because `Selection.cancel` was called."""
 
     exit_code = 130
 
@@ -110,7 +110,7 @@ class StoreError(FlowStateError):
 
 
 def as_ours(error: Exception) -> FlowStateError:
-    """The error, with its exit code, that a user is shown for any exception."""
+    """Turn any exception into the FlowStateError, with its exit code, that a user is shown for it."""
     if isinstance(error, FlowStateError):
         return error
     if isinstance(error, MemoryError):

@@ -6,9 +6,8 @@ import contextlib
 import os
 import shlex
 from collections.abc import Iterable
-from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flowstate import clock
 from flowstate.applying import gate
@@ -23,14 +22,11 @@ from flowstate.runs.record_file import open_run
 from flowstate.runs.shared_home import SharedHome
 from flowstate.runs.standing import UNFINISHED
 from flowstate.runs.whereabouts import Whereabouts
-from flowstate.settings import FilePath, Settings, StateOptions
+from flowstate.settings import FilePath, Schema, Settings, When
 from flowstate.storage.opening import open_store, reopen_store
 from flowstate.storage.store import Store
 from flowstate.values import times
 from flowstate.values.codecs import Codecs
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 def find_run(
@@ -43,11 +39,16 @@ def find_run(
     read_only: bool = False,
     config: FilePath | None = None,
     progress: Progress | None = None,
-    **options: Unpack[StateOptions],
+    yson: bool = False,
+    raw: bool = False,
+    proto: Schema | None = None,
+    include: Iterable[FilePath] = (),
+    undeclared: bool = False,
 ) -> Run:
-    """The run with this id, or the one in this file. The options are those of `open` and `state`.
+    """Find a run by its id, or open a saved plan or a run by its file's path.
 
-    With the address of a `pipeline`, it is looked for there too, and is written through that address.
+    With the address of a shared `pipeline`, the run is looked for there too, and is written through that address.
+    The other arguments are those of `open` and `Pipeline.state`.
     """
     settings, reference = Settings.of(proxy, client, read_only, config, home, progress), os.fspath(id_or_path)
     local, is_id = settings.home, RUN_ID.fullmatch(reference) is not None
@@ -67,7 +68,7 @@ def find_run(
     where = Whereabouts(
         listing, local, settings.client_config, store.location if store else None, path, store, kept_in
     )
-    return Run(where, settings, settings.codecs(options), options.get("undeclared", False))
+    return Run(where, settings, settings.codecs(yson, raw, proto, include), undeclared)
 
 
 def _existing_file(reference: str, searched: str) -> Path:
@@ -91,9 +92,10 @@ def runs(
     forgotten: bool = False,
     shared: bool = True,
 ) -> list[Run]:
-    """The runs that were made from a home, newest first. `forgotten` includes those.
+    """List the runs that were made from a `home` folder, by default this user's, newest first.
 
-    For those that are `shared` it asks their clusters, and warns of one that it cannot reach.
+    Runs whose data has been deleted are left out, unless `forgotten`. For runs that a shared pipeline keeps, it asks
+    the cluster, and warns if it cannot reach that. `shared=False` asks no cluster, and leaves them out.
     """
     settings = Settings.of(client=client, read_only=read_only, home=home)
     found = {run.id: run for run in _listed(settings.home, None, settings, forgotten)}
@@ -109,7 +111,7 @@ def runs(
 
 
 def runs_of(store: Store, settings: Settings, forgotten: bool) -> list[Run]:
-    """The runs of one pipeline."""
+    """The runs that were made on the pipeline or snapshot in `store`, newest first."""
     place = store.location.path, store.location.snapshot_id
     listed = _listed(settings.home_of(store), store, settings, forgotten)
     return [
@@ -128,10 +130,11 @@ def _listed(home: Home, store: Store | None, settings: Settings, forgotten: bool
     return found
 
 
-def forget_runs(
-    listed: Iterable[Run], older_than: timedelta | datetime | str, *, dry_run: bool = False
-) -> list[Run]:
-    """Delete the keys and values of the runs that began this long ago, but for unfinished ones. Returns those runs."""
+def forget_runs(listed: Iterable[Run], older_than: When, *, dry_run: bool = False) -> list[Run]:
+    """Delete the backups of the `listed` runs that are `older_than` an age, and return those runs.
+
+    They can then never be undone. Unfinished runs are kept, with a warning. A `dry_run` deletes nothing.
+    """
     before = times.parse_age(older_than, clock.now())
     aged = [run for run in listed if run._header.began_at < before and not run.forgotten]
     old = [run for run in aged if run.status != UNFINISHED]
@@ -148,7 +151,7 @@ def forget_runs(
 
 
 def _forget_each(old: list[Run]) -> None:
-    """A run that is being written stops no other. Whatever goes wrong, it says which ones are gone."""
+    """Delete each run's backup. A run that is being written stops no other, and a failure says which are gone."""
     gone: list[Header] = []
     refusals: dict[str, RefusedError] = {}
     histories: dict[Home, History] = {}

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from flowstate.allowances import Allowances
 from flowstate.applying.options import WriteOptions
 from flowstate.applying.write import Write, warn_if_planned_while_running
 from flowstate.changes import Changes
-from flowstate.errors import TimerIdError
+from flowstate.errors import TimerIdError, UsageError
 from flowstate.planning import once
 from flowstate.planning.in_parts import cut, plan_in_parts
 from flowstate.planning.planner import Planner
-from flowstate.reporting import note
+from flowstate.reporting import note, spelled
 from flowstate.runners import Runners
 from flowstate.runs import redos
 from flowstate.runs.history import check_is_no_sample
@@ -23,10 +25,13 @@ from flowstate.runs.lease import Lease
 from flowstate.runs.record import RunRecord
 from flowstate.runs.record_file import save_as_one_file
 from flowstate.runs.standing import PLANNED
+from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.key_range import KeyRange
 from flowstate.settings import FilePath, Settings
 from flowstate.states.catalog import Catalog
 from flowstate.storage.database import check_absent
+from flowstate.storage.opening import is_beside
+from flowstate.storage.store import Store
 from flowstate.summary import Summary
 from flowstate.workers.options import Operation
 
@@ -38,7 +43,7 @@ if TYPE_CHECKING:
 class Plan(Changes):
     """A write that has been worked out and has written nothing. It leaves nothing behind unless it is applied.
 
-    `summary` counts what it would write.
+    A plan that is applied twice writes once.
     """
 
     def __init__(
@@ -60,21 +65,21 @@ class Plan(Changes):
 
     @property
     def id(self) -> str:
-        """The id that its run will have."""
+        """The id that the plan's run will have."""
         return self._draft.id
 
     @property
     def summary(self) -> Summary:
-        """What applying it would write."""
+        """How many rows applying the plan would create, update and delete."""
         return self._summary
 
     @property
     def location(self) -> str:
-        """The pipeline that it writes to, with its cluster."""
+        """The address of the pipeline that the plan writes to, with its cluster."""
         return str(self._draft.header.location)
 
     def save(self, path: FilePath, *, message: str | None = None) -> None:
-        """Write it to a new private file, for `find_run` or `flowstate apply`. The file holds your data."""
+        """Write the plan to a new private file, for `find_run` or `flowstate apply`. The file holds your data."""
         check_absent(path := Path(path))
         check_is_no_sample(self._draft.header)
         warn_if_planned_while_running(self._draft)
@@ -124,7 +129,7 @@ def make_plan(
     again: bool = False,
     fail_fast: bool = False,
 ) -> Plan:
-    """Plan a write, in as many parts as were asked for."""
+    """Run a planner over its keys, cut into as many key ranges as `jobs` or `operation` ask for."""
     store = planner.catalog.store
     runners = Runners(store, settings, jobs, operation)
     if runners.are_asked_for:
@@ -144,3 +149,30 @@ def make_plan(
             note("A timer may have moved between two parts, so the restore is planned again as one part.")
             draft = plan_in_parts(planner, header, first := cut(planner, 1), runner)
     return Plan(draft, planner.catalog, settings, runners, planned_by=(planner, first))
+
+
+def make_restore_plan(
+    catalog: Catalog,
+    snapshot: contextlib.AbstractContextManager[Store],
+    states: Sequence[str],
+    criteria: Criteria,
+    with_timers: bool,
+    allow: Iterable[str],
+    settings: Settings,
+    jobs: int | None,
+    operation: Operation | bool,
+) -> Plan:
+    """Plan to restore states from a `snapshot`, which stays open as long as the plan lives, for catching up."""
+    from flowstate.planning.restore import Restore
+
+    with contextlib.ExitStack() as opened:
+        store = opened.enter_context(snapshot)
+        if operation and catalog.store.cypress and not is_beside(catalog.store, store.location):
+            raise UsageError(
+                f"An operation's jobs can read a snapshot only on their own cluster, and {store.location} is not. "
+                f"Copy it to a //path there with {spelled('snapshot()', 'flowstate snapshot')}."
+            )
+        planner = Restore.of(catalog, catalog.beside(store), states, criteria, Allowances(allow), with_timers)
+        plan = make_plan(planner, settings, jobs, operation)
+        weakref.finalize(plan, opened.pop_all().close)
+    return plan

@@ -20,7 +20,7 @@ SHOWN_FOR_A_CAUSE = 10
 
 @dataclass(frozen=True)
 class Tally:
-    """A warning that counts things, such as "3 keys", between two texts. Those of a run's parts are added up."""
+    """A warning that counts things, such as "3 keys", between two texts. Those from several workers are added up."""
 
     before: str
     count: int
@@ -32,7 +32,10 @@ class Tally:
 
 
 class Listener(NamedTuple):
-    """Who takes warnings and notes, in place of the `flowstate` logger. `typed` is the write that they asked for."""
+    """The functions that receive warnings and notes, in place of the `flowstate` logger.
+
+    `typed` is the command line of the write in hand.
+    """
 
     warn: Callable[[str | Tally], None]
     note: Callable[[str], None]
@@ -62,14 +65,14 @@ def to_command_line(
     show_note: Callable[[str], None] | None = None,
     typed: TypedCommand | None = None,
 ) -> contextlib.AbstractContextManager[None]:
-    """In this block, messages speak of options, and warnings and notes go to these functions."""
+    """Send warnings and notes to these functions during a `with` block, and word advice as command-line options."""
     return heard_by(
         Listener(lambda warning: show_warning(str(warning)), show_note or show_warning, True, typed)
     )
 
 
 def gathering_warnings(warnings: list[str | Tally]) -> contextlib.AbstractContextManager[None]:
-    """For work that is done a second time: in this block, warnings are only added to a list."""
+    """Collect warnings in a list during a `with` block, in place of showing them, as for work that is repeated."""
     return heard_by(Listener(warnings.append, lambda remark: None, is_command_line(), typed_command()))
 
 
@@ -87,7 +90,7 @@ def spelled(argument: str, option: str) -> str:
 
 
 def warn(message: str | Tally) -> None:
-    """Say what may be wrong, and does not stop the work."""
+    """Tell the user of something that may be wrong, and does not stop the work."""
     if _listener:
         _listener.warn(message)
     else:
@@ -95,7 +98,7 @@ def warn(message: str | Tally) -> None:
 
 
 def added_up(warnings: Iterable[str | Tally]) -> list[str | Tally]:
-    """The warnings of several parts as those of one: each text once, and then each tally with its total."""
+    """Merge the warnings of several workers: each text once, and then each Tally with its total."""
     texts: dict[str, None] = {}
     totals: Counter[Tally] = Counter()
     for warning in warnings:
@@ -107,18 +110,21 @@ def added_up(warnings: Iterable[str | Tally]) -> list[str | Tally]:
 
 
 def note(message: str) -> None:
-    """Say what is going on."""
+    """Tell the user what is going on, at the log level `info`."""
     (_listener.note if _listener else logging.getLogger("flowstate").info)(message)
 
 
 class Warnings:
-    """Warnings that may come once for every row. It shows the first ten of each cause, and counts the rest."""
+    """A limiter for warnings that may come once for every row. It shows ten of each cause, and counts the rest."""
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
 
     def add(self, cause: str, message: str) -> None:
-        """`cause` completes the sentence "… and 90 more rows"."""
+        """Count a warning, and show it if it is among the first of its `cause`.
+
+        The cause completes the sentence "… and 90 more rows".
+        """
         self.counts[cause] += 1
         if self.counts[cause] <= SHOWN_FOR_A_CAUSE:
             warn(message)
@@ -153,7 +159,7 @@ class BadRows:
 
 
 def bad_rows_error(count: int, has_raised: bool, consequence: str) -> FlowStateError:
-    """The one error for rows that could not be read, or on all of which an expression `has_raised`."""
+    """The error that ends a job with `count` bad rows: unreadable ones, or ones on which an expression `has_raised`."""
     rows = counted(count, "row")
     problem = f"The expression raised on {rows}" if has_raised else f"{rows} could not be read"
     error = (UserCodeError if has_raised else DecodeError)(

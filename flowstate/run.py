@@ -29,7 +29,7 @@ from flowstate.runs.whereabouts import Whereabouts
 from flowstate.settings import FilePath, Settings
 from flowstate.states.catalog import Catalog
 from flowstate.storage.opening import open_store
-from flowstate.summary import Summary
+from flowstate.summary import Status, Summary
 from flowstate.values.codecs import Codecs
 from flowstate.workers.options import Operation
 from flowstate.workers.this_process import ThisProcess
@@ -67,12 +67,12 @@ class Run(Changes):
 
     @property
     def id(self) -> str | None:
-        """What `find_run` and the command line know it by."""
+        """The run's id, which `find_run` and the command line take."""
         return None if self._unkept else self._header.id
 
     @property
-    def status(self) -> str | None:
-        """`planned`, `unfinished`, `applied` or `undone`: as it is now or, from `runs`, as it was listed."""
+    def status(self) -> Status | None:
+        """How far the run has come: as it is now or, for a run from `runs`, as it was when listed."""
         if self._unkept:
             return None
         history = self._listed_in or self._where.home().history()
@@ -83,7 +83,7 @@ class Run(Changes):
 
     @property
     def summary(self) -> Summary:
-        """What the `apply` that gave it reported. Otherwise its confirmed writes or, if planned, its changes."""
+        """The run's counts: as the `apply` that gave it reported, or else its confirmed writes or planned changes."""
         if self._summary:
             return self._summary
         with self._record() as run:
@@ -95,69 +95,69 @@ class Run(Changes):
 
     @property
     def command(self) -> str:
-        """What made it, such as `set` or `undo`."""
+        """The command that made the run, such as `set` or `undo`."""
         return self._header.command
 
     @property
     def pipeline(self) -> str:
-        """The path of its pipeline, or of its snapshot."""
+        """The path of the pipeline, or of the snapshot, that the run writes to."""
         return self._header.location.path
 
     @property
     def cluster(self) -> str | None:
-        """Its pipeline's cluster. None for a snapshot."""
+        """The cluster of the run's pipeline. None for a snapshot."""
         return self._header.location.cluster or None
 
     @property
     def location(self) -> str:
-        """The pipeline that it writes to, with its cluster."""
+        """The address of the pipeline that the run writes to, with its cluster."""
         return str(self._where.location)
 
     @property
     def shared_in(self) -> str | None:
-        """The address of the pipeline that keeps it, for `find_run(pipeline=)`. None if it is kept here."""
+        """The address of the shared pipeline that keeps the run, for `find_run(pipeline=)`. None if it is kept here."""
         return str(self._listing.shared_in) if self._listing.shared_in else None
 
     @property
     def user(self) -> str | None:
-        """The login name of whoever began it. A run of an older release has none, and no `host`."""
+        """The login name of whoever began the run. A run of an older release has none, and no `host`."""
         return self._header.about.user
 
     @property
     def host(self) -> str | None:
-        """The machine that it was begun on."""
+        """The machine that the run was begun on."""
         return self._header.about.host
 
     @property
     def message(self) -> str | None:
-        """Why it was made, if its maker said."""
+        """Why the run was made, if its maker said."""
         return self._header.about.message
 
     @property
     def states(self) -> list[str]:
-        """The states that it reads or writes."""
+        """The names of the states that the run reads or writes."""
         return list(self._listing.states)
 
     @property
     def time(self) -> datetime:
-        """When it was planned."""
+        """When the run was planned."""
         return datetime.fromtimestamp(self._header.time_ns // 1000 / 1e6, timezone.utc)
 
     @property
     def undoes(self) -> str | None:
-        """The id of the run that it reverses, if it is an undo."""
+        """The id of the run that this one reverses, if this one is an undo."""
         return self._header.undoes.run if self._header.undoes else None
 
     @property
     def forgotten(self) -> bool:
-        """Whether its keys and values have been deleted."""
+        """Whether the run's keys and values have been deleted, so that it cannot be undone."""
         if self._listed_in:
             return self._listing.is_forgotten
         with self._record() as run:
             return run.is_forgotten
 
     def plan_undo(self, *, jobs: int | None = None, operation: Operation | bool = False) -> Plan:
-        """The plan that puts back what it wrote over. Later work is never overwritten: that is a conflict."""
+        """Plan to put back what the run wrote over. Later work is never overwritten: that is a conflict."""
         self._listed_in, home = None, self._where.home_for_writing()
         runners = Runners(self._catalog.store, self._settings, jobs, operation)
         with self._record() as run:
@@ -177,7 +177,10 @@ class Run(Changes):
         return Plan(undo, self._catalog, self._settings, runners, self)
 
     def undo_in_window(self) -> Run | None:
-        """Its undo, if that is applied and has left their window open. Applying that with `restart` closes it."""
+        """The run that undid this one, if it is applied and has left the pipeline stopped.
+
+        Applying that run with `restart=True` starts the pipeline again.
+        """
         history = self._where.home_for_writing().history()
         undo = history.undone_by(self._header.id)
         record = open_record(self._catalog.store) if undo else None
@@ -194,7 +197,7 @@ class Run(Changes):
         again: bool = False,
         fail_fast: bool = False,
     ) -> Plan:
-        """The same changes as a new plan for another pipeline, such as the one that a rehearsal's snapshot is of."""
+        """Plan the run's changes for another pipeline, such as the one that a rehearsal's snapshot was taken of."""
         if isinstance(pipeline, (str, os.PathLike)):
             settings = replace(self._settings, spec=None)
             store = open_store(os.fspath(pipeline), settings.proxy, settings.client_config)
@@ -210,7 +213,7 @@ class Run(Changes):
         return Plan(draft, catalog, settings)
 
     def forget(self, *, force: bool = False, dry_run: bool = False) -> None:
-        """Delete its keys and values, so that it can never be undone. An unfinished run needs `force`."""
+        """Delete the run's keys and values, so that it can never be undone. An unfinished run needs `force`."""
         if not dry_run:
             gate.check_not_read_only(self._settings.read_only)
         if self._unkept:

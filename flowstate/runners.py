@@ -1,4 +1,4 @@
-"""From `jobs=` and `operation=` to a runner."""
+"""From a user's `jobs=` and `operation=` to where work runs: this process, local processes or cluster jobs."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ _JOBS_OF_AN_OPERATION = 32
 
 
 class Runners:
-    """The runners of one plan, run or reading, as the user asked for them. Their files last as long as this does."""
+    """Chooses where the work of one plan, run or reading goes, as the user's `jobs` and `operation` ask.
+
+    The workers' temporary files last as long as this object does.
+    """
 
     def __init__(
         self, store: Store, settings: Settings, jobs: int | None = None, operation: Operation | bool = False
@@ -46,12 +49,12 @@ class Runners:
 
     @property
     def parts(self) -> int:
-        """How many parts to cut new work into."""
+        """How many key ranges to cut new work into."""
         return self._jobs or (_JOBS_OF_AN_OPERATION if self._operation else 1)
 
     @contextlib.contextmanager
     def for_planning(self, run: Header, parts: int) -> Iterator[Runner]:
-        """If planning fails, what its workers have left is removed."""
+        """Give a `with` block the runner that plans a run. If planning fails, its workers' files are removed."""
         runner = self._runner(f"run {run.id}", run.root, parts, self._jobs, self._operation)
         try:
             yield runner
@@ -60,11 +63,11 @@ class Runners:
             raise
 
     def for_reading(self, job: str) -> contextlib.closing[Runner]:
-        """For a `job` such as "check", which keeps no run. What its workers have left goes when the block ends."""
+        """The runner for a `job` that only reads, such as "check". Its workers' files go when the block ends."""
         return contextlib.closing(self._runner(f"the {job}", job, self.parts, self._jobs, self._operation))
 
     def check_reaches(self, place: Location) -> None:
-        """Refuse a node that its workers could not use. An operation's jobs know only the pipeline's cluster."""
+        """Refuse a place that the workers could not reach. An operation's jobs know only the pipeline's cluster."""
         own = self._store.location.cluster
         if self._operation and own and place.cluster != own:
             raise UsageError(
@@ -75,7 +78,10 @@ class Runners:
     def for_writing(
         self, run: Header, parts: int, jobs: int | None, operation: Operation | bool | None
     ) -> Runner:
-        """`jobs` or `operation` that is None is as it was for the plan. A snapshot file takes one writer at a time."""
+        """The runner that writes a run's changes.
+
+        `jobs` or `operation` that is None is as it was for the plan. A snapshot file takes one writer at a time.
+        """
         jobs = _checked(jobs) or self._jobs
         at_once = jobs if self._store.location.cluster else 1
         operation = self._operation if operation is None else operation
@@ -84,7 +90,10 @@ class Runners:
     def _runner(
         self, work: str, name: str, parts: int, at_once: int | None, operation: Operation | bool
     ) -> Runner:
-        """`work` is for an operation's title, and `name` for its workspace."""
+        """Make the runner for `parts` key ranges, `at_once` at a time.
+
+        `work` titles an operation, and `name` names its folder on the cluster.
+        """
         store, settings = self._store, self._settings
         if not isinstance(operation, (Operation, bool)):
             raise UsageError(
@@ -108,7 +117,7 @@ class Runners:
         return Processes(store, settings.progress, settings.client_config, self._folder, at_once)
 
     def _configured(self) -> Operation:
-        """The `[operation]` of flowstate.toml, checked."""
+        """The defaults for an operation, from the `[operation]` section of flowstate.toml, checked."""
         from flowstate.workers.operation_spec import users_spec
 
         section: dict[str, Any] = self._settings.configured().operation

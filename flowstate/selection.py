@@ -15,7 +15,7 @@ from flowstate.reading import scan
 from flowstate.reading.scan import Item
 from flowstate.selecting.criteria import Criteria
 from flowstate.selecting.scan import Scan
-from flowstate.settings import FilePath, Settings
+from flowstate.settings import Condition, FilePath, Keys, Schema, Settings, When
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.given_spec import GivenSpec
@@ -36,10 +36,11 @@ class Selection:
     """Some keys of a state, from `State.select`. It reads nothing until it is used, and again at each use.
 
     Iterating gives `(Key, value)` in stored order. A row that does not decode is named in a warning and
-    left out, and DecodeError comes at the end. For a dict, write `dict(iter(selection))`.
+    left out, and `DecodeError` comes at the end. For a dict, write `dict(iter(selection))`.
 
     Each plan takes `jobs=N` to cut the keys into N parts, which are planned and written by as many processes; and
-    `operation=True`, or an Operation, for those to be jobs on the cluster.
+    `operation=True`, or an `Operation`, for those to be jobs on the cluster. A function cannot be sent to another
+    process, so give those plans expressions and a script's path.
     """
 
     def __init__(
@@ -54,24 +55,54 @@ class Selection:
     def __iter__(self) -> Iterator[tuple[Key, Any]]:
         return ((item.key, item.value) for page in self.pages() for item in page)
 
+    def select(
+        self,
+        *,
+        keys: Keys | None = None,
+        prefix: object = None,
+        match: object = None,
+        where: Condition | None = None,
+        older_than: When | None = None,
+        newer_than: When | None = None,
+        sample: float | None = None,
+        shard: str | None = None,
+        limit: int | None = None,
+    ) -> Selection:
+        """Narrow this selection: give a new one, of the keys that also pass the arguments of `State.select`.
+
+        The new selection never has a key that this one lacks, and this one stays as it was.
+
+        - Where both give an argument, a key must pass both. Two samples come to the smaller, which is in the larger.
+        - `keys` adds no key: one with no value is selected only if this selection names it too.
+        - A `limit` comes last. A selection that has one takes only another `limit`.
+        """
+        criteria = self._settings.criteria(
+            self._catalog.store, keys, prefix, match, where, older_than, newer_than, sample, shard, limit
+        )
+        return Selection(self._catalog, self._states, self._criteria.narrowed(criteria), self._settings)
+
     def keys(self) -> Iterator[Key]:
-        """The keys that have a value. No value is decoded, unless `where` needs it."""
+        """The selected keys that have a value. No value is decoded, unless `where` needs it."""
         return (item.key for item in itertools.chain.from_iterable(self.pages(keys_only=True)))
 
     def pages(self, *, keys_only: bool = False) -> Iterator[list[Item]]:
-        """The selected items, as many at a time as one request brings."""
+        """The selected keys with their values, as many at a time as one request brings."""
         return self._cancellation.watch(scan.items(self._scan(), keys_only))
 
     def dump(self, format: str = "json", *, keys_only: bool = False) -> Iterator[bytes]:
-        """Lines of `json` or `yson`, a page at a time, as `flowstate scan` prints them and `plan_import` reads them."""
+        """The keys and values as lines of `json` or `yson`, a page at a time, as `flowstate scan` prints them.
+
+        `State.plan_import` reads them back.
+        """
         if format not in ("json", "yson"):
             raise UsageError(f'The format is "json" or "yson", not {format!r}.')
         return self._cancellation.watch(scan.dump(self._scan(), format, keys_only))
 
     def cancel(self) -> None:
-        """Make whatever reads this selection, now or later, raise CancelledError. Any thread may call it.
+        """Make whatever reads this selection, now or later, raise `CancelledError`. Any thread may call it.
 
-        The reader stops once its current request is answered. It does not stop a plan that is being applied.
+        The reader stops once its current request is answered. Neither a plan that is being applied nor a selection
+        that was narrowed from this one is stopped.
         """
         self._cancellation.is_asked = True
 
@@ -83,7 +114,7 @@ class Selection:
         jobs: int | None = None,
         operation: Operation | bool = False,
     ) -> ExportSummary:
-        """Write one state as a typed table: to `NAME.parquet`, `NAME.csv`, or the static table `//path`.
+        """Write a selection of one state as a typed table: `NAME.parquet`, `NAME.csv`, or the static `//path`.
 
         The columns are the key's, `written_at`, and the value's fields. The target appears only when complete.
         With `jobs` or an `operation` it must be a `//path`, and the values cannot be YSON, which has no schema.
@@ -93,8 +124,9 @@ class Selection:
 
         settings, state = self._settings, names.one_state(self._states)
         runners = Runners(self._catalog.store, settings, jobs, operation)
+        cluster = settings.cluster_of(target, self._catalog.store)
         job = Export(
-            self._catalog, state, self._criteria, settings.proxy, settings.client_config, settings.read_only
+            self._catalog, state, self._criteria, cluster, settings.client_config, settings.read_only
         )
         with self._cancellation.watched():
             if runners.are_asked_for:
@@ -105,6 +137,7 @@ class Selection:
         """The table that `export` writes, as a `pyarrow.RecordBatchReader` for pandas, Polars or DuckDB.
 
         It reads the rows now, into a temporary file, so the stream outlives the pipeline. It can be read once.
+        It needs `flowstate[parquet]`.
         """
         from flowstate.reading.export import arrow
         from flowstate.reading.export.rows import TypedRows
@@ -122,7 +155,7 @@ class Selection:
         jobs: int | None = None,
         operation: Operation | bool = False,
     ) -> Plan:
-        """The plan that gives each key a whole `value`, or removes the paths in `unset` and then sets `fields`.
+        """Plan to give each key a whole `value`, or to remove the paths in `unset` and then set `fields`.
 
         A whole value is stored as the accessor stores it, and a field keeps its stored type. A key with no
         value starts from `default`, and gets no row if the result still equals that.
@@ -142,7 +175,7 @@ class Selection:
     def plan_clear(
         self, *, with_timers: bool = False, jobs: int | None = None, operation: Operation | bool = False
     ) -> Plan:
-        """The plan that removes each key's value, and `with_timers` the timers of each key that keeps no state."""
+        """Plan to remove each key's value, and `with_timers` the timers of each key that then keeps no state."""
         from flowstate.planning.clear import Clear
 
         return self._plan(Clear(self._catalog, self._states, self._criteria, with_timers), jobs, operation)
@@ -151,14 +184,14 @@ class Selection:
         self,
         migration: Callable[[Context, Key], object] | FilePath,
         *,
-        was: type | str | None = None,
+        was: Schema | None = None,
         to_spec: FilePath | None = None,
         again: bool = False,
         fail_fast: bool = False,
         jobs: int | None = None,
         operation: Operation | bool = False,
     ) -> Plan:
-        """The plan of all that `migration(ctx, key)` does for each key. It is a function, or a script's path.
+        """Plan all that `migration(ctx, key)` does for each key. The migration is a function, or a script's path.
 
         `was` is the schema that shows the old values, and `to_spec` the spec of `ctx.next`. A migration runs once
         unless `again`. One that has run gets a warning here, and `apply` refuses it; with `fail_fast` it is
@@ -180,7 +213,7 @@ class Selection:
 
     def plan_convert(
         self,
-        was: type | str,
+        was: Schema,
         *,
         rename: Mapping[str, str] | None = None,
         drop: Iterable[str] = (),
@@ -189,9 +222,10 @@ class Selection:
         jobs: int | None = None,
         operation: Operation | bool = False,
     ) -> Plan:
-        """The migration that rewrites each value from the schema it `was` in, or "yson", to the state's `proto=`.
+        """Plan to rewrite each value from the schema that it `was` in, or `"yson"`, to the state's `proto=`.
 
         Fields and enum values go by name. `rename` maps an old path to a new name, and `drop` lists old paths.
+        This is a migration: `again` and `fail_fast` are as for `plan_migrate`.
         """
         from flowstate.planning.convert import Convert
 
@@ -211,9 +245,10 @@ class Selection:
         jobs: int | None = None,
         operation: Operation | bool = False,
     ) -> Plan:
-        """The migration that takes each key `to` a state, or to a `computation/*`, of `to_spec` or the live spec.
+        """Plan to move each key `to` another state, or to a `computation/*`, of `to_spec` or the live spec.
 
         A new key takes its columns by name. `columns` gives the others, each as `where` is given.
+        This is a migration: `again` and `fail_fast` are as for `plan_migrate`.
         """
         from flowstate.planning.move import Move
 
@@ -223,7 +258,7 @@ class Selection:
     def _into(self, spec: FilePath | None) -> Catalog:
         if spec is None:
             return self._catalog.followed_by(None)
-        proxy = self._settings.proxy or self._catalog.store.location.cluster or None
+        proxy = self._settings.cluster_of(spec, self._catalog.store)
         return self._catalog.followed_by(GivenSpec.read(spec, proxy, self._settings.client_config))
 
     def _scan(self) -> Scan:

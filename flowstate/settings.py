@@ -3,63 +3,43 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypedDict
+from typing import IO, TYPE_CHECKING, Any
 
+from flowstate.allowances import Allowances
 from flowstate.errors import UsageError
 from flowstate.flow.keys import Key
 from flowstate.reporting import Progress, spelled
 from flowstate.states.catalog import Catalog
 from flowstate.states.given_spec import GivenSpec
-from flowstate.storage.opening import split_address
+from flowstate.storage.opening import open_store, split_address
 from flowstate.storage.store import Store
 from flowstate.values.codecs import CodecChoice, Codecs
 from flowstate.values.files.config import Config, read_config
 
 if TYPE_CHECKING:
+    from flowstate.applying.options import WriteOptions
     from flowstate.runs.home import Home
     from flowstate.runs.local_home import LocalHome
     from flowstate.selecting.criteria import Criteria
     from flowstate.storage.table_reader import UserTable
 
+# The types of arguments that many public calls share.
 FilePath = str | os.PathLike[str]
-
-
-class StateOptions(TypedDict, total=False):
-    """The keyword arguments of every call that names states: how to read them, and which names to accept."""
-
-    yson: bool
-    raw: bool
-    proto: type | str | None
-    include: Iterable[FilePath]
-    undeclared: bool
-
-
-class SelectOptions(TypedDict, total=False):
-    """The keyword arguments that select keys. `State.select` describes them."""
-
-    keys: Iterable[object] | FilePath | IO[Any] | None
-    prefix: object
-    match: object
-    where: str | Callable[[Key, Any], object] | None
-    shard: str | None
-    sample: float | None
-    older_than: timedelta | datetime | str | None
-    newer_than: timedelta | datetime | str | None
-    limit: int | None
-
-
-class ScanOptions(StateOptions, SelectOptions, total=False):
-    """The keyword arguments of a call that both names states and selects keys."""
+Schema = type | str
+Keys = Iterable[object] | FilePath | IO[Any]
+Condition = str | Callable[[Key, Any], object]
+When = datetime | timedelta | str
+Duration = timedelta | float | str
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The arguments of `open`. Paths are absolute, so that a change of folder does not move them."""
+    """The arguments of `flowstate.open`. Paths are absolute, so that a change of folder does not move them."""
 
     proxy: str | None
     client_config: Any
@@ -98,63 +78,111 @@ class Settings:
         return LocalHome(self.named_home or platformdirs.user_state_path("flowstate"))
 
     def home_of(self, store: Store) -> Home:
-        """The home of a store's runs, as it is now: its pipeline's own folder, or else the local one."""
+        """Where a store's runs are kept now: on its cluster if the pipeline is shared, or else in the local folder."""
         from flowstate.runs.sharing import home_of
 
         return home_of(store, self.home)
 
     def configured(self) -> Config:
-        """What its flowstate.toml says now."""
+        """The contents of the flowstate.toml that `config` names, read afresh. They are empty if it names none."""
         return read_config(self.config) if self.config else Config()
 
-    def codecs(self, options: StateOptions) -> Codecs:
-        for name in options.keys() - StateOptions.__annotations__:
-            raise TypeError(f"unexpected keyword argument {name!r}")
-        folders = options.get("include") or ()
-        folders = [folders] if isinstance(folders, (str, os.PathLike)) else folders
-        include = tuple(Path(folder).absolute() for folder in folders)
-        named = [CodecChoice(name) for name in ("yson", "raw") if options.get(name)]
-        if (proto := options.get("proto")) is not None:
-            named.append(CodecChoice("proto", proto, include, Path.cwd()))
+    def codecs(self, yson: bool, raw: bool, proto: Schema | None, include: Iterable[FilePath]) -> Codecs:
+        """The codecs that a call's arguments name, with those of flowstate.toml."""
+        given = [include] if isinstance(include, (str, os.PathLike)) else include or ()
+        folders = tuple(Path(folder).absolute() for folder in given)
+        named = [CodecChoice(name) for name, is_named in (("yson", yson), ("raw", raw)) if is_named]
+        if proto is not None:
+            named.append(CodecChoice("proto", proto, folders, Path.cwd()))
         if len(named) > 1:
             raise UsageError(
                 spelled("Give one of yson=True, raw=True and proto=.", "Give --as or --proto, not both.")
             )
         return Codecs(
             next(iter(named), None),
-            {name: choice.including(include) for name, choice in self.configured().codecs.items()},
-            include,
+            {name: choice.including(folders) for name, choice in self.configured().codecs.items()},
+            folders,
         )
 
-    def table(self, source: object, beside: Store) -> UserTable | None:
-        """The table that `//path` or `cluster://path` names, and None for anything else.
+    def catalog(
+        self,
+        store: Store,
+        yson: bool = False,
+        raw: bool = False,
+        proto: Schema | None = None,
+        include: Iterable[FilePath] = (),
+        undeclared: bool = False,
+    ) -> Catalog:
+        """A store's states, to be named and read as the arguments of `Pipeline.state` say."""
+        codecs = self.codecs(yson, raw, proto, include)
+        return Catalog(store, codecs, undeclared, self.progress, self.starts_empty, self.spec)
 
-        A bare path is on `proxy`, or else on the cluster of the store that it is `beside`.
+    def criteria(
+        self,
+        store: Store,
+        keys: Keys | None,
+        prefix: object,
+        match: object,
+        where: Condition | None,
+        older_than: When | None,
+        newer_than: When | None,
+        sample: float | None,
+        shard: str | None,
+        limit: int | None,
+    ) -> Criteria:
+        """What the arguments of `State.select` ask of a store's keys."""
+        from flowstate.selecting.criteria import Criteria
+
+        named: object = keys
+        if table := self.table(keys, store):
+            from flowstate.selecting.key_table import KeyTable
+
+            named = KeyTable(table)
+        return Criteria.parse(named, prefix, match, where, older_than, newer_than, sample, shard, limit)
+
+    def write_options(
+        self,
+        allow: Iterable[str],
+        restart: bool = False,
+        stop: bool = False,
+        stop_timeout: Duration | None = None,
+        force: bool = False,
+        skip_conflicts: bool = False,
+        max_changes: int | None = None,
+        again: bool = False,
+    ) -> WriteOptions:
+        """What the arguments of `Plan.apply` ask of a write, and whether writes are refused altogether."""
+        from flowstate.applying.options import WriteOptions
+
+        return WriteOptions(
+            allow=Allowances(allow),
+            restart=restart,
+            stop=stop,
+            stop_timeout=stop_timeout,
+            force=force,
+            skip_conflicts=skip_conflicts,
+            max_changes=max_changes,
+            again=again,
+            read_only=self.read_only,
+        )
+
+    def cluster_of(self, address: FilePath, beside: Store) -> str | None:
+        """The cluster that a `//path` is on: the one that it names, else `proxy`, else that of the store `beside` it.
+
+        None leaves the choice to the client.
         """
+        named, _ = split_address(os.fspath(address)) or (None, "")
+        return named or self.proxy or beside.location.cluster or None
+
+    def open_beside(self, address: FilePath, beside: Store) -> Store:
+        """Open a second pipeline or snapshot, to be used with the store `beside` it."""
+        return open_store(os.fspath(address), self.cluster_of(address, beside), self.client_config)
+
+    def table(self, source: object, beside: Store) -> UserTable | None:
+        """The user's table that `//path` or `cluster://path` names, and None for any other `source`."""
         name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else None
         if not (isinstance(name, str) and "//" in name and (address := split_address(name))):
             return None
         from flowstate.storage.table_reader import UserTable
 
-        proxy = address[0] or self.proxy or beside.location.cluster or None
-        return UserTable(name, address[1], proxy, self.client_config)
-
-    def criteria(self, store: Store, options: Mapping[str, Any]) -> Criteria:
-        """What the arguments of `State.select` ask of a store's keys."""
-        from flowstate.selecting.criteria import Criteria
-
-        if table := self.table(options.get("keys"), store):
-            from flowstate.selecting.key_table import KeyTable
-
-            options = {**options, "keys": KeyTable(table)}
-        return Criteria.parse(**options)
-
-    def catalog(self, store: Store, options: StateOptions) -> Catalog:
-        return Catalog(
-            store,
-            self.codecs(options),
-            options.get("undeclared", False),
-            self.progress,
-            self.starts_empty,
-            self.spec,
-        )
+        return UserTable(name, address[1], self.cluster_of(name, beside), self.client_config)

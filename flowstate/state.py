@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from flowstate.errors import UsageError
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.scope import Scope
 from flowstate.reading import get
 from flowstate.reporting import spelled
-from flowstate.settings import FilePath, SelectOptions, Settings
+from flowstate.settings import Condition, FilePath, Keys, Settings, When
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
-from flowstate.states.state import StateSpec
+from flowstate.states.state import CodecName, StateSpec
 from flowstate.values import key_text
 from flowstate.values.inputs import MISSING, Text
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
     from flowstate.plan import Plan
     from flowstate.reading.watch import Observation
     from flowstate.selection import Selection
@@ -29,7 +27,7 @@ if TYPE_CHECKING:
 class State:
     """A state of a pipeline, from `Pipeline.state`. One made from `computation/*` or `*` can only `select`.
 
-    A key is a scalar, a sequence, a mapping by column, a Key, a message with `.key`, or Text. The state
+    A key is a scalar, a sequence, a mapping by column, a `Key`, a message with `.key`, or `Text`. The state
     of one `partition` takes None for a key.
     """
 
@@ -45,28 +43,31 @@ class State:
 
     @property
     def name(self) -> str:
-        """Its full name, as `Pipeline.states` lists it: `computation/name`, `computation/*`, `/name` or `*`."""
+        """The state's full name, as `Pipeline.states` lists it: `computation/name`, `computation/*`, `/name` or `*`."""
         if isinstance(self._states, StateSpec):
             return self._states.label
         return "*" if self._states.any_computation else f"{min(self._states.computations)}/*"
 
     @property
-    def codec(self) -> str:
-        """`yson`, `raw` or `protobuf`."""
-        return self._catalog.codec(self._state).name
+    def codec(self) -> CodecName:
+        """The name of the codec that turns the state's payloads into values."""
+        return cast(CodecName, self._catalog.codec(self._state).name)
 
     def get(self, key: object = None, default: Any = None) -> Any:
         """A key's value, or `default` if it has none. It is a copy: changing it writes nothing."""
         return get.get(self._catalog, self._state, self._stored_key(key), default)
 
     def get_text(self, key: object = None, default: Any = MISSING, *, format: str = "text") -> Text:
-        """A key's value as `flowstate get` prints it. With no value and no `default`, it raises NoValueError."""
+        """A key's value as `flowstate get` prints it. With no value and no `default`, it raises `NoValueError`."""
         return get.get_text(self._catalog, self._state, self._stored_key(key), default, format)
 
     def watch(
         self, key: object = None, *, interval: float = 1.0, count: int | None = None
     ) -> Iterator[Observation]:
-        """A key's value now, and then each time that it differs, up to `count` times. It polls."""
+        """Yield a key's value now, and then each time that it differs, up to `count` times.
+
+        The key is read every `interval` seconds, so a change in between may be missed.
+        """
         from flowstate.reading.watch import watch
 
         if not 0 <= interval < math.inf or (count is not None and count < 0):
@@ -75,25 +76,42 @@ class State:
             )
         return watch(self._catalog, self._state, self._stored_key(key), interval, count)
 
-    def select(self, **options: Unpack[SelectOptions]) -> Selection:
-        """The keys that pass all that is given; with nothing given, every key.
+    def select(
+        self,
+        *,
+        keys: Keys | None = None,
+        prefix: object = None,
+        match: object = None,
+        where: Condition | None = None,
+        older_than: When | None = None,
+        newer_than: When | None = None,
+        sample: float | None = None,
+        shard: str | None = None,
+        limit: int | None = None,
+    ) -> Selection:
+        """Select the keys that pass all that is given; with nothing given, every key.
 
-        - `keys`: a list of keys, a Path or file object for a key file, or "//path" for a static table.
+        - `keys`: a list of keys, a `Path` or file object for a key file, or `"//path"` for a static table. An empty
+          list selects nothing. A key that is named whole is selected even if it has no value, so a plan can create it.
         - `prefix`: the values of the first key columns.
-        - `match`: a value, or a list of alternatives, by key column. A bare value may be in any column.
-        - `where`: an expression, or a function of a key and its value. A key with no value fails one
-          that uses it.
-        - `older_than`, `newer_than`: a timedelta, an aware datetime, or text such as "30d". They go by when a
+        - `match`: a value, or a list of alternatives, by key column: `{"user": ["ann", "bob"]}`. A bare value may be
+          in any column, and only for reading.
+        - `where`: an expression, or a function of a key and its value. A key with no value fails one that uses it.
+        - `older_than`, `newer_than`: a timedelta, an aware datetime, or text such as `"30d"`. They go by when a
           value was last changed, not last used.
-        - `sample`: a share of the keys, such as 0.01. `shard`: "I/N". `limit`: how many at most.
+        - `sample`: a share of the keys, such as 0.01, which is the same keys each time.
+        - `shard`: `"I/N"`, the Ith of N shares of the keys, from 0.
+        - `limit`: how many keys at most.
         """
         from flowstate.selection import Selection
 
         if self._partition is not None:
-            if options.get("keys") is not None:
+            if keys is not None:
                 raise _two_keys()
-            options["keys"] = [self._partition]
-        criteria = self._settings.criteria(self._catalog.store, options)
+            keys = [self._partition]
+        criteria = self._settings.criteria(
+            self._catalog.store, keys, prefix, match, where, older_than, newer_than, sample, shard, limit
+        )
         return Selection(self._catalog, self._states, criteria, self._settings)
 
     def plan_edit(
@@ -104,10 +122,10 @@ class State:
         default: Any = MISSING,
         format: str | None = None,
     ) -> Plan:
-        """The plan that replaces a key's value with what `function` returns for it, or makes of it in place.
+        """Plan to replace a key's value with what `function` returns for it, or makes of it in place.
 
-        The key is read once, so a change while the function works is a conflict. With a `format`, the function
-        is given the value as Text.
+        The key is read once, so a change while the function works is a conflict. A key with no value starts from
+        `default`. With a `format`, the function is given the value as `Text`.
         """
         from flowstate.plan import Plan
         from flowstate.planning.set import plan_edit
@@ -117,7 +135,7 @@ class State:
         return Plan(RunRecord.draft([draft]), self._catalog, self._settings)
 
     def plan_import(self, file: FilePath | IO[Any]) -> Plan:
-        """The plan that sets the keys in a file: what `Selection.dump` gives, a JSON array of the same, or CSV.
+        """Plan to set the keys in a file: what `Selection.dump` gives, a JSON array of the same, or CSV.
 
         `//path` or `cluster://path` is a static table, with the columns that `Selection.export` writes.
         """

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["planned", "unfinished", "applied", "undone"]
 
 
 @dataclass(frozen=True)
 class Summary:
-    """The outcome of a write.
+    """The outcome of a write, in numbers of rows.
 
     `run` and `status` are None when no run was kept. For a plan the counts are of
     what would be written; otherwise they are of the run's writes that the store has confirmed. `in_doubt` more
@@ -16,7 +19,7 @@ class Summary:
     """
 
     run: str | None = None
-    status: str | None = None
+    status: Status | None = None
     created: int = 0
     updated: int = 0
     deleted: int = 0
@@ -32,7 +35,7 @@ class Summary:
         return self.created + self.updated + self.deleted
 
     def text(self, are_written: bool) -> str:
-        """For people: the counts that are not zero, as done or as still to do."""
+        """The counts that are not zero, as text for people: as done if they `are_written`, and else as still to do."""
         verbs = ("created", "updated", "deleted") if are_written else ("to create", "to update", "to delete")
         numbers = self.created, self.updated, self.deleted, self.unchanged, self.conflicts, self.in_doubt
         labelled = zip(

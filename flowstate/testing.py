@@ -34,7 +34,7 @@ _PATH = "//testing/pipeline"
 def pipeline(
     spec: FilePath, tables: Mapping[str, Mapping[str, Value]] | None = None, *, config: FilePath | None = None
 ) -> Iterator[Pipeline]:
-    """Give an empty, stopped Pipeline with a home of its own. Both vanish when the block ends.
+    """Give a unit test an empty, stopped `Pipeline` that needs no cluster. It vanishes when the `with` block ends.
 
     `spec` is a runner's pipeline.yson, or a bare spec. `tables` gives the value columns of each external
     table that the test uses, by its path: `{"//home/shop/totals": {"hits": "int64"}}`.

@@ -14,10 +14,10 @@ def tune_interpreter() -> None:
 
 
 def expect_users_code() -> None:
-    """Call it before running a user's module. Only the last collection may close the files that it leaves open."""
+    """Keep the garbage collection at exit, for a user's module: only that may close the files it leaves open."""
     atexit.unregister(_skip_last_collection)
 
 
 def _skip_last_collection() -> None:
-    """Looking for cycles on the way out takes a tenth of a `get`."""
+    """Spare the interpreter its search for cycles at exit, which takes a tenth of a `get`."""
     gc.freeze()

@@ -145,3 +145,14 @@ def test_a_change_survives_a_read_through_another_codec(pipeline, shop):
 def test_diff_refuses_a_wrong_path_before_it_is_iterated(pipeline):
     with pytest.raises(flowstate.UsageError):
         pipeline.diff("missing.flowstate")
+
+
+def test_a_bare_path_is_on_the_pipelines_cluster_for_every_call(shop, monkeypatch):
+    address = f"{os.environ['YT_PROXY']}:{P}"
+    monkeypatch.delenv("YT_PROXY")
+    with flowstate.open(address) as pipeline:
+        pipeline.snapshot("//home/shop/before")
+        pipeline.state(WORDS).select().export("//home/shop/words")
+        pipeline.state(WORDS).select(keys="//home/shop/words").plan_clear().apply()
+        assert [found.key["word"] for found in pipeline.diff("//home/shop/before")] == ["hello"]
+        assert pipeline.plan_restore("//home/shop/before").summary.created == 1

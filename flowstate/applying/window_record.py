@@ -1,10 +1,10 @@
-"""The record on a pipeline that it was stopped for a write, and whether that window is still open."""
+"""The record on a pipeline that flowstate has stopped it for a write, and whether that stop, a window, still lasts."""
 
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, fields
 from datetime import datetime
-from typing import Final
+from typing import Final, Literal
 
 from flowstate.applying import gate
 from flowstate.applying.options import WriteOptions
@@ -16,6 +16,7 @@ from flowstate.storage.store import Store
 from flowstate.values import times
 
 # The phases of a window. docs/architecture.md has their table.
+Phase = Literal["stopping", "stopped", "starting"]
 STOPPING: Final = "stopping"
 STOPPED: Final = "stopped"
 STARTING: Final = "starting"
@@ -28,7 +29,7 @@ _ATTRIBUTE, LEASE_KEY = "flowstate_window", "flowstate_window_lease"
 
 @dataclass(frozen=True)
 class Window:
-    """A pipeline's stop for a write: the `run` that it is for, the `user` who stopped it, and `since` when.
+    """A stop of a pipeline by flowstate: the `run` that it is for, the `user` who made it, and `since` when.
 
     One for a snapshot has no run.
     """
@@ -40,14 +41,16 @@ class Window:
 
 @dataclass(frozen=True)
 class WindowRecord:
-    """A window as its pipeline's attribute holds it. `root` is the first run in the chain of its `run`.
+    """A stop of a pipeline by flowstate, as the pipeline's attribute records it.
+
+    `root` is the first run in the chain of undos that `run` is in.
 
     The versions are the pipeline's: from before the stop while it is STOPPING, and from after it then. `home` is
     the pipeline's address if its runs are shared. `lease` is that of the command that wrote it, and `restarts` is
     whether that command was to start the pipeline again.
     """
 
-    phase: str
+    phase: Phase
     run: str | None
     root: str | None
     home: str | None
@@ -69,7 +72,10 @@ class WindowRecord:
         return Window(self.run, self.user, since)
 
     def is_open(self, store: Store) -> bool:
-        """It is over once anyone else has changed the target or a spec. In doubt, it is open."""
+        """Whether the recorded stop still lasts.
+
+        It is over once anyone else has changed the target or a spec. In doubt, it lasts.
+        """
         assert store.cypress is not None
         now = store.versions()
         is_unchanged = now.dynamic == self.dynamic_version
@@ -85,7 +91,7 @@ class WindowRecord:
         return is_unchanged and (is_alive or _is_yet_to_start(store))
 
     def explained(self, store: Store) -> str:
-        """Who has the pipeline stopped, and how to end that."""
+        """A message that says who has the pipeline stopped, and gives the commands that end that."""
         purpose = f"run {self.run}" if self.run else "a snapshot"
         lines = [
             f"{store.location.path} has an open window: {self.user} on {self.host} stopped it for {purpose}, at "
@@ -112,7 +118,7 @@ def attribute_of(store: Store) -> str:
 
 
 def open_record(store: Store) -> WindowRecord | None:
-    """The record of a pipeline's window, if it has one that is open."""
+    """The record of flowstate's stop of a pipeline, if such a stop still lasts."""
     found = store.cypress.get(f"{store.location.path}/@", attributes=[_ATTRIBUTE]) if store.cypress else None
     if not (node := (found or {}).get(_ATTRIBUTE)):
         return None
@@ -124,7 +130,10 @@ def open_record(store: Store) -> WindowRecord | None:
 
 
 def own_window(store: Store, options: WriteOptions, root: str | None) -> WindowRecord | None:
-    """The open window of the chain of runs with this `root`. Another's is refused, unless that is allowed."""
+    """The record of a lasting stop that was made for the run `root` or its undos.
+
+    A stop for anything else is refused, unless that is allowed.
+    """
     record = open_record(store)
     if record is None or (root is not None and record.root == root):
         return record

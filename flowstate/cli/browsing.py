@@ -43,7 +43,7 @@ class Backend:
         self.states = [state for state in given.pipeline.states() if state.covered]
         self.names_a_state = bool(given.state_name)
         if given.state_name and given.state.name not in (state.state for state in self.states):
-            self.states.append(StateInfo(given.state.name, "undeclared", [], None, None, True))
+            self.states.append(StateInfo(given.state.name, "internal", [], None, None, True))
         names = [state.state for state in self.states]
         if not names:
             raise UsageError(
@@ -90,13 +90,13 @@ class Backend:
 
     def holdings(self, pipeline: Pipeline, item: Item) -> list[Section]:
         """All that a key holds. `inspect` leaves out joined and partition states, whose one value is read."""
-        kind = next((state.kind for state in self.states if state.state == item.state), "")
+        kind = next((state.kind for state in self.states if state.state == item.state), None)
         computation = item.state.partition("/")[0]
         if computation and kind != "joined":
             found = self._inspect(pipeline, computation, item.key)
             if item.state in (held.state for held in found.states):
                 return list(outline.sections(found))
-        state, kind = self.state(pipeline, item.state), kind if computation else "partition"
+        state, kind = self.state(pipeline, item.state), (kind or "internal") if computation else "partition"
         try:
             value = state.get(item.key, _ABSENT)
         except DecodeError as error:

@@ -60,7 +60,7 @@ class KeySchema:
         )
 
     def _hash_arguments(self, column: Column) -> list[int]:
-        """The positions that a column hashes; none if we cannot compute it."""
+        """The positions of the key columns that a hash column is computed from; none if we cannot compute it."""
         call = _FARM_HASH.fullmatch(column.expression)
         names = [name.strip().strip("[]`") for name in call[1].split(",")] if call else []
         usable = {other.name for other in self.columns if other.kind in _HASHABLE and not other.expression}
@@ -154,7 +154,10 @@ class PartitionKey(KeySchema):
 
 
 def _holds(column: Column, cells: Sequence[Value]) -> bool:
-    """Where a type has no narrower range, one cell of each Python type stands for the rest."""
+    """Whether a column can hold all these cells as they are.
+
+    Where its type has no narrower range, one cell of each Python type stands for the rest.
+    """
     samples = (
         dict(zip(map(type, cells), cells, strict=True)).values()
         if column.type in _FULL_RANGE_TYPES
@@ -220,12 +223,12 @@ class Key:
 
 
 def unwrap(key: Key) -> tuple[KeySchema, StoredKey]:
-    """What a Key hides from its user."""
+    """The schema and the stored form inside a public Key."""
     return key._schema, key._stored
 
 
 def stored_key(schema: KeySchema, key: object) -> StoredKey:
-    """From a scalar, a sequence, a mapping by column, a Key, or a message with `.key`."""
+    """The stored form of a user's key: a scalar, a sequence, a mapping by column, a Key, or a message with `.key`."""
     if isinstance(key, Key):
         if key._schema is schema or key._schema == schema:
             return key._stored

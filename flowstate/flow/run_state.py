@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal, cast, get_args
 
-_KNOWN = ("stopped", "completed", "paused", "working", "draining", "pausing")
+RunStateName = Literal["working", "draining", "stopped", "pausing", "paused", "completed", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,17 @@ class RunState:
     saved: bool = False
 
     @property
+    def name(self) -> RunStateName:
+        """The current state as users see it. One that a later Flow adds is passed through, though the type lacks it."""
+        return cast(RunStateName, self.current)
+
+    @property
     def effective(self) -> str:
-        """The state to go by. A target of `completed` means "run"."""
-        if self.current not in _KNOWN:
+        """The state that decides if a write is safe: the current one, or `starting` if workers are about to run.
+
+        A target of `completed` means "run".
+        """
+        if self.current not in get_args(RunStateName):
             return "unknown"
         if self.current in ("stopped", "paused") and self.target in ("completed", "working"):
             return "starting"

@@ -23,7 +23,7 @@ Message = TypeVar("Message")
 
 
 class Context:
-    """Accessors for one computation's states.
+    """The `ctx` of a batch or a migration: it gives accessors that read and write one computation's states.
 
     A key is a scalar, a sequence, a mapping by column, a Key, or a message with `.key`.
     """
@@ -53,15 +53,15 @@ class Context:
         return self._next
 
     def state(self, name: str, key: object) -> StateAccessor[Any]:
-        """The YSON accessor for an internal or native state."""
+        """The accessor for a key's YSON value in an internal or native state."""
         return self._internal(name, key, codecs.YSON)
 
     def raw_state(self, name: str, key: object) -> StateAccessor[bytes]:
-        """The accessor for an internal state's exact bytes."""
+        """The accessor for a key's exact bytes in an internal state."""
         return self._internal(name, key, codecs.RAW)
 
     def proto_state(self, name: str, key: object, proto_class: type[Message]) -> StateAccessor[Message]:
-        """The accessor for an internal state that holds messages of `proto_class`."""
+        """The accessor for a key's message, of `proto_class`, in an internal state."""
         return self._internal(name, key, codecs.for_class(proto_class))
 
     def external_state(self, name: str, key: object) -> ExternalStateAccessor:
@@ -117,7 +117,7 @@ class Context:
         return catalog.covered(state)
 
     def _expect_table(self, state: StateSpec) -> None:
-        """In a snapshot, a table that only the next spec names starts empty, with the columns of its namesake."""
+        """Start an empty table in a snapshot for a state that only the next spec has, with its namesake's columns."""
         earlier = self._batch.catalog
         for other in earlier.declared:
             if (

@@ -25,7 +25,7 @@ class Payload:
         return self._fixed
 
     def __getitem__(self, column: str) -> Any:
-        """A string column gives str, or bytes if it is not UTF-8. A null raises KeyError."""
+        """A column's value. A string gives str, or bytes if it is not UTF-8. A null raises KeyError."""
         value = self._columns()[column]
         return yson.to_bytes(value) if isinstance(value, yson.ByteString) else value
 
@@ -44,11 +44,11 @@ class Payload:
         return list(self._columns())
 
     def to_dict(self) -> dict[str, Any]:
-        """The columns that are not null."""
+        """The row as a dict by column, without the null ones."""
         return {name: self[name] for name in self._columns()}
 
     def to_builder(self) -> PayloadBuilder:
-        """A builder that starts with these columns."""
+        """A builder of a new row that starts with this row's columns."""
         return PayloadBuilder(self._codec, self._columns())
 
     def __repr__(self) -> str:
@@ -56,7 +56,7 @@ class Payload:
 
 
 class PayloadBuilder:
-    """Makes a Payload a column at a time."""
+    """Builds a row for an external state, a `Payload`, a column at a time."""
 
     def __init__(self, codec: ColumnsCodec, columns: Mapping[str, Any]) -> None:
         self._codec = codec
@@ -72,13 +72,13 @@ class PayloadBuilder:
         return self
 
     def finish(self) -> Payload:
-        """The payload. The builder is empty afterwards."""
+        """The `Payload` with the columns that were set. The builder is empty afterwards."""
         columns, self._columns = self._columns, {}
         return Payload(self._codec, {name: value for name, value in columns.items() if value is not None})
 
 
 class ExternalStateAccessor(Payload):
-    """One key of an external or joined state. It reads as a Payload, and only `set` and `clear` write."""
+    """One key's row in an external or joined state. It reads as a `Payload`, and only `set` and `clear` write."""
 
     def __init__(self, batch: Batch, state: StateSpec, key: StoredKey, codec: ColumnsCodec) -> None:
         super().__init__(codec, {})
@@ -99,5 +99,5 @@ class ExternalStateAccessor(Payload):
         self._batch.slot(self._state, self._key).set_payload(self._codec, payload)
 
     def clear(self) -> None:
-        """Remove the row."""
+        """Remove the key's row from the table."""
         self.set({})

@@ -17,7 +17,7 @@ Held = TypeVar("Held")
 
 
 class StateAccessor(Generic[Held]):
-    """One key of an internal state, with the methods and rules of Flow's SDK.
+    """Reads and writes one key of an internal state, with the methods and rules of Flow's SDK.
 
     The value is live: it is decoded once for a key and batch, and changes made to it in place are
     written when the batch ends. An unchanged value is not written.
@@ -35,14 +35,14 @@ class StateAccessor(Generic[Held]):
         self._is_writable = is_writable
 
     def get(self) -> Held | None:
-        """The value, or None if the key has none. Raises DecodeError if it does not decode."""
+        """The key's value, or None if it has none. Raises `DecodeError` if it does not decode."""
         value: Any = self._batch.slot(self._state, self._key).get(self._codec, self._is_writable)
         if value is None:
             value = yson.Entity()  # A stored `#` is a value.
         return None if value is ABSENT else value
 
     def get_or_default(self, default: Held | None = None) -> Held:
-        """The value, or `default`, which later `get` calls return too. It is stored only if it is changed.
+        """The key's value, or else `default`, which later `get` calls return too. It is stored only if it is changed.
 
         For protobuf the default is an empty message. None is never attached.
         """
@@ -73,11 +73,14 @@ class StateAccessor(Generic[Held]):
             slot.clear(self._codec)
 
     def clear(self) -> None:
-        """Remove the value."""
+        """Remove the key's value."""
         self._slot_to_write().clear(self._codec)
 
     def read_only(self) -> StateAccessor[Held]:
-        """A view that gives the same object untracked, attaches no default, and cannot set or clear."""
+        """A read-only accessor for the same key.
+
+        It gives the same object untracked, attaches no default, and cannot set or clear.
+        """
         return (
             StateAccessor(self._batch, self._state, self._key, self._codec, False)
             if self._is_writable

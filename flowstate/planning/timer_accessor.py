@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class TimerAccessor:
-    """One timer of a key. Assign its `trigger_timestamp`, in Unix seconds, to reschedule it."""
+    """One timer of a key, from `Context.timers`. Assign its `trigger_timestamp` to reschedule it."""
 
     __slots__ = ("_batch", "_state", "_key")
 
@@ -32,22 +32,22 @@ class TimerAccessor:
 
     @property
     def message_id(self) -> str:
-        """Its id, which no other timer of its stream has."""
+        """The timer's id, which no other timer of its stream has."""
         return f"{self._state.message_id(self._key)}"
 
     @property
     def stream(self) -> Any:
-        """The name of its stream."""
+        """The name of the timer's stream."""
         return self._fields().get(STREAM)
 
     @property
     def event_timestamp(self) -> Any:
-        """The event time of the message that set it."""
+        """The event time of the message that set the timer, in Unix seconds."""
         return self._fields().get(EVENT)
 
     @property
     def trigger_timestamp(self) -> Any:
-        """When it fires, as it is stored."""
+        """When the timer fires, in Unix seconds, as it is stored. It can be assigned."""
         return self._fields().get(TRIGGER)
 
     @trigger_timestamp.setter
@@ -58,11 +58,11 @@ class TimerAccessor:
             self._put(fields | {TRIGGER: int(seconds)})
 
     def clear(self) -> None:
-        """Delete it."""
+        """Delete the timer."""
         self._slot().clear(self._state.own_codec)
 
     def move_to(self, key: object, context: Context | None = None) -> None:
-        """Give it to another key, or to one of another `context`, with its id and its times.
+        """Move the timer to another key, or to one of another `context`, with its id and its times.
 
         This object then stands for it there.
         """

@@ -25,7 +25,7 @@ _DAYS = (1, 7, 30, 90, 365)
 
 @dataclass(frozen=True)
 class FieldSize:
-    """A top-level field: how many `keys` have it, its `bytes` unpacked, and how often it has each type.
+    """The size of one top-level field: how many `keys` have it, its `bytes` unpacked, and a count of its `types`.
 
     The field "" stands for the values that are not maps.
     """
@@ -38,7 +38,7 @@ class FieldSize:
 
 @dataclass(frozen=True)
 class AgeBucket:
-    """The keys that were last written `within_days`, and are in no younger bucket. None is all the rest."""
+    """The count and size of the keys last written `within_days`, and in no younger bucket. None is all the rest."""
 
     within_days: int | None
     keys: int
@@ -47,7 +47,7 @@ class AgeBucket:
 
 @dataclass(frozen=True)
 class GroupSize:
-    """The keys that have one `value` in a key column."""
+    """The count and size of the keys that have one `value` in a key column."""
 
     value: Value
     keys: int
@@ -55,7 +55,7 @@ class GroupSize:
 
 
 class ByField:
-    """The sizes of one state's fields. With `takes_raw`, a payload that the codec cannot read is just bytes."""
+    """Adds up the sizes of one state's fields. With `takes_raw`, a payload that the codec cannot read is just bytes."""
 
     def __init__(self, state: StateSpec, codec: Codec, takes_raw: bool) -> None:
         self._state = state
@@ -68,7 +68,7 @@ class ByField:
         return self._fields.is_exact and len(self._fields) <= _MOST_FIELDS
 
     def add(self, rows: Sequence[KeyedRow]) -> list[DecodeError]:
-        """Count some rows. Returns the errors of those that do not decode."""
+        """Add the fields of some rows to the totals. Returns the errors of the rows that do not decode."""
         errors = []
         for page in self._state.entries([row[1] for row in rows], [row[2] for row in rows]):
             entries, readable = [entry for entry in page if entry.payload is not None], []
@@ -90,7 +90,7 @@ class ByField:
         )
 
     def _measure(self, values: list[tuple[Entry, Value]]) -> Iterator[tuple[Value, int, list[str]]]:
-        """A field's name, its bytes in some of the values, and its type in each of those."""
+        """Yield a field's name, its bytes in some of the decoded `values`, and its type in each of those."""
         if self._codec.has_schema:
             from flowstate.values.proto.sizes import field_sizes
 
@@ -113,7 +113,7 @@ class ByField:
             yield name, self._size(name, items, is_binary), list(map(yson.kind, items))
 
     def _size(self, name: Value, items: list[Value], is_binary: bool) -> int:
-        """The bytes of each `name=item;`, or of each cell of a column."""
+        """The total bytes of one field's `items`: each as `name=item;`, or as a cell if the state has its own table."""
         if self._state.owns_table:
             return sum(self._state.stored_sizes([{name: item} for item in items]))
         names = len(items) * (len(yson.dumps(name, is_binary)) + len("="))
@@ -121,7 +121,7 @@ class ByField:
 
 
 class ByAge:
-    """The sizes of one state's keys by when they were last written."""
+    """Adds up the sizes of one state's keys by when they were last written."""
 
     def __init__(self, now: float) -> None:
         self._now = now
@@ -140,7 +140,7 @@ class ByAge:
 
 
 class ByColumn:
-    """The sizes of one state's keys by their value in a column. A stray key of another shape is in no group."""
+    """Adds up the sizes of one state's keys by their value in a column. A stray key of another shape is left out."""
 
     def __init__(self, state: StateSpec, column: str) -> None:
         self._position = state.key.positions[column]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from flowstate.errors import DecodeError, UsageError
 from flowstate.flow import tables, text
@@ -24,19 +25,22 @@ from flowstate.states.timer_state import STREAM, is_valid_time
 from flowstate.values.codec import Codec
 from flowstate.values.codecs import CodecChoice
 
+Problem = Literal[
+    "undeclared", "bad-key", "bad-table", "bad-timer", "undecodable", "misread", "unknown-fields"
+]
 # What is wrong, its detail, and the remedy if a command has one.
-_Problem = tuple[str, str, str | None]
+_Fault = tuple[Problem, str, str | None]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A problem with one row or timer, or with a table, which has no `key`.
+    """A problem that `Pipeline.check` has found with one row or timer, or with a table, which has no `key`.
 
     If its state is `undeclared`, reaching the row needs `undeclared=True`. `remedy` is for people: the
     commands that mend all findings of this cause, one a line.
     """
 
-    problem: str
+    problem: Problem
     state: str
     key: Key | None
     detail: str
@@ -59,7 +63,7 @@ class Check:
     was: CodecChoice | None
 
     def scans(self) -> tuple[Scan, Scan]:
-        """A pass over its scope, and one over what is abandoned."""
+        """The check's two scans: of the states in its scope, and of the external states that would be left behind."""
         catalog = self.catalog.read_with(self.was) if self.was else self.catalog
         return Scan(catalog, self.scope, self.criteria), Scan(
             self.catalog.live, self.abandoned, self.criteria
@@ -69,7 +73,7 @@ class Check:
 def check(
     catalog: Catalog, states: Sequence[str], criteria: Criteria, was: CodecChoice | None
 ) -> Iterator[Finding]:
-    """Check in this process. Findings come as their rows are read."""
+    """Check the selected rows of some states in this process. Findings come as their rows are read."""
     of_tables, rows = prepare(catalog, states, criteria, was)
     return _findings(of_tables, Checker(rows))
 
@@ -86,7 +90,10 @@ def _findings(of_tables: Iterator[Finding], checker: Checker) -> Iterator[Findin
 def prepare(
     catalog: Catalog, states: Sequence[str], criteria: Criteria, was: CodecChoice | None
 ) -> tuple[Iterator[Finding], Check]:
-    """The findings about whole tables, and the check of the rows. It raises what is wrong before any row is read."""
+    """Begin a check: give the findings about whole tables, and which rows to read.
+
+    It raises what is wrong with the arguments before any row is read.
+    """
     choices = catalog.choices
     if (was or (choices.option and choices.option.name == "proto")) and not states:
         raise UsageError(
@@ -109,7 +116,7 @@ def prepare(
 
 
 def conclude(keys: int, doubts: Mapping[str, str]) -> None:
-    """Say how many keys were checked, and what a Checker could not decide."""
+    """End a check: log how many keys were checked, and warn of each of the `doubts` that it could not decide."""
     for doubt in doubts.values():
         warn(doubt)
     if keys:
@@ -153,7 +160,7 @@ class Checker:
             yield state, self._abandoned(state, entries)
 
     def _selected(self, scan: Scan) -> Iterator[tuple[StateSpec, list[Entry]]]:
-        """A scan's entries by state. A key counts once, however many states it has."""
+        """A scan's selected entries by state. It counts each key once, however many states that has."""
         for page in scan.pages():
             self.keys += len(set(map(by_key, page.selected)))
             yield from by_state(page.selected).items()
@@ -182,7 +189,7 @@ class Checker:
                 key, message_id = state.public_key(entry.key), state.message_id(entry.key)
                 yield Finding(problem, state.label, key, detail, is_undeclared, message_id, remedy)
 
-    def _place_problems(self, state: StateSpec, fits: bool, is_orphan: bool) -> Iterator[_Problem]:
+    def _place_problems(self, state: StateSpec, fits: bool, is_orphan: bool) -> Iterator[_Fault]:
         if state.is_leftover:
             option = spelled("undeclared=True", "--undeclared")
             remedy = self._remedies.removed_computation if is_orphan else self._remedies.removed_state
@@ -201,7 +208,7 @@ class Checker:
 
     def _value_problems(
         self, entry: Entry, codec: Codec | None, old: Value, value: Value
-    ) -> Iterator[_Problem]:
+    ) -> Iterator[_Fault]:
         if isinstance(entry.payload, Cells):
             yield "undecodable", entry.payload.reason, None
             return
@@ -226,8 +233,8 @@ class Checker:
 
     def _timer_problems(
         self, state: StateSpec, timer: Value, fits: bool, is_orphan: bool
-    ) -> Iterator[_Problem]:
-        """All that is wrong with a timer, as one problem, if anything is."""
+    ) -> Iterator[_Fault]:
+        """Yield one "bad-timer" problem with all that is wrong with a timer, if anything is."""
         remedies, faults = self._remedies, []
         if (stream := timer.get(STREAM)) not in self._catalog.timer_streams(state.computation):
             remedy = (
@@ -251,7 +258,7 @@ def _decode(codec: Codec | None, entries: Sequence[Entry]) -> list[Value]:
     return [next(values) if isinstance(entry.payload, bytes) else None for entry in entries]
 
 
-def _payload_problems(codec: Codec | None, value: Value) -> Iterator[_Problem]:
+def _payload_problems(codec: Codec | None, value: Value) -> Iterator[_Fault]:
     if isinstance(value, DecodeError):
         yield "undecodable", str(value), None
     elif codec is not None and codec.has_schema:

@@ -36,7 +36,7 @@ _FORMAT = FileFormat(
 
 @dataclass(frozen=True)
 class Checked:
-    """What one part has found. Any row may be a finding, so those wait on disk, if there are any."""
+    """The result of checking one key range. Any row may be a finding, so the findings wait in a file, if any."""
 
     findings: Parcel | None
     keys: int
@@ -46,7 +46,7 @@ class Checked:
 
 @dataclass(frozen=True)
 class CheckRange(Task[Checked]):
-    """Check the rows in one of the ranges. `first` has the cuts of them all."""
+    """The task of checking the rows in one key range. `first` is range 0, which has the cuts of them all."""
 
     activity = "Checking"
 
@@ -92,7 +92,7 @@ def _findings(
 
 
 def _packed(state: StateSpec, page: list[Finding]) -> tuple[bytes, bytes, bytes]:
-    """Some findings of one state, as a row of the file. Their texts repeat, and so are compressed."""
+    """Pack some findings of one state as a row of the findings file. Their texts repeat, and so are compressed."""
     stored = [keys.unwrap(found.key)[1] for found in page if found.key is not None]
     texts = [
         [found.problem, found.detail, found.undeclared, found.message_id, found.remedy] for found in page

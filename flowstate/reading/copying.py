@@ -32,7 +32,9 @@ _SHORT_STRETCH = 16
 
 @dataclass
 class Copied:
-    """What a file holds, timers apart: the `labels` of its states, and their `rows`. Some keys were `caught_up`.
+    """The tally of a copy into a snapshot file: the `labels` of its states, and their `rows`, timers apart.
+
+    `caught_up` counts the keys that were copied again or dropped.
 
     `unrest` is what the pipeline was doing, if a part of the copy began or ended while it was not at rest.
     """
@@ -47,20 +49,20 @@ class Copied:
         return Copied(self.labels | other.labels, *counts, self.unrest or other.unrest)
 
     def count(self, page: Sequence[KeyedRow]) -> None:
-        """Add a page of one source."""
+        """Add a page of copied rows, all from one table, to the tally."""
         if page and not page[0][0].is_timers:
             self.labels.update(state.label for state in set(map(itemgetter(0), page)))
             self.rows += len(page)
 
 
 def timestamps(scan: Scan) -> Timestamps:
-    """The present moment, for a copy that is about to begin and will be caught up."""
+    """The present time on each cluster that a scan reads, from which its copy can be caught up later."""
     by_cluster = {table.cluster: table for table in tables_of(scan)}
     return {cluster: scan.catalog.store.timestamp(table) for cluster, table in by_cluster.items()}
 
 
 def copy_rows(scan: Scan, file: SnapshotWriter) -> Copied:
-    """Put a scan's rows in an empty file."""
+    """Copy a scan's rows into an empty snapshot file."""
     copied = Copied()
     for table in tables_of(scan):
         file.add(table)
@@ -73,7 +75,7 @@ def copy_rows(scan: Scan, file: SnapshotWriter) -> Copied:
 
 
 def catch_up_rows(scan: Scan, file: SnapshotWriter, since: Timestamps) -> Copied:
-    """Make a file what `copy_rows` would make it now. It reads only the values that were written `since`."""
+    """Bring a snapshot file up to date with a scan's rows. It reads only the values that were written `since`."""
     with reporting.gathering_warnings([]):  # The copy has given them.
         sources = list(itertools.chain(*scan.sources()))
     copied, changed = Copied(), []
@@ -102,7 +104,10 @@ def tables_of(scan: Scan) -> list[Table]:
 def _catch_up_table(
     scan: Scan, sources: Sequence[StateSpec], file: SnapshotWriter, since: int, copied: Copied
 ) -> Iterator[RowKey]:
-    """Walk a table's write times and the file's rows together. Gives each row that it has fetched or removed."""
+    """Bring one table of a snapshot file up to date, and yield the key of each row that is fetched or removed.
+
+    It walks the table's write times and the file's rows together.
+    """
     table, size, after = sources[0].table, paging.PageSize(), b""
 
     def fetch(rows: Sequence[Row]) -> list[RowKey]:
@@ -132,7 +137,7 @@ def _catch_up_table(
 def _uneven_stretches(
     file: SnapshotWriter, table: Table, listed: list[Row], after: bytes
 ) -> Iterator[tuple[list[Row], bytes, bytes]]:
-    """Short stretches of listed rows, with their bounds, in which the file has another number of rows.
+    """Find short stretches of `listed` rows, with their bounds, in which the snapshot file has another count.
 
     The file has every listed row that is not newer, so where the numbers agree nothing was deleted. Comparing
     every key instead took a quarter of the CPU in the stop.
@@ -158,7 +163,10 @@ def _encoded_key(table: Table, row: Row) -> bytes:
 
 
 def _owner(source: StateSpec, key: RowKey) -> bytes:
-    """What is equal for all the rows of one key of one computation. `source` is any in the row's table."""
+    """Bytes that identify the computation and the key that a table's row belongs to.
+
+    `source` is any state in the row's table.
+    """
     row = dict(zip(source.table.key_names, key, strict=True))
     is_in_row = source.is_timers or not source.owns_table
     computation = row.get("computation_id") if is_in_row else source.computation

@@ -15,7 +15,7 @@ from flowstate.storage.opening import as_snapshot
 
 
 class Coverage:
-    """Says where a row that a partial snapshot lacks was really absent, and not just left out by its selection.
+    """Tells whether a row that a partial snapshot lacks was really absent, or only left out by its selection.
 
     Unless it `speaks_for_keys`, it speaks only for the rows that it holds. So does one that took keys in single states.
     """
@@ -29,7 +29,7 @@ class Coverage:
         self._sources = {(alike[0].computation, alike[0].key): alike for alike in sources}
 
     def among(self, state: StateSpec, keys: Sequence[StoredKey]) -> set[bytes]:
-        """Those of some sorted keys of a state that the snapshot speaks for, each by its encoding."""
+        """The encodings of those sorted `keys` for which the snapshot holds any state or timer."""
         owners = {order.encode(owner): owner for owner in map(state.owner, keys)}
         held = {
             order.encode(source.owner(source.key_of(row)))

@@ -68,7 +68,10 @@ def _differences(first: Catalog, second: Catalog, scope: Scope, criteria: Criter
 
 
 def _common_scope(first: Catalog, second: Catalog, states: Sequence[str]) -> Scope:
-    """The named states, each of which may be new or gone on one side. With no names, all that both sides hold."""
+    """The states to compare: the named ones, each of which may be new or gone on one side.
+
+    With no names, all that both sides hold.
+    """
     scope = (
         names.on_either(first, second, states)
         if states
@@ -93,7 +96,7 @@ def _common_scope(first: Catalog, second: Catalog, states: Sequence[str]) -> Sco
 def pairs(
     first: Catalog, second: Catalog, scope: Scope, criteria: Criteria, writes: bool
 ) -> Iterator[list[Pair]]:
-    """Every selected key of the scope that has a value on either side, in pages of one state each.
+    """Pair up two pipelines' entries for each selected key that has a value in either, in pages of one state each.
 
     A partial snapshot says nothing of a key that it lacks altogether, so such a key is left out: unless it is the
     one that is written, or the other is a copy of its file. A write never takes a row that it lacks for deleted.
@@ -126,7 +129,7 @@ def pairs(
 
 
 def _by_row(row: KeyedRow) -> bytes:
-    """The order of a table's rows: by key, and then by a state's name or a timer's id."""
+    """A sort key that gives a table's order of rows: by key, and then by a state's name or a timer's id."""
     return by_key(row) + order.encode((row[2] or {}).get(row[0].table.keys[-1].name))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from flowstate.flow import yson
 from flowstate.flow.keys import Key, StoredKey
@@ -12,6 +13,8 @@ from flowstate.flow.yson import Value
 from flowstate.states.state import StateSpec, StoredPayload
 from flowstate.values import differences, guess, printing
 from flowstate.values.codec import Codec
+
+Written = Literal["yes", "no", "maybe"]
 
 _FATES = {"yes": "written", "no": "not written", "maybe": "may have been written"}
 
@@ -31,14 +34,16 @@ class Difference:
     _title: tuple[StateSpec, StoredKey] = field(repr=False)
     _payloads: tuple[StoredPayload, StoredPayload] = field(repr=False)
     _codecs: tuple[Codec | None, Codec | None] = field(repr=False)
-    written: str | None = None
+    written: Written | None = None
 
     @cached_property
     def before(self) -> Value:
+        """The old value, or None if the key had none."""
         return self._value(self._payloads[0], self._codecs[0])
 
     @cached_property
     def after(self) -> Value:
+        """The new value, or None if the key has none."""
         return self._value(self._payloads[1], self._codecs[1])
 
     def _value(self, payload: StoredPayload, codec: Codec | None) -> Value:
@@ -47,7 +52,7 @@ class Difference:
         return None if payload is None else guess.read(payload, codec).lossless_value()
 
     def text(self, width: int = 160) -> str:
-        """For people: the key on one line, and below it the fields that differ, cut to `width`."""
+        """The difference as text for people: the key, and below it the fields that differ, cut to `width`."""
         state, key = self._title
         before, after = self._payloads
         sign = "+" if before is None else "-" if after is None else "~"
@@ -65,7 +70,7 @@ class Difference:
 def difference(
     state: StateSpec, key: StoredKey, before: StoredPayload, after: StoredPayload, *codecs: Codec | None
 ) -> Difference:
-    """`codecs` is one for both sides, or one for each."""
+    """Make the Difference of a key's two payloads. `codecs` is one for both sides, or one for each."""
     payloads = state.unpacked(before), state.unpacked(after)
     return Difference(
         state.label,

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import Literal
 
 from flowstate.errors import DecodeError
 from flowstate.flow.keys import Key
@@ -20,23 +21,29 @@ from flowstate.values import codecs, field_changes
 from flowstate.values.codec import Codec
 from flowstate.values.field_changes import RETYPED, FieldChange
 
+ChangeKind = Literal["added", "removed", "changed", "retyped"]
 # The codecs of a state's values before and after, by its number in the run. None is a codec that nobody named.
 Sides = Mapping[int, tuple[Codec | None, Codec | None]]
 
 
 @dataclass(frozen=True)
 class FieldStat:
-    """In how many `keys` a run has `added`, `removed`, `changed` or `retyped` a field. "" is the whole value."""
+    """How many `keys` of a plan or a run have one kind of `change` to one `field`, with an `example`.
+
+    The field "" is the whole value.
+    """
 
     state: str
     field: str
-    change: str
+    change: ChangeKind
     keys: int
     example: Key
 
 
 def tallies(run: RunRecord, sides: Sides, is_exact: bool) -> Iterator[Tally]:
-    """By state, and then with the commonest first. It reads every change that planning has not counted.
+    """Count a run's changes by field: state by state, and the commonest first.
+
+    It reads every change that planning has not counted.
 
     Unless it `is_exact`, it adds up what the parts have counted, where a key may count twice among rare fields.
     """

@@ -15,7 +15,7 @@ MOST_NAMES = 10_000
 
 @dataclass(slots=True)
 class Count:
-    """What has been counted under one name. Before that, up to `missed` of its bytes may have been dropped."""
+    """The keys and bytes counted under one name. Up to `missed` earlier bytes of it may have been dropped."""
 
     missed: int
     keys: int = 0
@@ -24,7 +24,9 @@ class Count:
 
 
 class Heaviest(Generic[Name]):
-    """The counts of the names that take most bytes. Once one has been dropped, the rest are lower bounds.
+    """A counter in bounded memory, which keeps the names that take most bytes.
+
+    Once a name has been dropped, the other counts are lower bounds.
 
     A new name is given the benefit of the doubt, as in the Space-Saving algorithm. So one that is heavy in all is
     kept, however thinly it is spread.

@@ -1,4 +1,4 @@
-"""What readers in parts share: who runs the parts, their key ranges, and reporting bad rows as one process would."""
+"""What readers that work by key range share: their workers, the ranges, and one report of all their bad rows."""
 
 from __future__ import annotations
 
@@ -30,19 +30,19 @@ class Workers(Protocol):
 
 
 def cut(store: Store, scans: Iterable[RowScan], most: int) -> KeyRange:
-    """The first of at `most` so many ranges that hold each key of some scans once."""
+    """Cut the keys of some scans into at `most` so many ranges, and give range 0, which knows all the cuts."""
     sources = [source for scan in scans for source in itertools.chain(*scan.every_source)]
     return key_range.cut(store, sources, most) if sources and most > 1 else KeyRange(0, 1, ())
 
 
 def in_part(criteria: Criteria, first: KeyRange, number: int) -> Criteria:
-    """The same criteria, for one of the ranges that begin with `first`."""
+    """A copy of `criteria` that takes only the key range `number`, by the cuts that `first` holds."""
     return replace(criteria, part=replace(first, number=number))
 
 
 @dataclass
 class HeldRows(BadRows):
-    """The bad rows of one part, kept for `report`: how many there are of each cause, and the first few messages."""
+    """The bad rows of one worker, kept to be reported later: a count for each cause, and the first few messages."""
 
     counts: dict[str, int] = field(default_factory=dict)
     messages: dict[str, list[str]] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class HeldRows(BadRows):
 
 
 def report(parts: Iterable[HeldRows], consequence: str = "") -> None:
-    """Name the first bad rows of all the parts, count the rest, and raise if there are any."""
+    """Warn of the first bad rows of all the workers, count the rest, and raise if there are any."""
     warnings = Warnings()
     for part in parts:
         for cause, messages in part.messages.items():

@@ -11,7 +11,7 @@ from flowstate.flow.yson import Value
 from flowstate.reading.timer_listing import Timer, timer
 from flowstate.reporting import warn
 from flowstate.states.catalog import Catalog
-from flowstate.states.state import Entry, StateSpec
+from flowstate.states.state import CodecName, Entry, Kind, StateSpec
 from flowstate.storage import paging
 from flowstate.storage.store import WRITTEN_AT, MissingError
 from flowstate.values import guess, times
@@ -26,9 +26,9 @@ class StateValue:
     """
 
     state: str
-    kind: str
+    kind: Kind
     value: Value = None
-    codec: str | None = None
+    codec: CodecName | None = None
     guess: bool | None = None
     error: str | None = None
     bytes: int = 0
@@ -39,7 +39,7 @@ class StateValue:
 
 @dataclass(frozen=True)
 class Inspection:
-    """All that one key holds. Unless `timers_complete`, it may have timers that could not be read."""
+    """All that one key holds, from `Pipeline.inspect`. Unless `timers_complete`, it may have unreadable timers."""
 
     key: Key
     states: tuple[StateValue, ...]
@@ -48,7 +48,10 @@ class Inspection:
 
 
 def inspect(catalog: Catalog, everything: StateSpec, key: StoredKey) -> Inspection:
-    """`everything` is the computation's wildcard state. What cannot be shown gets a warning."""
+    """Read all the states and timers of one key.
+
+    `everything` is its computation's wildcard state. What cannot be shown gets a warning.
+    """
     computation, span = everything.computation, everything.span_of_key(key)
     own = [state for state in catalog.declared if state.computation == computation and not state.is_joined]
     for state in own:

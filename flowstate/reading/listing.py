@@ -7,6 +7,7 @@ from datetime import datetime
 
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
+from flowstate.states.state import Kind
 from flowstate.storage.opening import as_snapshot
 from flowstate.storage.store import Store
 from flowstate.values import times
@@ -20,7 +21,7 @@ class StateInfo:
     """
 
     state: str
-    kind: str
+    kind: Kind
     key: list[str]
     table: str | None
     cluster: str | None

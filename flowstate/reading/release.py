@@ -36,7 +36,10 @@ def abandoned_tables(catalog: Catalog, scope: Scope) -> Scope:
 
 
 def warn_of_other_kinds(catalog: Catalog, scope: Scope) -> None:
-    """A companion keeps its values in envelopes and a C++ computation does not, which no row can show."""
+    """Warn of each computation that is a companion in one spec and native in the other.
+
+    A companion keeps its values in envelopes and a C++ computation does not, which no row can show.
+    """
     for name in sorted(names.computations_in(catalog, scope) & catalog.live.spec.computations.keys()):
         now, then = (side.stored(name, ANY_NAME) for side in (catalog.live, catalog))
         if now.kind != then.kind and name in catalog.spec.computations:
@@ -46,7 +49,10 @@ def warn_of_other_kinds(catalog: Catalog, scope: Scope) -> None:
 
 
 class KeyWatch:
-    """Looks for stored keys that fit a changed key, and so would be misread. `doubts` has a warning by computation."""
+    """Looks for stored keys that fit both the old and the new key columns, and so may be misread.
+
+    `doubts` has a warning by computation.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         computations = catalog.spec.computations

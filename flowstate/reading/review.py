@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import cast
 
 from flowstate.errors import UsageError
 from flowstate.flow import order
-from flowstate.reading.difference import Difference, difference
-from flowstate.reading.field_stats import FieldStat, codec_names, tallies
+from flowstate.reading.difference import Difference, Written, difference
+from flowstate.reading.field_stats import ChangeKind, FieldStat, codec_names, tallies
 from flowstate.reporting import counted, shortened
 from flowstate.runs import briefs, specs
 from flowstate.runs.change import DONE, SENT, WAITING, Change
@@ -26,7 +27,7 @@ from flowstate.values.fields import printable
 
 _MOST_ROWS = 20
 _MOST_RARE = 10
-_WRITTEN = {WAITING: "no", SENT: "maybe", DONE: "yes"}
+_WRITTEN: dict[str, Written] = {WAITING: "no", SENT: "maybe", DONE: "yes"}
 
 
 def changes(run: RunRecord, choices: Codecs) -> Iterator[Difference]:
@@ -65,7 +66,10 @@ def field_stats(run: RunRecord, choices: Codecs) -> list[FieldStat]:
 
 
 def count_for_preview(part: Part, choices: Codecs) -> None:
-    """Record in a fresh part what its run's preview will need, so that the counting is spread over the parts too."""
+    """Count the changes of one newly planned key range by field, and store the counts in its file.
+
+    The preview needs them, and this spreads the counting over the workers.
+    """
     run = RunRecord.draft([part])
     found = _tallies(run, choices, is_exact=True)
     briefs.record_tallies(
@@ -87,7 +91,8 @@ def _tallies(run: RunRecord, choices: Codecs, is_exact: bool) -> list[Tally]:
 def _stat(run: RunRecord, tally: Tally) -> FieldStat:
     key = order.decode(tally.first.key)
     state = specs.fitting(specs.variants(run.specs, run.states[tally.first.state]), key)
-    return FieldStat(state.label, as_path(tally.path), tally.change, tally.keys, state.public_key(key))
+    change = cast(ChangeKind, tally.change)
+    return FieldStat(state.label, as_path(tally.path), change, tally.keys, state.public_key(key))
 
 
 def _retyped(run: RunRecord, found: list[Tally]) -> Iterator[str]:
@@ -98,12 +103,15 @@ def _retyped(run: RunRecord, found: list[Tally]) -> Iterator[str]:
 
 
 def _rarity(tally: Tally) -> tuple[int, int]:
-    """Deep fields are often the entries of a map, each of which one key has. So of equals, a shallow one is rarer."""
+    """A sort key that puts the rarest kind of change first.
+
+    Of equals, a shallow field is rarer: deep ones are often the entries of a map, each of which one key has.
+    """
     return tally.keys, len(tally.path)
 
 
 def _table(run: RunRecord, found: list[Tally]) -> Iterator[str]:
-    """The counts by field, unless those by state have said it all. If there are many, the rarest are kept."""
+    """A preview's lines of counts by field, unless those by state have said it all. Of many, the rarest are kept."""
     if all(not tally.path and tally.change in (ADDED, REMOVED) for tally in found):
         return
     kept = sorted(found, key=_rarity)
@@ -127,7 +135,7 @@ def _table(run: RunRecord, found: list[Tally]) -> Iterator[str]:
 
 
 def _with_rare_kinds(run: RunRecord, sample: list[Change], found: list[Tally]) -> list[Change]:
-    """The sample, and one change of each kind that few keys have."""
+    """A preview's `sample` of changes, with one more of each kind that few keys have."""
     rare = sorted(
         (tally for tally in found if tally.keys * 2 < sum(run.effects[tally.first.state])),
         key=_rarity,
@@ -142,7 +150,7 @@ def _check_has_values(run: RunRecord) -> None:
 
 
 def _outline(run: RunRecord) -> Iterator[str]:
-    """Where a run writes, and how much."""
+    """The first lines of a preview: where a run writes, and how much."""
     header = run.header
     undoes = f" of {header.undoes.run}" if header.undoes else ""
     script = f" with {header.migration.script}" if header.migration else ""
@@ -165,7 +173,7 @@ def _outline(run: RunRecord) -> Iterator[str]:
 
 
 def _differences(run: RunRecord, found: Iterable[Change], choices: Codecs) -> Iterator[Difference]:
-    """Changes as read by the codec that the user names now, or else by the one that the run was made with."""
+    """Each change as a Difference, read by the codec that the user names now, or else by the run's own."""
     sides = {number: _codecs(run, number, choices) for number in run.effects}
     states = {number: specs.variants(run.specs, run.states[number]) for number in run.effects}
     for change in found:

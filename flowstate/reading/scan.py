@@ -13,7 +13,7 @@ from flowstate.flow.yson import Value
 from flowstate.reporting import spelled, warn
 from flowstate.selecting.pages import decode_each
 from flowstate.selecting.scan import Scan
-from flowstate.states.state import Entry
+from flowstate.states.state import CodecName, Entry
 from flowstate.values import codecs, guess, inputs, key_text, printing
 from flowstate.values.guess import Reading
 
@@ -28,7 +28,7 @@ class Item(NamedTuple):
     state: str
     key: Key
     value: Value
-    codec: str | None = None
+    codec: CodecName | None = None
     guess: bool | None = None
 
 
@@ -45,7 +45,7 @@ def items(scan: Scan, keys_only: bool) -> Iterator[list[Item]]:
 
 
 def dump(scan: Scan, form: str, keys_only: bool) -> Iterator[bytes]:
-    """The lines of each page."""
+    """A scan's keys and values as lines of JSON or YSON, a page at a time."""
     viewer = _Viewer(scan)
     for entries, values in _decoded(scan, keys_only):
         schema = entries[0].state.key
@@ -73,7 +73,10 @@ def _value_fields(value: Value) -> dict[str, Value]:
 
 
 def _decoded(scan: Scan, keys_only: bool) -> Iterator[tuple[list[Entry], list[Value]]]:
-    """Pages of entries and their values. A bad row is reported and left out, and DecodeError comes at the end."""
+    """A scan's pages of entries with their decoded values.
+
+    A bad row is reported and left out, and DecodeError comes at the end.
+    """
     for page in scan.pages():
         entries = [entry for entry in page.selected if entry.payload is not None]
         values = [None] * len(entries) if keys_only else decode_each(scan.codec, entries)
@@ -86,7 +89,10 @@ def _decoded(scan: Scan, keys_only: bool) -> Iterator[tuple[list[Entry], list[Va
 
 
 def _with_its_codec(scan: Scan, entry: Entry, value: Value) -> Value:
-    """A Reading in place of the value, unless the user named its codec or its row is corrupt."""
+    """An entry's value together with the codec that was guessed for it, as a Reading.
+
+    The value stays bare if the user named its codec or its row is corrupt.
+    """
     named = entry.state.named_codec(scan.catalog.choices)
     if not isinstance(entry.payload, bytes) or (named and entry.state.holds_bytes):
         return value

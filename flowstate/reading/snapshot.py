@@ -46,14 +46,14 @@ class Destination(Protocol):
     def catch_up(self, snapshot: NewSnapshot, since: Timestamps) -> Copied: ...
 
     def publish(self, head: Head) -> int:
-        """Returns its size."""
+        """Make the snapshot visible, with its `head` of specs and manifest. Returns its size in bytes."""
 
     def withdraw(self) -> None:
-        """Take back what was published, if anything was and it can."""
+        """Remove the snapshot again, if it was published and can be removed."""
 
     @property
     def outcome(self) -> str:
-        """After a failure: whether there is a snapshot, which a lost reply may leave in doubt."""
+        """A sentence for after a failure, on whether there is a snapshot. A lost reply may leave that in doubt."""
 
     def close(self) -> None: ...
 
@@ -69,7 +69,7 @@ class NewSnapshot:
 
     @classmethod
     def of(cls, catalog: Catalog, states: Sequence[str], criteria: Criteria) -> NewSnapshot:
-        """It reads no value."""
+        """The snapshot to take of the named `states`, once its names and criteria are checked. It reads no value."""
         scope = names.with_held_timers(catalog, names.scope(catalog, states, system=True))
         snapshot = cls(catalog, states, scope, criteria)
         snapshot.scan.check_looks_only_at_keys("A snapshot")
@@ -80,11 +80,11 @@ class NewSnapshot:
         return Scan(self.catalog, self.scope, self.criteria, stamped=True)
 
     def afresh(self) -> NewSnapshot:
-        """The same, with the tables and the computations that there are now."""
+        """A copy of this request for a snapshot, with the tables and the computations that there are now."""
         return NewSnapshot.of(replace(self.catalog), self.states, self.criteria)
 
     def take(self, destination: Destination) -> SnapshotSummary:
-        """Copy the rows, whatever the pipeline is doing."""
+        """Copy the rows to `destination` and publish the snapshot, whether or not the pipeline is running."""
         store = self.catalog.store
         at_start = store.run_state()
         copied = destination.copy(self)
@@ -103,7 +103,7 @@ class NewSnapshot:
         return replace(self.summary(copied), bytes=size)
 
     def head(self, copied: Copied, run_state: RunState) -> Head:
-        """All else that the rows which were `copied` need from the store."""
+        """What a snapshot holds besides the rows that were `copied`: the specs, the run state, and what it covers."""
         catalog, store = self.catalog, self.catalog.store
         with gathering_warnings([]):  # Whoever copied the rows has given them.
             keys = self.scan.named_keys
@@ -126,7 +126,7 @@ class NewSnapshot:
         )
 
     def summary(self, copied: Copied | None = None) -> SnapshotSummary:
-        """That of what was `copied`, or of no rows. It lacks the size."""
+        """The summary of a snapshot with the rows that were `copied`, or with none. It lacks the size."""
         copied, is_partial = copied or Copied(), self.criteria.is_narrow or self.catalog.store.is_partial
         return SnapshotSummary(
             len(self.scope.labels | copied.labels), copied.rows, 0, is_partial, copied.caught_up

@@ -33,7 +33,7 @@ from flowstate.workers.task import Job, Task
 
 @dataclass(frozen=True)
 class CopiedRange:
-    """One part of a snapshot. Its `file` is a snapshot too, and a partial one unless it is the only part."""
+    """One key range of a snapshot. Its `file` is a snapshot too, and a partial one unless it is the only range."""
 
     file: Parcel
     index: PartIndex
@@ -42,7 +42,7 @@ class CopiedRange:
 
 @dataclass(frozen=True)
 class CopyRange(Task[CopiedRange]):
-    """Copy the rows of one of the ranges. Given the `earlier` files, it catches one up with the writes `since`."""
+    """The task of copying one key range into a file. Given the `earlier` files, it adds the writes `since` instead."""
 
     activity = "Copying"
 
@@ -75,7 +75,10 @@ class CopyRange(Task[CopiedRange]):
 
 
 class ToCluster:
-    """The Destination that is a new node at `path`, which may have a `life`. It takes the connection over."""
+    """Writes a snapshot as a new node at `path` on a cluster, which expires after `life` if that is given.
+
+    It takes the connection over.
+    """
 
     def __init__(self, connection: Connection, path: str, life: timedelta | None, workers: Workers) -> None:
         with contextlib.ExitStack() as opened:

@@ -14,7 +14,7 @@ from flowstate.storage.snapshot import Head, SnapshotWriter
 
 
 class ToFile:
-    """The Destination that is one new file."""
+    """Writes a snapshot as one new file on this machine."""
 
     def __init__(self, name: str) -> None:
         if name == "-":

@@ -19,7 +19,7 @@ from flowstate.selecting.scan import Scan
 from flowstate.selecting.sources import KeyedRow
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
-from flowstate.states.state import StateSpec
+from flowstate.states.state import Kind, StateSpec
 
 _LARGEST = 5
 
@@ -34,7 +34,7 @@ class KeySize:
 
 @dataclass(frozen=True)
 class SizeBucket:
-    """How many keys are smaller than `below` bytes, and at least half that."""
+    """One bar of a histogram of sizes: how many `keys` are smaller than `below` bytes, and at least half that."""
 
     below: int
     keys: int
@@ -42,14 +42,14 @@ class SizeBucket:
 
 @dataclass(frozen=True)
 class Stats:
-    """What one state stores. Sizes are of the rows as they are packed, but for those of `fields`.
+    """How much one state stores, from `Pipeline.stats`. Sizes are of the packed rows, but for those of `fields`.
 
     `fields`, `ages` and `groups` are None unless they were asked for. If they are not `exact`, they are lower
     bounds: there were too many names to keep, or `fields` leaves out some `undecodable` rows.
     """
 
     state: str
-    kind: str
+    kind: Kind
     keys: int
     bytes: int
     largest: tuple[KeySize, ...]

@@ -15,7 +15,7 @@ from flowstate.values import times
 
 @dataclass(frozen=True)
 class Timer:
-    """One timer. Its timestamps are as they are stored, and `trigger_at` is None if that one is no date."""
+    """One timer, as it was read. Its timestamps are as stored, and `trigger_at` is None if the trigger is no date."""
 
     computation: str
     key: Key

@@ -21,7 +21,7 @@ from flowstate.values.codec import Codec, same_payload
 
 @dataclass(frozen=True)
 class Observation:
-    """A key's value at one time, which is None if it has none, and its `change` since the last one."""
+    """What `State.watch` saw at one `time`: the key's `value`, or None, and its `change` since the last one."""
 
     time: datetime
     value: Value
@@ -31,7 +31,10 @@ class Observation:
 def watch(
     catalog: Catalog, state: StateSpec, key: StoredKey, interval: float, count: int | None
 ) -> Iterator[Observation]:
-    """A value that turns bad is reported, and DecodeError comes at the end."""
+    """Poll a key, and yield its value each time that it differs.
+
+    A value that turns bad is reported, and DecodeError comes at the end.
+    """
     bad_rows, codec = BadRows(), catalog.codec(state)
     entry = catalog.rows.get(state, key)
     state.decode(codec, entry)  # A wrong codec is better said now than on every change.

@@ -20,6 +20,7 @@ from flowstate.runs.record import RunRecord, labels_of
 from flowstate.runs.standing import APPLIED, PLANNED, UNDONE, UNFINISHED
 from flowstate.states import kinds
 from flowstate.storage.store import Location
+from flowstate.summary import Status
 from flowstate.values import times
 
 _NAMED = 3
@@ -33,7 +34,7 @@ class Listing:
     """
 
     header: Header
-    own_status: str
+    own_status: Status
     is_forgotten: bool
     labels: tuple[str, ...] | Callable[[], tuple[str, ...]]
     shared_in: Location | None = None
@@ -120,7 +121,7 @@ class History:
     def commands(self, run_id: str) -> Commands:
         return Commands(run_id, self._pipeline)
 
-    def status(self, run_id: str) -> str:
+    def status(self, run_id: str) -> Status:
         return UNDONE if self.undone_by(run_id) else self.runs[run_id].own_status
 
     def undone_by(self, run_id: str) -> str | None:
@@ -215,7 +216,7 @@ class History:
                     f"Run {run_id} cannot be read, and may be this very migration. Make it readable or, "
                     f"if you know that it is not, {again}."
                 )
-            status = self.status(run_id)
+            status: str = self.status(run_id)
             finish = f"To finish that run: {self.commands(run_id).apply}\n" if status == UNFINISHED else ""
             status = "undone, and then partly brought back" if status == UNDONE else status
             earlier = self.runs[run_id].header

@@ -14,6 +14,7 @@ from flowstate.runs.part import TOTALS, Part, Read
 from flowstate.runs.standing import PLANNED, Marking, Standing
 from flowstate.storage import paging
 from flowstate.storage.database import Database
+from flowstate.summary import Status
 from flowstate.workers.task import NOT_SENT
 
 _PENDING, _SENT = f"status in {PENDING}", f"status in {(SENT, DONE)}"
@@ -35,16 +36,17 @@ class Journal:
         return self.part.database
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         """Planned, unfinished or applied."""
-        return self._standing.status if self._standing else str(self.part.outline.meta("status"))
+        status: Status = self._standing.status if self._standing else self.part.outline.meta("status")
+        return status
 
     @property
     def standing(self) -> Standing:
         self._standing = self._standing or self._count(self.status)
         return self._standing
 
-    def _count(self, status: str) -> Standing:
+    def _count(self, status: Status) -> Standing:
         if status == PLANNED:
             return Standing.of(status, ([WAITING, *counts] for counts in self.part.effects.values()))
         # The limit keeps SQLite from flattening the query, which would drag the values through its sorter.
@@ -55,7 +57,7 @@ class Journal:
 
     # Adding to it. Each addition is durable once the call returns.
 
-    def set_status(self, status: str, lease: Lease) -> None:
+    def set_status(self, status: Status, lease: Lease) -> None:
         self._add(replace(self.standing, status=status), [], lease)
 
     def mark(self, marking: Marking, lease: Lease) -> None:
@@ -112,7 +114,7 @@ class Journal:
         self.part.file.close()
 
 
-def write_to_file(database: Database, status: str, marked: Sequence[Stretch]) -> None:
+def write_to_file(database: Database, status: Status, marked: Sequence[Stretch]) -> None:
     with database.transaction():
         database.set_meta("status", status)
         database.execute_many("update changes set status = ? where seq between ? and ?", marked)

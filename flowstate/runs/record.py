@@ -16,7 +16,7 @@ from flowstate.runs.part import OtherSchema, Part
 from flowstate.runs.specs import Outline
 from flowstate.runs.standing import Standing, overall_status
 from flowstate.states.state import StateSpec
-from flowstate.summary import Summary
+from flowstate.summary import Status, Summary
 
 # Above the number of any change in one part.
 _PART_SIZE = 2**40
@@ -38,7 +38,7 @@ class RunRecord:
     header: Header
     journals: Sequence[Journal]
     is_draft: bool = False
-    last_status: str = ""
+    last_status: Status | None = None
     last_sent: Sequence[int] | None = None
 
     @classmethod
@@ -158,7 +158,7 @@ class RunRecord:
         return sum(part.size for part in self.parts)
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         """Planned, unfinished or applied. Whether a run is undone is for its home's history to say."""
         return self.last_status or overall_status(journal.status for journal in self.journals)
 

@@ -14,6 +14,7 @@ from flowstate.runs.lease import Lease
 from flowstate.runs.marks import Marks, Stretch, packed, unpacked
 from flowstate.runs.standing import APPLIED, Standing
 from flowstate.storage.database import Database
+from flowstate.summary import Status
 from flowstate.workers.task import NOT_SENT
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class SharedJournal(Journal):
 
     cypress: Cypress
     attribute: str
-    _status: str = field(default="", metadata=NOT_SENT)
+    _status: Status | None = field(default=None, metadata=NOT_SENT)
     _marks: Marks = field(default_factory=Marks, metadata=NOT_SENT)
     _log_entries: int = field(default=0, metadata=NOT_SENT)
     _is_in_copy: bool = field(default=False, metadata=NOT_SENT)
@@ -47,11 +48,12 @@ class SharedJournal(Journal):
         self._status, self._standing = recorded_status(recorded), recorded_standing(recorded)
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         if not self._status:  # It has just come from another process.
             if (recorded := self.cypress.get(self.attribute)) is None:
                 raise StoreError(f"{self.attribute}, which says how far the run has come, is gone.")
             self.catch_up(recorded)
+        assert self._status is not None
         return self._status
 
     @property
@@ -120,8 +122,9 @@ def describe(standing: Standing, marks: Value) -> Value:
     return {"status": standing.status, "marks": marks, "counts": standing.rows()}
 
 
-def recorded_status(recorded: Value) -> str:
-    return str(_newest(recorded)["status"])
+def recorded_status(recorded: Value) -> Status:
+    status: Status = _newest(recorded)["status"]
+    return status
 
 
 def recorded_standing(recorded: Value) -> Standing | None:

@@ -9,6 +9,7 @@ from typing import Final
 
 from flowstate.flow.yson import Value
 from flowstate.runs.change import DONE, SENT, Change
+from flowstate.summary import Status
 
 PLANNED: Final = "planned"
 UNFINISHED: Final = "unfinished"
@@ -27,11 +28,11 @@ Marking = Sequence[tuple[str, Sequence[Change]]]
 class Standing:
     """A `status`, and the number of changes for each mark and index in EFFECTS."""
 
-    status: str
+    status: Status
     numbers: Mapping[tuple[str, int], int]
 
     @classmethod
-    def of(cls, status: str, rows: Iterable[Sequence[Value]]) -> Standing:
+    def of(cls, status: Status, rows: Iterable[Sequence[Value]]) -> Standing:
         """From rows of a mark and its created, updated and deleted rows. Rows with one mark add up."""
         numbers: Counter[tuple[str, int]] = Counter()
         for mark, *counts in rows:
@@ -73,7 +74,7 @@ class Standing:
         return Standing(self.status, +numbers)
 
 
-def overall_status(statuses: Iterable[str]) -> str:
+def overall_status(statuses: Iterable[Status]) -> Status:
     """A run is planned or applied only if all its parts are."""
     first, *others = set(statuses)
     return UNFINISHED if others else first

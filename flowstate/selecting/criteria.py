@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Set
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from flowstate.errors import UsageError
 from flowstate.flow.keys import KeySchema
@@ -14,22 +14,28 @@ from flowstate.reporting import spelled
 from flowstate.selecting.key_range import KeyRange
 from flowstate.selecting.match import Match
 from flowstate.selecting.shard import Shard
-from flowstate.selecting.where import Where
+from flowstate.selecting.where import AllOf, Where
 from flowstate.values import times
 
 if TYPE_CHECKING:
     from flowstate.selecting.named_keys import NamedKeys
     from flowstate.selecting.only_keys import OnlyKeys
 
+Bound = TypeVar("Bound", int, float)
+
 
 @dataclass(frozen=True)
 class Criteria:
-    """A selection without its states. `keys` names keys whether or not they hold a value. Times are Unix times."""
+    """The tests that a key must pass to be selected, whatever the state. Times are Unix times.
+
+    `keys` names keys whether or not they hold a value, unless `needs_a_value`. `part` is one worker's key range, and
+    `only` the keys that must be planned again. A saved plan stores these fields by name, so a new one needs a default.
+    """
 
     keys: NamedKeys | None = None
     prefix: tuple[object, ...] = ()
     match: tuple[Match, ...] = ()
-    where: Where | None = None
+    where: Where | AllOf | None = None
     shard: Shard = Shard()  # noqa: RUF009 - it is frozen.
     sample: float | None = None
     written_before: float | None = None
@@ -38,6 +44,11 @@ class Criteria:
     is_by_share: bool = False  # By a shard or a sample, even one of every key.
     part: KeyRange | None = None
     only: OnlyKeys | None = None
+    needs_a_value: bool = False
+    # Narrowing may give these a second time. The first decides which rows are read, and a key must pass the rest too.
+    more_keys: tuple[NamedKeys, ...] = ()
+    more_prefixes: tuple[tuple[object, ...], ...] = ()
+    more_shards: tuple[Shard, ...] = ()
 
     @classmethod
     def parse(
@@ -46,13 +57,13 @@ class Criteria:
         prefix: Any = None,
         match: object = None,
         where: str | Callable[[Any, Any], object] | None = None,
-        shard: str | None = None,
-        sample: float | None = None,
         older_than: object = None,
         newer_than: object = None,
+        sample: float | None = None,
+        shard: str | None = None,
         limit: int | None = None,
     ) -> Criteria:
-        """From the arguments of `State.select`."""
+        """The criteria that the arguments of `State.select` stand for. A wrong argument raises UsageError."""
         if keys is not None:
             from flowstate.selecting.named_keys import NamedKeys
 
@@ -83,6 +94,37 @@ class Criteria:
             shard is not None or sample is not None,
         )
 
+    def narrowed(self, given: Criteria) -> Criteria:
+        """The criteria of the keys that pass both these criteria and the `given` ones, which are fresh from `parse`."""
+        if self.limit is not None and replace(given, limit=None).is_narrow:
+            raise UsageError(
+                f"This selection has limit={self.limit}, which counts keys in order, so it cannot be narrowed. "
+                "Narrow the selection first, and give limit= last."
+            )
+        keys = [keys for keys in (self.keys, *self.more_keys, given.keys) if keys is not None]
+        shards = [shard for shard in (self.shard, *self.more_shards, given.shard) if shard.count > 1]
+        # The longest prefix reads the fewest rows.
+        prefix, *prefixes = sorted((self.prefix, *self.more_prefixes, given.prefix), key=len, reverse=True)
+        return replace(
+            self,
+            keys=keys[0] if keys else None,
+            more_keys=tuple(keys[1:]),
+            needs_a_value=self.needs_a_value or (self.keys is None and given.keys is not None),
+            prefix=prefix,
+            more_prefixes=tuple(filter(None, prefixes)),
+            shard=shards[0] if shards else Shard(),
+            more_shards=tuple(shards[1:]),
+            match=self.match + given.match,
+            where=AllOf((*self.where.conditions, *given.where.conditions))
+            if self.where and given.where
+            else self.where or given.where,
+            sample=tighter(min, self.sample, given.sample),
+            written_before=tighter(min, self.written_before, given.written_before),
+            written_after=tighter(max, self.written_after, given.written_after),
+            limit=tighter(min, self.limit, given.limit),
+            is_by_share=self.is_by_share or given.is_by_share,
+        )
+
     @property
     def is_by_age(self) -> bool:
         return self.written_before is not None or self.written_after is not None
@@ -93,15 +135,15 @@ class Criteria:
 
     @property
     def is_narrow(self) -> bool:
-        """Whether it is anything but all keys."""
+        """Whether any test is given, so that some keys may be left out."""
         return self != Criteria()
 
     def bounds(self, schema: KeySchema) -> tuple[Value, Value] | None:
-        """The range of a key's first column that its part or its shard has. None if that is no keys."""
+        """The range of the first key column to read: the worker's own, or the shard's. None if it holds no keys."""
         return self.part.bounds(schema) if self.part else self.shard.hashes(schema)
 
     def check_can_be_cut(self) -> None:
-        """Refuse what cannot be spread over parts."""
+        """Refuse criteria that cannot be divided among processes by key range: a shard, a function or a limit."""
         jobs = spelled("jobs=", "--jobs")
         if self.shard.count > 1 or (self.is_by_share and self.sample is None):
             raise UsageError(
@@ -122,10 +164,19 @@ class Criteria:
             )
 
     def remarks(self) -> list[str]:
-        """The dates that the ages came to, for a preview."""
+        """Lines for a preview that give the dates which `older_than` and `newer_than` came to."""
         bounds = {"before": self.written_before, "after": self.written_after}
         return [
             f"Selected: last written {side} {times.describe(at)}"
             for side, at in bounds.items()
             if at is not None
         ]
+
+
+def tighter(
+    choose: Callable[[Bound, Bound], Bound], first: Bound | None, second: Bound | None
+) -> Bound | None:
+    """The stricter of two bounds, which `choose` picks: `min` or `max`. None is no bound."""
+    if first is None or second is None:
+        return second if first is None else first
+    return choose(first, second)

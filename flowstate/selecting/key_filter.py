@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from farmhash import Fingerprint64
 
 from flowstate.errors import UsageError
 from flowstate.flow import order, yson
-from flowstate.flow.keys import StoredKey
+from flowstate.flow.keys import KeySchema, StoredKey
 from flowstate.flow.yson import Value
 from flowstate.reporting import did_you_mean, spelled
 from flowstate.selecting.criteria import Criteria
@@ -28,7 +28,7 @@ _MOST_RANGES = 100_000
 
 
 class KeyFilter:
-    """What criteria ask of the keys of one source."""
+    """A selection's criteria applied to one state: where its keys may start, and the tests that each must pass."""
 
     def __init__(self, criteria: Criteria, source: StateSpec, keys: KeySet | None) -> None:
         self._criteria = criteria
@@ -41,7 +41,7 @@ class KeyFilter:
         self.is_by_lookup = self.are_whole_keys and not source.is_wildcard
 
     def starts(self) -> Iterator[StoredKey] | None:
-        """What the selected keys may start with, in order. None if it could be anything."""
+        """The key prefixes to read, in order: every selected key starts with one. None if a key could be anywhere."""
         if self.only is not None:
             starts = self.only.in_order()
         elif self._keys is not None and (self.are_whole_keys or next(self._keys.starts(self._source))):
@@ -73,12 +73,12 @@ class KeyFilter:
         return [start for _, start in sorted({order.encode(start): start for start in starts}.items())]
 
     def tests(self) -> list[Callable[[StoredKey], bool]]:
-        """What a key that was read must still pass. The cheap tests come first."""
+        """The tests that a key must still pass once it has been read. The cheap ones come first."""
         criteria, source, keys, prefix = self._criteria, self._source, self._keys, self._prefix
         schema = source.key
         tests: list[Callable[[StoredKey], bool]] = []
         if prefix:
-            tests.append(lambda key: yson.same(schema.given_values(key)[: len(prefix)], prefix))
+            tests.append(partial(_has_prefix, schema, prefix))
         if criteria.shard.count > 1 and not (0 in schema.hashes and self.starts() is None):
             tests.append(criteria.shard.test(schema))
         if criteria.part and self.starts() is not None:
@@ -93,9 +93,26 @@ class KeyFilter:
         return tests
 
 
+def further_tests(
+    criteria: Criteria, source: StateSpec, more_keys: Sequence[KeySet]
+) -> list[Callable[[StoredKey], object]]:
+    """The tests of a key for a narrowed selection's second prefixes, shards and lists of keys."""
+    schema = source.key
+    return [
+        *(partial(_has_prefix, schema, key_text.parse_prefix(schema, one)) for one in criteria.more_prefixes),
+        *(shard.test(schema) for shard in criteria.more_shards),
+        *(partial(keys.states_named, source) for keys in more_keys),
+    ]
+
+
+def _has_prefix(schema: KeySchema, prefix: list[Value], key: StoredKey) -> bool:
+    return yson.same(schema.given_values(key)[: len(prefix)], prefix)
+
+
 def check_is_keyed_alike(criteria: Criteria) -> None:
-    """Refuse what gives a key by position, for states of several computations."""
-    if criteria.prefix or (criteria.keys is not None and isinstance(criteria.keys.source, tuple)):
+    """Refuse a prefix or a list of keys for states of several computations, whose key columns may differ."""
+    named = filter(None, (criteria.keys, *criteria.more_keys))
+    if criteria.prefix or any(isinstance(keys.source, tuple) for keys in named):
         given = spelled("list of keys and no prefix=", "KEY and no --prefix")
         by_name = spelled('match={"user": "ann"}', "--match COLUMN=VALUE")
         raise UsageError(
@@ -105,7 +122,10 @@ def check_is_keyed_alike(criteria: Criteria) -> None:
 
 
 def left_out(criteria: Criteria, sources: Sequence[StateSpec], keys: KeySet | None) -> dict[StateSpec, str]:
-    """The sources that criteria cannot apply to, each with the reason. What applies to none is an error."""
+    """The states that criteria cannot apply to, as for a missing key column, each with the reason.
+
+    Criteria that apply to none raise UsageError.
+    """
     known = sorted({name for source in sources for name in source.key.positions})
     needed = criteria.where.columns(known) if criteria.where else set()
     reasons: dict[StateSpec, str] = {}

@@ -1,4 +1,4 @@
-"""The share of the keys that one part of a run has."""
+"""Cutting a state's keys into ranges, one for each worker of a job."""
 
 from __future__ import annotations
 
@@ -21,24 +21,27 @@ _CAN_CUT = ("int64", "uint64", "double", "boolean", "string")
 
 @dataclass(frozen=True)
 class KeyRange:
-    """Range `number` of `count`, by the `cuts` of each key schema. The outer ends are open, for stray keys."""
+    """One worker's range of keys: range `number` of `count`, by the `cuts` of each key schema.
+
+    The outer ends are open, for stray keys.
+    """
 
     number: int
     count: int
     cuts: tuple[tuple[KeySchema, Cuts], ...]
 
     def bounds(self, schema: KeySchema) -> tuple[Value, Value] | None:
-        """The lowest first column, and the first that is too high. None if it has no keys of this schema."""
+        """The range's ends in the first key column, the upper one excluded. None if it has no keys of this schema."""
         edges = [None, *dict(self.cuts).get(schema, ()), None]
         return (edges[self.number], edges[self.number + 1]) if self.number + 1 < len(edges) else None
 
     def encoded(self, schema: KeySchema) -> tuple[bytes, bytes]:
-        """The same bounds, on keys as `flow.order` encodes them."""
+        """The range's lower and upper bound, as bytes to compare with keys that `flow.order` has encoded."""
         bounds = self.bounds(schema)
         return (b"", b"") if bounds is None else encoded_bounds(*bounds)
 
     def test(self, schema: KeySchema) -> Callable[[StoredKey], bool]:
-        """Whether a key, or all that begin with it, lie in the range."""
+        """A function that tells whether a key, or all the keys that begin with it, lie in the range."""
         start, end = self.encoded(schema)
         return lambda key: start <= order.encode(key) < end
 
@@ -56,7 +59,10 @@ def encoded_bounds(lower: Value, upper: Value) -> tuple[bytes, bytes]:
 
 
 def cut(store: Store, sources: Sequence[StateSpec], most: int) -> KeyRange:
-    """The first of some ranges that hold each key of these states once. Where no key has a hash, there may be fewer."""
+    """Cut the keys of some states into at `most` so many ranges, and give range 0, which knows all the cuts.
+
+    Where no key has a hash, there may be fewer ranges.
+    """
     cuts = {}
     for schema in dict.fromkeys(source.key for source in sources):
         if 0 in schema.hashes:
@@ -82,7 +88,7 @@ def _pivots(store: Store, source: StateSpec) -> list[Value]:
 
 
 def _evenly(pivots: Sequence[Value], most: int) -> Cuts:
-    """Up to `most` - 1 different pivots, with about as many others between each two."""
+    """Choose up to `most` - 1 different pivots to cut at, with about as many others between each two."""
     stretches = len(pivots) + 1
     chosen = (
         pivots if stretches <= most else [pivots[stretches * edge // most - 1] for edge in range(1, most)]

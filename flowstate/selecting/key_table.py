@@ -14,7 +14,7 @@ from flowstate.values.files import table_copy
 
 
 class KeyTable:
-    """A file object with a copy of a table, which is fetched when it is first read."""
+    """A static table of keys, as a file object to read. The table is copied when it is first read."""
 
     def __init__(self, table: UserTable) -> None:
         self.name, self._table = table.name, table

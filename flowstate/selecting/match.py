@@ -15,14 +15,17 @@ from flowstate.values.inputs import Text
 
 @dataclass(frozen=True)
 class Match:
-    """The values that one key column may have. With no `column`, any key column may have them."""
+    """One condition of `match=`: the values that a key column may have. With no `column`, any column may have them."""
 
     column: str | None
     values: tuple[object, ...]
 
     @classmethod
     def parse(cls, given: object) -> tuple[Match, ...]:
-        """From a mapping by column, or from what any column may hold. A list or a set is alternatives."""
+        """The conditions that `match=` gives: a mapping by column, or a value for any.
+
+        A list or a set is alternatives.
+        """
         by_column = given if isinstance(given, Mapping) else {None: given}
         if not by_column:
             raise UsageError("match names no column, and so would select every key. For that, leave it out.")
@@ -32,7 +35,7 @@ class Match:
         )
 
     def typed(self, schema: KeySchema) -> tuple[list[Value], list[UsageError]]:
-        """The values as the column holds them, and why it can hold none of the others."""
+        """The wanted values converted to the column's type, and an error for each one that cannot be."""
         assert self.column is not None
         values, errors = [], []
         for value in self.values:
@@ -46,7 +49,7 @@ class Match:
 
 
 class MatchTest:
-    """Whether a key of one schema passes some matches. One that does not fit the schema passes none."""
+    """A test of whether a key of one schema passes all of some matches. A key that does not fit the schema fails."""
 
     def __init__(self, matches: Sequence[Match], schema: KeySchema) -> None:
         self._schema = schema

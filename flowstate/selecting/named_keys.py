@@ -36,7 +36,7 @@ _BEFORE_ID = "\n"
 
 
 class NamedKeys:
-    """A list of keys, or a key file. What they mean depends on the states, so `read_for` those."""
+    """The user's `keys=`: a list of keys, or a key file. Their meaning depends on the states, so `read_for` those."""
 
     def __init__(self, keys: Any) -> None:
         self.source: UserFile | tuple[object, ...]
@@ -65,7 +65,10 @@ class NamedKeys:
 
 
 class KeySet:
-    """The named keys for some states, sorted on disk. A line that names only some columns is many keys."""
+    """The keys that a user has named, parsed for some states and sorted on disk.
+
+    A line that names only some columns is many keys.
+    """
 
     def __init__(
         self, source: UserFile | tuple[object, ...], sources: Sequence[StateSpec], needs_names: bool
@@ -88,7 +91,7 @@ class KeySet:
             )
 
     def is_whole(self, state: StateSpec) -> bool:
-        """Whether every key for this state is a whole one."""
+        """Whether every key that is named for this state gives all its columns."""
         return self._shapes[self._number(state)] <= {()}
 
     def is_mixed(self, state: StateSpec) -> bool:
@@ -98,20 +101,20 @@ class KeySet:
         return not self._shapes[self._number(state)]
 
     def starts(self, state: StateSpec) -> Iterator[StoredKey]:
-        """The whole keys, and what the others start with: each once, in stored order."""
+        """The named keys of a state, or just their known starts if columns are left out: each once, in stored order."""
         head = [self._number(state), _STARTS]
         keys = self._spool.keys(order.encode_prefix(head), order.encode_prefix_end(head))
         return (order.decode(key)[2] for key in keys)
 
     def names(self, state: StateSpec, key: StoredKey) -> bool:
-        """Whether a line names this row. One about a state is not about others, nor one about a timer."""
+        """Whether the user has named this row. A line about one state, or one timer, names no other."""
         named = [text.partition(_BEFORE_ID) for text in self.states_named(state, state.owner(key))]
         if state.is_timers:
             return any(not has_id or message_id == state.message_id(key) for _, has_id, message_id in named)
         return any(label in ("", state.label) for label, _, _ in named)
 
     def states_named(self, state: StateSpec, key: StoredKey) -> set[str]:
-        """The states for which lines name this key, where "" is all of them. Empty if none does."""
+        """The labels of the states for which this key is named, where "" is all of them. Empty if it is not named."""
         number = self._number(state)
         found = set(self._spool.texts(order.encode([number, _STARTS, key]))) - {_ONLY_A_START}
         for shape in self._shapes[number] - {()}:
@@ -179,7 +182,7 @@ class KeySet:
         return []
 
     def _read_line(self, line: KeyLine, keyings: Sequence[_Keying]) -> dict[_Keying, _Named]:
-        """What a line means to each keying that it fits. It must fit one."""
+        """A key file's line as a key of each computation and schema that it fits. It must fit one."""
         found, errors = {}, []
         for keying in keyings:
             schema = keying[1]

@@ -10,7 +10,7 @@ from flowstate.storage.database import Database
 
 
 class OnlyKeys:
-    """Keys, as `flow.order` encodes them, sorted on disk. They are meant for every computation that may have them."""
+    """A set of keys, as `flow.order` encodes them, sorted on disk. It is meant for every computation that has them."""
 
     def __init__(self, keys: Iterable[bytes] = ()) -> None:
         self._database = Database.scratch("create table keys (key blob primary key) without rowid;")

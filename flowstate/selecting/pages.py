@@ -18,12 +18,12 @@ Keyed = TypeVar("Keyed", KeyedRow, Entry)
 
 
 def by_key(row: KeyedRow | Entry) -> bytes:
-    """What sorts a row by its computation's key, and is equal for all the rows of one."""
+    """A sort key for a row or an entry, which is equal for all the rows of one key of a computation."""
     return order.encode(row[0].owner(row[1]))
 
 
 def by_state(rows: Sequence[Keyed]) -> dict[StateSpec, list[Keyed]]:
-    """Rows or entries, sorted into their states."""
+    """Group rows or entries by the state that they belong to."""
     if len(set(map(itemgetter(0), rows))) == 1:
         return {rows[0][0]: list(rows)}
     found: dict[StateSpec, list[Keyed]] = {}
@@ -33,7 +33,7 @@ def by_state(rows: Sequence[Keyed]) -> dict[StateSpec, list[Keyed]]:
 
 
 def unpack(rows: Sequence[KeyedRow]) -> Iterator[list[Entry]]:
-    """An entry for each row, in order. They come in several pages if they unpack to more than one."""
+    """Unpack stored rows into entries with payloads, in order. They come in several pages if they grow past one."""
     streams = {
         state: state.entries(list(map(itemgetter(1), own)), list(map(itemgetter(2), own)))
         for state, own in by_state(rows).items()
@@ -45,7 +45,7 @@ def unpack(rows: Sequence[KeyedRow]) -> Iterator[list[Entry]]:
 
 
 def decode_each(codec_of: Callable[[StateSpec], Codec], entries: Sequence[Entry]) -> list[Value]:
-    """A value or a DecodeError for each entry, with a state's entries parsed together."""
+    """Decode each entry to a value, or to a DecodeError. A state's entries are parsed together."""
     values = {state: state.decode_each(codec_of(state), own) for state, own in by_state(entries).items()}
     if len(values) == 1:
         return values[entries[0].state]
@@ -54,7 +54,7 @@ def decode_each(codec_of: Callable[[StateSpec], Codec], entries: Sequence[Entry]
 
 
 def whole_keys(pages: Iterator[list[Entry]]) -> Iterator[list[Entry]]:
-    """The same entries, with no key parted between two pages."""
+    """Recut pages of entries so that those of one key are never parted between two pages."""
     carried: list[Entry] = []
     for page in filter(None, pages):
         cut, last = len(page), by_key(page[-1])

@@ -58,19 +58,24 @@ class RowScan:
 
     @property
     def key_columns(self) -> list[str]:
-        """The names of the columns in the keys of any of its states."""
+        """The names of the key columns of all the states that the scan reads."""
         return list(dict.fromkeys(name for alike in self.every_source for name in alike[0].key.names))
 
     @cached_property
-    def named_keys(self) -> KeySet | None:
+    def key_sets(self) -> list[KeySet]:
+        """Each list of keys that the user has named, parsed for these states. A selected key is in all of them."""
         needs_names = self.scope is not None and (
             self.scope.any_computation or len({alike[0].computation for alike in self.every_source}) > 1
         )
         if needs_names:
             key_filter.check_is_keyed_alike(self.criteria)
-        if self.criteria.keys is None:
-            return None
-        return self.criteria.keys.read_for(list(itertools.chain(*self.every_source)), needs_names)
+        named = filter(None, (self.criteria.keys, *self.criteria.more_keys))
+        return [keys.read_for(list(itertools.chain(*self.every_source)), needs_names) for keys in named]
+
+    @property
+    def named_keys(self) -> KeySet | None:
+        """The named keys that decide which rows are read, if the user has named any."""
+        return self.key_sets[0] if self.key_sets else None
 
     @cached_property
     def looks_only_at_keys(self) -> bool:
@@ -86,7 +91,10 @@ class RowScan:
             )
 
     def sources(self, names_left_out: bool = True) -> list[list[StateSpec]]:
-        """The sources to read. It says which states the criteria leave out, and whose timers cannot be seen."""
+        """The states to read, grouped by computation and key schema.
+
+        It warns of those that the criteria leave out, and of timers that cannot be seen.
+        """
         reasons = key_filter.left_out(
             self.criteria, [alike[0] for alike in self.every_source], self.named_keys
         )
@@ -117,14 +125,14 @@ class RowScan:
                 yield source.label if source.computation or not source.is_wildcard else "partition states"
 
     def rows(self, alike: Sequence[StateSpec]) -> Iterator[list[KeyedRow]]:
-        """The rows of some sources whose keys pass the key filter, merged in key order, and not yet unpacked."""
+        """Pages of the rows of some states whose keys pass the key filter, merged in key order, and still packed."""
         streams = [self._rows_of(source) for source in alike]
         if len(streams) == 1:
             return streams[0]
         return (sorted(itertools.chain(*pieces), key=by_key) for pieces in paging.aligned(streams, by_key))
 
     def write_times(self, since: int) -> Iterator[list[KeyedRow]]:
-        """Each row that it would read, in no order and with no value, but with IS_NEWER if it was written `since`."""
+        """The rows that the scan would read, in no order and with no value, flagged IS_NEWER if written `since`."""
         catalog = self.catalog.written_since(since)
         for source in itertools.chain(*self.sources(names_left_out=False)):
             yield from self._rows_of(source, catalog)
@@ -144,7 +152,10 @@ class RowScan:
             yield [row for row in rows if row[2] is not None] if self.scope else rows
 
     def _fraction(self, source: StateSpec, bounds: tuple[Value, Value], rows: list[KeyedRow]) -> float | None:
-        """How far a scan has come. Hashes are spread evenly, so its last key's tells."""
+        """How far a scan has come, from 0 to 1, or None if unknown.
+
+        Hashes are spread evenly, so the last key's tells.
+        """
         last = source.owner(rows[-1][1]) if rows else []
         if 0 not in source.key.hashes or self.criteria.prefix or not source.key.fits(last):
             return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple
@@ -17,10 +17,11 @@ from flowstate.flow.scope import Scope
 from flowstate.flow.yson import Value
 from flowstate.reporting import BadRows, counted, warn
 from flowstate.selecting.criteria import Criteria
-from flowstate.selecting.pages import by_key, decode_each, unpack, whole_keys
+from flowstate.selecting.key_filter import further_tests
+from flowstate.selecting.pages import Keyed, by_key, decode_each, unpack, whole_keys
 from flowstate.selecting.row_scan import RowScan
 from flowstate.selecting.sources import KeyedRow
-from flowstate.selecting.where import Where
+from flowstate.selecting.where import AllOf, Where
 from flowstate.states import names
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import Entry, StateSpec
@@ -32,7 +33,7 @@ _HOPELESS = 20
 
 
 class Page(NamedTuple):
-    """All the entries that were `read` for some keys: those `selected`, and those `rejected` for their value.
+    """One page of a scan: all the entries that were `read`, those `selected`, and those `rejected` for their value.
 
     `bystanders` are others that decide, just by being there, whether their key is selected.
     """
@@ -45,7 +46,7 @@ class Page(NamedTuple):
 
 @dataclass(frozen=True)
 class Seen:
-    """How many entries a scan has `found`, how many of those are named keys with no value, and the first such key."""
+    """A scan's counts: the entries `found`, the named keys that are `absent` (have no value), and the first such."""
 
     found: int
     absent: int
@@ -75,9 +76,13 @@ class Scan(RowScan):
         self._room = sys.maxsize if criteria.limit is None else criteria.limit
         self._found = self._absent = self._failures = self._successes = 0
         self._first_absent: StoredKey = None
+        self._further_tests: dict[StateSpec, list[Callable[[StoredKey], object]]] = {}
 
     def codec(self, state: StateSpec) -> Codec:
-        """A state's codec. Among several states, one that the user names is only for those that it can read."""
+        """The codec that decodes a state's values.
+
+        Among several states, the user's is only for those that it can read.
+        """
         if self.scope is None:
             return self.catalog.codec(state)
         return state.named_codec(self.catalog.choices) or state.own_codec
@@ -96,8 +101,7 @@ class Scan(RowScan):
                     entries = self._in_scope(self.scope, entries)
                 if self.criteria.is_by_age:
                     entries = self._of_the_age(entries)
-                if (keys := self.named_keys) and keys.names_states:
-                    entries = [entry for entry in entries if keys.names(entry.state, entry.key)]
+                entries = self._named(entries)
                 selected, rejected = (
                     self._filter(where, entries) if where else (self._within_limit(entries), [])
                 )
@@ -113,42 +117,64 @@ class Scan(RowScan):
         return [entry for entry in read if id(entry) not in chosen and not entry.state.is_timers]
 
     def all_rows(self) -> Iterator[Sequence[KeyedRow]]:
-        """The selected rows, for a job that does not need them unpacked or merged."""
+        """Pages of the selected rows as stored, for a job that does not need them unpacked or merged."""
         if not self.looks_only_at_keys or self.criteria.limit is not None:
             return ([(entry.state, entry.key, entry.row) for entry in page.selected] for page in self.pages())
         return (rows for alike in self.sources() for source in alike for rows in self.selected_rows(source))
 
     def selected_rows(self, source: StateSpec) -> Iterator[list[KeyedRow]]:
-        """One source's selected rows, for criteria that look only at keys."""
+        """Pages of one state's selected rows as stored, for criteria that look only at keys."""
         return self._selected(self.rows([source]))
 
     def selected_write_times(self, source: StateSpec, since: int) -> Iterator[list[KeyedRow]]:
-        """The same rows with no values, but with IS_NEWER if they were written `since`."""
+        """Pages of one state's selected rows with no values, flagged IS_NEWER if they were written `since`."""
         return self._selected(self._rows_of(source, self.catalog.written_since(since)))
 
     def _selected(self, pages: Iterator[list[KeyedRow]]) -> Iterator[list[KeyedRow]]:
-        where, keys = self.criteria.where, self.named_keys
-        for rows in pages:
-            if keys and keys.names_states:
-                rows = [row for row in rows if keys.names(row[0], row[1])]
+        where = self.criteria.where
+        for read in pages:
+            rows = self._named(read)
             if where:
                 rows = [
                     row for row in rows if self._evaluate(where, Entry(row[0], row[1], None, row[2]), None)
                 ]
             yield rows
 
+    def _named(self, rows: list[Keyed]) -> list[Keyed]:
+        """The rows that pass the last tests of a key: a key file's names of states, and what narrowing gave twice.
+
+        These tests come after the reading, so that a move counts the rows that they reject as seen, and not as late.
+        """
+        for keys in self.key_sets:
+            if keys.names_states:
+                rows = [row for row in rows if keys.names(row[0], row[1])]
+        if self.criteria.more_keys or self.criteria.more_prefixes or self.criteria.more_shards:
+            rows = [row for row in rows if self._passes_further_tests(row[0], row[1])]
+        return rows
+
+    def _passes_further_tests(self, state: StateSpec, key: StoredKey) -> bool:
+        if state not in self._further_tests:
+            self._further_tests[state] = further_tests(self.criteria, state, self.key_sets[1:])
+        return all(test(state.owner(key)) for test in self._further_tests[state])
+
     def _without_empty_rows(self, entries: list[Entry]) -> list[Entry]:
         if None not in map(itemgetter(2), entries):
             return entries
         if not (self.state and self.named_keys and self.named_keys.is_whole(self.state)):
             return [entry for entry in entries if entry.payload is not None]
-        absent = [entry.key for entry in entries if entry.payload is None]
-        self._first_absent = self._first_absent if self._absent else absent[0]
-        self._absent += len(absent)
+        for entry in entries:
+            if entry.payload is None and self._passes_further_tests(entry.state, entry.key):
+                self._first_absent = self._first_absent if self._absent else entry.key
+                self._absent += 1
+        if self.criteria.needs_a_value:
+            return [entry for entry in entries if entry.payload is not None]
         return entries
 
     def _in_scope(self, scope: Scope, entries: list[Entry]) -> list[Entry]:
-        """Those that are more than context. A timer has no value or age to be selected by."""
+        """The entries whose states are in `scope`, and were not read only as context.
+
+        Timers are left out of a selection by value or age, since they have neither.
+        """
         takes_timers = self.looks_only_at_keys
         states = {state for state in set(map(itemgetter(0), entries)) if state.is_in(scope)}
         return [
@@ -181,7 +207,7 @@ class Scan(RowScan):
                 self._room -= self._creates or entry.payload is not None
         return kept
 
-    def _filter(self, where: Where, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    def _filter(self, where: Where | AllOf, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
         values = decode_each(self.codec, entries) if where.needs_value else [None] * len(entries)
         selected, rejected = [], []
         for entry, value in zip(entries, values, strict=True):
@@ -202,16 +228,23 @@ class Scan(RowScan):
     def selects_key_of(self, entry: Entry) -> bool:
         """Whether an entry that was read only as context has a key that is selected, whatever it holds."""
         where = self.criteria.where
-        return self.looks_only_at_keys and (where is None or bool(self._evaluate(where, entry, None)))
+        return (
+            self.looks_only_at_keys
+            and self._passes_further_tests(entry.state, entry.key)
+            and (where is None or bool(self._evaluate(where, entry, None)))
+        )
 
-    def _evaluate(self, where: Where, entry: Entry, value: Value) -> bool | None:
-        """Whether an entry passes. None for a bad row."""
+    def _evaluate(self, where: Where | AllOf, entry: Entry, value: Value) -> bool | None:
+        """Whether an entry passes the user's `where`. None if it does not decode, or the test raises on it."""
         cancelling.check_current()
-        if isinstance(value, DecodeError):
-            self.bad_rows.add(value)
-            return None
+        codec, matches = self.codec(entry.state), True
         try:
-            matches: bool = where.evaluate(entry, self.codec(entry.state), value, bool)
+            for condition in where.conditions:
+                if condition.needs_value and isinstance(value, DecodeError):
+                    self.bad_rows.add(value)
+                    return None
+                if not (matches := condition.evaluate(entry, codec, value, bool)):
+                    break
         except UserCodeError as error:
             self._failures += 1
             if self._failures >= _HOPELESS and not self._successes:
@@ -226,15 +259,17 @@ class Scan(RowScan):
         return Seen(self._found, self._absent, self._first_absent)
 
     def add(self, seen: Seen) -> None:
-        """Count what the scan of one of its parts has seen, so that `finish` speaks for them all."""
+        """Add the counts of a worker's scan of one key range, so that `finish` speaks for all the ranges."""
         self._first_absent = self._first_absent if self._absent else seen.first_absent
         self._found += seen.found
         self._absent += seen.absent
 
     def finish(self, consequence: str = "", expects_values: bool = True) -> None:
-        """Point out what may be a typo, and raise DecodeError if there were bad rows."""
+        """End the scan: warn of a key or a name that may be a typo, and raise DecodeError if there were bad rows."""
         if self.state is not None:
-            if self._absent and (expects_values or not self.looks_only_at_keys):
+            if self._absent and (
+                expects_values or self.criteria.needs_a_value or not self.looks_only_at_keys
+            ):
                 others = f", and nor have {counted(self._absent - 1, 'other named key')}"
                 warn(
                     f"{self.state.name_key(self._first_absent)} has no value{others if self._absent > 1 else ''}."

@@ -16,7 +16,7 @@ from flowstate.selecting.key_range import encoded_bounds
 
 @dataclass(frozen=True)
 class Shard:
-    """One of `count` shares of the keys, from 0."""
+    """The `index`th of `count` shares of a state's keys, from 0, as `shard="I/N"` names it."""
 
     index: int = 0
     count: int = 1
@@ -42,7 +42,10 @@ class Shard:
         return lower, upper
 
     def test(self, schema: KeySchema) -> Callable[[StoredKey], bool]:
-        """Whether a key is this shard's. With no leading hash there are no even ranges, so a checksum decides."""
+        """A function that tells whether a key is in this shard.
+
+        With no leading hash there are no even ranges, so a checksum decides.
+        """
         if 0 not in schema.hashes:
             return lambda key: zlib.crc32(order.encode(key)) % self.count == self.index
         start, end = encoded_bounds(*self.hashes(schema))

@@ -36,7 +36,10 @@ _READ_SINGLY = 8
 
 
 def sources_of(catalog: Catalog, scope: Scope) -> list[list[StateSpec]]:
-    """The sources of a scope. Those of one computation that are keyed alike are in one list."""
+    """The states to read in order to cover a scope, one for each stretch of a table.
+
+    Those of one computation that are keyed alike are in one list.
+    """
     labelled, whole = names.labelled(catalog, scope), list(scope.computations)
     if scope.whole:
         stored = paging.computations(catalog.store, tables.states(catalog.spec.path))
@@ -65,7 +68,7 @@ def read(
     bounds: tuple[Value, Value],
     stamped: bool,
 ) -> Iterator[list[KeyedRow]]:
-    """A source's rows that may be selected, in key order. The filter's tests decide. A page may be empty."""
+    """Pages of a state's rows that may be selected, in key order. The filter's tests decide. A page may be empty."""
     if (starts := keys.starts()) is None:
         pages = paging.scan(catalog.store, source.table, source.span((), *bounds), stamped)
     elif keys.is_by_lookup:
@@ -101,7 +104,7 @@ def _look_up(
 def _look_up_ranges(
     catalog: Catalog, source: StateSpec, starts: Iterator[StoredKey], only: OnlyKeys, stamped: bool
 ) -> Iterator[list[Row]]:
-    """The rows of a few keys among many. It lists keys first, so that no other key's value is read."""
+    """Read the rows of `only` a few keys among many. It lists keys first, so that no other key's value is read."""
     listing = catalog.written_since(0)
     fetch, size = partial(catalog.store.lookup, source.table, stamped=stamped), paging.PageSize()
     for rows in read_ranges(listing, source, starts, are_whole=True):
@@ -115,7 +118,7 @@ def _look_up_ranges(
 def read_ranges(
     catalog: Catalog, source: StateSpec, starts: Iterator[StoredKey], are_whole: bool, stamped: bool = False
 ) -> Iterator[list[Row]]:
-    """At least the rows whose keys begin with one of some sorted `starts`, each once."""
+    """Read a state's rows whose keys begin with one of some sorted `starts`, each once. Others may come too."""
     first = list(itertools.islice(starts, _READ_SINGLY + 1))
     if len(first) == 1:
         span = source.span_of_key(first[0]) if are_whole else source.span(first[0])
@@ -134,7 +137,7 @@ def _skip_scan(
     singly: int,
     stamped: bool,
 ) -> Iterator[list[Row]]:
-    """Read a page from each start that the last page did not reach.
+    """Read the rows at many key prefixes, by fetching a page from each of the `starts` that the last did not reach.
 
     So it takes no more requests than a scan would. Where starts lie far apart, each is read by itself.
     """

@@ -12,7 +12,7 @@ from flowstate.flow.keys import StoredKey
 from flowstate.flow.scope import Scope
 from flowstate.flow.text import printable_name
 from flowstate.reporting import counted, did_you_mean, warn
-from flowstate.selecting.criteria import Criteria
+from flowstate.selecting.criteria import Criteria, tighter
 from flowstate.selecting.pages import by_key
 from flowstate.selecting.scan import Page, Scan
 from flowstate.selecting.sources import read_ranges
@@ -26,13 +26,17 @@ from flowstate.values import times
 
 @dataclass(frozen=True)
 class TimerCriteria:
-    """What a selection asks of a timer, beside its key. `orphans` are those whose key holds no state."""
+    """What a selection asks of a timer, beside its key. `orphans` are those whose key holds no state.
+
+    It `takes_none` once it has been narrowed to a second stream or id, since no timer has two.
+    """
 
     stream: str | None = None
     message_id: str | None = None
     due_before: float | None = None
     due_after: float | None = None
     orphans: bool = False
+    takes_none: bool = False
 
     @classmethod
     def parse(
@@ -43,6 +47,18 @@ class TimerCriteria:
         )
         return cls(stream, message_id, before, after, orphans)
 
+    def narrowed(self, given: TimerCriteria) -> TimerCriteria:
+        """The criteria of the timers that pass both these criteria and the `given` ones."""
+        streams, ids = {self.stream, given.stream} - {None}, {self.message_id, given.message_id} - {None}
+        return TimerCriteria(
+            given.stream if self.stream is None else self.stream,
+            given.message_id if self.message_id is None else self.message_id,
+            tighter(min, self.due_before, given.due_before),
+            tighter(max, self.due_after, given.due_after),
+            self.orphans or given.orphans,
+            self.takes_none or len(streams) > 1 or len(ids) > 1,
+        )
+
     @property
     def takes_all(self) -> bool:
         return not self.orphans and {self.stream, self.message_id, self.due_before, self.due_after} == {None}
@@ -51,14 +67,15 @@ class TimerCriteria:
         row = timer.row or {}
         trigger = row.get(TRIGGER) or 0
         return (
-            self.stream in (None, printable_name(row.get(STREAM)))
+            not self.takes_none
+            and self.stream in (None, printable_name(row.get(STREAM)))
             and self.message_id in (None, timer.state.message_id(timer.key))
             and (self.due_before is None or trigger < self.due_before)
             and (self.due_after is None or trigger >= self.due_after)
         )
 
     def remarks(self) -> list[str]:
-        """The dates that the times came to, for a preview."""
+        """Lines for a preview that give the dates which `due_before` and `due_after` came to."""
         bounds = {"before": self.due_before, "after": self.due_after}
         return [f"Selected: due {side} {times.describe(at)}" for side, at in bounds.items() if at is not None]
 
@@ -79,7 +96,7 @@ def scan_of_timers(
 def selected_timers(
     catalog: Catalog, computation: str | None, criteria: Criteria, wanted: TimerCriteria, writes: bool
 ) -> Iterator[Page]:
-    """Pages whose `selected` entries are the wanted timers, in key order."""
+    """Scan a computation's timers, or all. Each page's `selected` entries are the wanted timers, in key order."""
     scan, has_found = scan_of_timers(catalog, computation, criteria, wanted, writes), False
     scope = scan.scope or Scope()
     scan.check_looks_only_at_keys("A choice of timers")
@@ -94,7 +111,9 @@ def selected_timers(
             misses.see(timers)
         yield page._replace(selected=timers)
     if misses:
-        misses.warn(is_narrowed=replace(criteria, keys=None).is_narrow or not wanted.takes_all)
+        misses.warn(
+            is_narrowed=replace(criteria, keys=None, needs_a_value=False).is_narrow or not wanted.takes_all
+        )
     streams = sorted({stream for name in scope.timers for stream in catalog.timer_streams(name)})
     if not has_found and wanted.stream not in (None, *streams):
         warn(f'The spec has no timer stream "{wanted.stream}". {did_you_mean(f"{wanted.stream}", streams)}')
@@ -113,7 +132,7 @@ class _Misses:
         self._count = 0
 
     def see(self, timers: list[Entry]) -> None:
-        """Take the next selected timers. They come in key order, as the named keys do."""
+        """Note the next selected timers as found. They come in key order, as the named keys do."""
         for owner in map(by_key, timers):
             if owner != self._last_found:
                 self._last_found = owner

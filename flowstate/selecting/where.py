@@ -6,6 +6,7 @@ import ast
 import builtins
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
@@ -62,15 +63,20 @@ class Where:
         self._names = {node.id for node in names} - bound
         self.needs_value = any(node.id == "value" for node in names)
 
+    @property
+    def conditions(self) -> tuple[Where, ...]:
+        """The separate conditions in this test, as AllOf gives them: only itself."""
+        return (self,)
+
     def uses(self, name: str) -> bool:
         return name in self._names
 
     def needs_row(self, schema: KeySchema) -> bool:
-        """Whether it looks at more than a key of this schema."""
+        """Whether the test looks at more than a key of this schema: at the value, the size or the write time."""
         return self.needs_value or bool(self._names & {"written_at", "size"} - schema.positions.keys())
 
     def columns(self, known: Sequence[str]) -> set[str]:
-        """Which of the `known` key columns it cannot do without. Any other unknown name is an error."""
+        """The `known` key columns that the expression uses. Any other unknown name in it raises UsageError."""
         for name in sorted(self._names.difference(_OWN_NAMES, known, vars(builtins))):
             choices = did_you_mean(name, [*_OWN_NAMES, *known])
             raise UsageError(f'{self._title} uses "{name}", which is unknown. {choices}')
@@ -79,7 +85,10 @@ class Where:
     def evaluate(
         self, entry: Entry, codec: Codec, value: Value, finish: Callable[[Any], Any] = lambda result: result
     ) -> Any:
-        """The result for an entry, after `finish`, which may call the user's code too."""
+        """Evaluate the expression or function for an entry, and pass the result to `finish`.
+
+        An error in either becomes a UserCodeError, since `finish` may run the user's code too.
+        """
         key = entry.state.public_key(entry.key)
         try:
             if callable(self.test):
@@ -106,3 +115,32 @@ class Where:
         if entry.row and "size" in self._names:
             scope["size"] = entry.state.stored_sizes([entry.row])[0]
         return scope
+
+
+@dataclass(frozen=True)
+class AllOf:
+    """The `where` of a narrowed selection: several `conditions`, each tried only on keys that pass those before it."""
+
+    conditions: tuple[Where, ...]
+
+    @property
+    def test(self) -> str:
+        """The conditions as one expression, for people."""
+        return " and ".join(f"({condition.test})" for condition in self.conditions)
+
+    @property
+    def needs_value(self) -> bool:
+        return any(condition.needs_value for condition in self.conditions)
+
+    @property
+    def is_function(self) -> bool:
+        return any(condition.is_function for condition in self.conditions)
+
+    def uses(self, name: str) -> bool:
+        return any(condition.uses(name) for condition in self.conditions)
+
+    def needs_row(self, schema: KeySchema) -> bool:
+        return any(condition.needs_row(schema) for condition in self.conditions)
+
+    def columns(self, known: Sequence[str]) -> set[str]:
+        return {name for condition in self.conditions for name in condition.columns(known)}

@@ -27,7 +27,9 @@ from flowstate.values.codecs import CodecChoice, Codecs
 
 @dataclass(eq=False)
 class Catalog:
-    """The states of a store. It reads the spec once. With `undeclared`, any name is taken at its word.
+    """The states of a pipeline or a snapshot, by its spec, which is read once.
+
+    With `undeclared`, any name is taken at its word.
 
     A `given_spec` stands in for the store's own. `next` is the catalog that a move or a migration writes into.
     """
@@ -47,32 +49,32 @@ class Catalog:
         self.rows = StateRows(self.store)
 
     def afresh(self) -> Catalog:
-        """The same, with the store's own spec as it is now."""
+        """A copy of this catalog that reads the store's own spec again, as it is now."""
         return replace(self, given_spec=None, next=None)
 
     @cached_property
     def live(self) -> Catalog:
-        """The catalog of the store's own spec."""
+        """The catalog under the store's own spec: this one, unless the user has given another spec."""
         return self.afresh() if self.given_spec else self
 
     def followed_by(self, spec: GivenSpec | None) -> Catalog:
-        """The same, whose `next` has this spec, or else the live one."""
+        """A copy of this catalog whose `next`, the one to write into, has this spec, or else the live one."""
         followed = copy.copy(self)
         followed.next = replace(self, given_spec=spec) if spec else self.live
         return followed
 
     def beside(self, store: Store) -> Catalog:
-        """Another store under its own spec, read with the same options."""
+        """The catalog of another store, under that store's own spec, with this catalog's codecs and options."""
         return replace(self, store=store, given_spec=None)
 
     def read_with(self, choice: CodecChoice) -> Catalog:
-        """The same, with another codec for every state."""
+        """A copy of this catalog that reads every state with another codec."""
         other = copy.copy(self)
         other.choices = replace(self.choices, option=choice)
         return other
 
     def written_since(self, timestamp: int) -> Catalog:
-        """The same, whose rows have no values, and have IS_NEWER if they were written since then."""
+        """A copy of this catalog whose rows come with no values, flagged IS_NEWER if written since `timestamp`."""
         other = copy.copy(self)
         other.store = self.store.written_since(timestamp)
         other.rows = StateRows(other.store)
@@ -84,7 +86,7 @@ class Catalog:
         return [self.live.spec, *given] if given else []
 
     def quietly(self) -> Catalog:
-        """The same, reporting no progress: of two that are read together, one is enough."""
+        """A copy of this catalog that reports no progress: of two that are read together, one is enough."""
         quiet = copy.copy(self)
         quiet.progress = None
         return quiet
@@ -121,7 +123,7 @@ class Catalog:
         return self._stored[computation, name]
 
     def usable(self, state: StateSpec) -> StateSpec:
-        """A declared state, with its table's columns if it is external."""
+        """A declared state made ready to read: an external one gets the columns that its table really has."""
         if not isinstance(state, ExternalState):
             return state
         if not state.table.path:
@@ -163,12 +165,12 @@ class Catalog:
             return None
 
     def holds_timers(self, computation: str) -> bool:
-        """Whether there is a table of timers, and a snapshot copied this computation's."""
+        """Whether a computation's timers can be read: there is a table of timers, and a snapshot has copied them."""
         scope = self.scope
         return (scope is None or scope.includes_all_of(computation)) and self._timers_table is not None
 
     def timers(self, computation: str) -> StateSpec:
-        """A computation's timers, as a state."""
+        """A computation's timers, described as a state so that they can be scanned and written like one."""
         if self._timers_table is None or not self.holds_timers(computation):
             advice = f" A snapshot holds them only if it covers {computation}/* whole." if self.scope else ""
             raise UsageError(f"{self.store.location} does not hold the timers of {computation}.{advice}")
@@ -177,7 +179,7 @@ class Catalog:
         return self._timers[computation]
 
     def computations_with_timers(self) -> list[str]:
-        """Those that have rows in the table of timers, removed ones too."""
+        """The names of the computations that have rows in the table of timers, removed ones too."""
         table = self._timers_table
         return (
             [name for name in paging.computations(self.store, table) if isinstance(name, str)]
@@ -214,7 +216,7 @@ class Catalog:
         return self.scope is None or state.is_in(self.scope)
 
     def covered(self, state: StateSpec) -> StateSpec:
-        """A usable state, unless the store is a snapshot that left it out."""
+        """A state made ready to read, as by `usable`. Raises UsageError if the store is a snapshot that left it out."""
         if not self.is_covered(state):
             raise self.not_covered(state.label)
         return self.usable(state)
@@ -225,7 +227,7 @@ class Catalog:
         return UsageError(f"The snapshot {self.store.location} does not cover {label}. It holds: {held}.")
 
     def codec(self, state: StateSpec) -> Codec:
-        """The codec of a job on this one state, which must suit it."""
+        """The codec for a job on this one state. Raises UsageError if the user has named one that cannot read it."""
         if self.choices.option:
             return state.suited(self.choices.option.codec)
         return state.named_codec(self.choices) or state.own_codec

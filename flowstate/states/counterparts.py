@@ -14,7 +14,7 @@ from flowstate.states.state import StateSpec
 
 
 def counterpart(source: StateSpec, catalog: Catalog) -> StateSpec:
-    """The same state in this catalog. Its kind and its key must be the same too."""
+    """Find a state of another pipeline, or of a run, in this catalog. It is refused if its kind or its key differs."""
     if source.joins:  # A migration read it through a state joiner.
         return catalog.covered(catalog.stored(*split_label(source.joins)))
     where = catalog.store.location
@@ -34,7 +34,7 @@ def counterpart(source: StateSpec, catalog: Catalog) -> StateSpec:
 
 
 def in_the_same_place(source: StateSpec, catalog: Catalog) -> StateSpec:
-    """A state that the live spec may not have yet, or any more: in this pipeline's tables, or in its own."""
+    """A recorded state pointed at this pipeline's tables, or at its own, even if the live spec does not have it."""
     if source.is_timers:
         return replace(source, table=catalog.store.actual_table(tables.timers(catalog.spec.path)))
     if source.owns_table:
@@ -53,7 +53,7 @@ def _keyed_alike(source: StateSpec, state: StateSpec, catalog: Catalog) -> State
 
 
 def stored_counterpart(source: StateSpec, catalog: Catalog) -> StateSpec:
-    """The state that has the same name in Flow's own tables, whatever else differs."""
+    """The catalog's state that has the same name as `source` in Flow's own tables, whatever else differs."""
     return catalog.stored(*(source.row_names if isinstance(source, BareState) else split_label(source.label)))
 
 

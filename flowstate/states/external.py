@@ -40,7 +40,10 @@ class ExternalState(StateSpec):
         return replace(self, table=actual, key=key, custom_class=custom)
 
     def can_hold(self, key: StoredKey) -> bool:
-        """A table that computes its own hash has no stray keys: a wrong hash would reach another key's row."""
+        """Whether the table could have a row with this key.
+
+        One that computes its own hash has no stray keys: a wrong hash would reach another key's row.
+        """
         columns = self.table.keys
         is_whole = type(key) is list and len(key) == len(columns)
         computes_hash = any(columns[index].expression for index in self.key.hashes)
@@ -73,7 +76,10 @@ class ExternalState(StateSpec):
         }
 
     def rows(self, replaced: Sequence[tuple[Entry, bytes | Cells, bool]]) -> list[Row]:
-        """Only the changed columns are sent, and the required ones, which a table always wants."""
+        """The row to send for each entry and its new payload.
+
+        It has only the changed columns, and the required ones, which a table always wants.
+        """
         columns, key_names = self.table.values, self.table.key_names
         news = yson.loads_each([payload for _, payload, _ in replaced if isinstance(payload, bytes)])
         rows = []

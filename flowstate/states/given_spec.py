@@ -19,7 +19,7 @@ _SQLITE = b"SQLite format 3\0"
 
 @dataclass(frozen=True)
 class GivenSpec:
-    """The spec, and the dynamic spec, in the file called `name`."""
+    """A pipeline spec that the user has given, with its dynamic spec, from the file called `name`."""
 
     name: str
     node: Value
@@ -27,7 +27,10 @@ class GivenSpec:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], proxy: str | None = None, config: Any = None) -> GivenSpec:
-        """From a runner's pipeline.yson, a bare spec, or a snapshot. The rest is as for `open_store`."""
+        """Read a spec from a runner's pipeline.yson, a bare spec, or a snapshot.
+
+        `proxy` and `config` say how to reach a snapshot on a cluster.
+        """
         name = os.fspath(path)
         given = cls(name, *(_of_snapshot(name, proxy, config) or read_spec_file(path)))
         try:

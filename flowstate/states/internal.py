@@ -123,7 +123,7 @@ class BareState(StateSpec):
         return list(map(_new_entry, zip(itertools.repeat(self), keys, payloads, rows, strict=False)))
 
     def _payloads(self, states: list[Value]) -> list[bytes | DecodeError | None]:
-        """From what each row's `state` cell holds, or would hold unpacked."""
+        """The payload of each row, from what its `state` cell holds, or would hold unpacked."""
         is_value = [state is not None and type(state) is not DecodeError for state in states]
         payloads = iter(yson.dumps_each(list(itertools.compress(states, is_value))))
         return [next(payloads) if wanted else state for state, wanted in zip(states, is_value, strict=True)]
@@ -231,7 +231,7 @@ class PartitionState(BareState):
 
 
 def key_cell_bounds(prefix: Sequence[Value], lower: Value, upper: Value) -> tuple[Value, Value]:
-    """The bounds of `StateSpec.span`, for a table where a whole key is one cell."""
+    """The lower and upper bound for a key prefix or a range of hashes, in a table where a whole key is one cell."""
     if prefix:
         return list(prefix), order.after_prefix(list(prefix))
     return None if lower is None else [lower], None if upper is None else [upper]

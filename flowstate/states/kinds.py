@@ -49,9 +49,12 @@ def declared(spec: PipelineSpec) -> Iterator[StateSpec]:
     for computation, body in spec.computations.items():
         for name in body.internal_states:
             yield stored(spec, computation, name)
-        for kind, section in (("external", body.managed_tables), ("joined", body.joined_tables)):
-            for name, found in section.items():
-                yield ExternalState(computation, name, kind, found.key, found.table, True, found.custom_class)
+        for name, found in body.managed_tables.items():
+            yield ExternalState(
+                computation, name, "external", found.key, found.table, True, found.custom_class
+            )
+        for name, found in body.joined_tables.items():
+            yield ExternalState(computation, name, "joined", found.key, found.table, True, found.custom_class)
         for name, joined in body.state_joiners.items():
             source = stored(spec, *joined)
             yield replace(
@@ -60,7 +63,7 @@ def declared(spec: PipelineSpec) -> Iterator[StateSpec]:
 
 
 def parse(node: Value) -> StateSpec:
-    """The state that `StateSpec.describe` recorded."""
+    """Rebuild a state from the map that `StateSpec.describe` made of it for a run file."""
     layout, row_names = node.pop("layout"), (node["computation"], node["name"])
     node |= {"key": KeySchema(parse_columns(node["key"])), "table": Table.parse(node["table"])}
     if layout in (ExternalState.layout, TimerState.layout):

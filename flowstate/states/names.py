@@ -39,7 +39,10 @@ def _not_one_state(given: str) -> UsageError:
 
 
 def listed(catalog: Catalog) -> list[StateSpec]:
-    """The declared states by computation, with `computation/*` for the unnamed ones of a native one."""
+    """The states that `flowstate states` lists, by computation.
+
+    A native computation's unnamed states are one `computation/*`.
+    """
     computations = catalog.spec.computations
     natives = [catalog.stored(name, ANY_NAME) for name, body in computations.items() if not body.is_companion]
     order = list(computations)
@@ -47,13 +50,16 @@ def listed(catalog: Catalog) -> list[StateSpec]:
 
 
 def resolve(catalog: Catalog, text: str, is_partition: bool = False) -> StateSpec:
-    """The state for `computation/name` or a bare name."""
+    """The state that `computation/name` or a bare name stands for, ready to read."""
     _check_printable(text)
     return catalog.covered(catalog.stored("", slashed(text)) if is_partition else find(catalog, text))
 
 
 def in_computation(catalog: Catalog, computation: str, name: str, external: bool | None = None) -> StateSpec:
-    """A computation's state. `external` says whether a table is meant, as an internal state may share its name."""
+    """Find a computation's state by name.
+
+    `external` says whether a table is meant, as an internal state may share its name.
+    """
     check_computation(catalog, computation)
     own = [
         state
@@ -80,7 +86,7 @@ def check_computation(catalog: Catalog, name: str) -> None:
 
 
 def find(catalog: Catalog, text: str) -> StateSpec:
-    """As `resolve`, for a state whose rows or table may not be there."""
+    """The state that `computation/name` or a bare name stands for, even if its rows or its table are not there."""
     if text == EVERY_STATE or text.endswith(ANY_NAME) or not text.strip("/"):
         raise _not_one_state(f'"{text}"')
     bare = [state for state in catalog.declared if state.name == slashed(text)]
@@ -109,7 +115,7 @@ def find(catalog: Catalog, text: str) -> StateSpec:
 
 
 def scope(catalog: Catalog, names: Sequence[str], system: bool = False) -> Scope:
-    """The named states; with no names, all that the store holds, but for joined tables."""
+    """The set of states that some names stand for; with no names, all that the store holds, but for joined tables."""
     if not names:
         return _whole_scope(catalog, system)
     labels, computations = set[str](), set[str]()
@@ -133,7 +139,7 @@ def scope(catalog: Catalog, names: Sequence[str], system: bool = False) -> Scope
 
 
 def on_either(first: Catalog, second: Catalog, names: Sequence[str]) -> Scope:
-    """The named states, each of which may be in only one of two specs."""
+    """The set of states that some names stand for, each of which may be in only one of two catalogs."""
     scopes = []
     for name in names:
         try:
@@ -165,7 +171,7 @@ def computations_in(catalog: Catalog, states: Scope) -> set[str]:
 
 
 def with_timers(catalog: Catalog, states: Scope) -> Scope:
-    """A scope with the timers of its computations. A snapshot must hold those that there can be."""
+    """Add to a set of states the timers of their computations. A snapshot must hold those that there can be."""
     computations = computations_in(catalog, states)
     needed = {name for name in computations if catalog.holds_timers(name) or catalog.timer_streams(name)}
     if not computations:
@@ -176,7 +182,7 @@ def with_timers(catalog: Catalog, states: Scope) -> Scope:
 
 
 def with_held_timers(catalog: Catalog, states: Scope) -> Scope:
-    """A scope with the timers of each computation that it takes whole, where the store holds them."""
+    """Add to a set of states the timers of each computation that it takes whole, where the store holds them."""
     removed = catalog.computations_with_timers() if states.whole else []
     computations = computations_in(catalog, states).union(removed)
     return replace(
@@ -210,7 +216,7 @@ def _declared_own(catalog: Catalog) -> list[StateSpec]:
 
 
 def labelled(catalog: Catalog, states: Scope) -> list[StateSpec]:
-    """The states that a scope names one by one."""
+    """The states that a scope names one by one, and not through a wildcard."""
     declared = [state for state in catalog.declared if state.label in states.labels and not state.joins]
     others = states.labels - {state.label for state in declared}
     return declared + [catalog.stored(*split_label(label)) for label in sorted(others)]
@@ -226,7 +232,7 @@ def check_creatable(catalog: Catalog, state: StateSpec) -> None:
 
 
 def warn_if_unused(catalog: Catalog, state: StateSpec) -> None:
-    """Say if a name may be a typo, for a job that found nothing. It looks at a bounded number of rows."""
+    """Warn that an undeclared state's name may be a typo, if it holds no rows. It looks at a bounded number of rows."""
     if state.declared or catalog.undeclared or (found := holds_rows(catalog, state, _ROWS_SAMPLED)):
         return
     where = f" among the first {_ROWS_SAMPLED:,}" if found is None else ""

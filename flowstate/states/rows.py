@@ -17,7 +17,7 @@ from flowstate.storage.store import Row, Store, Transaction
 
 
 class StateRows:
-    """The rows in a store, by state and key. It needs no spec and no codec, and is all that the apply loop uses."""
+    """Reads a store's rows by state and key. It needs no spec and no codec, and is all that the apply loop uses."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -30,7 +30,7 @@ class StateRows:
     def look_up(
         self, state: StateSpec, keys: Sequence[StoredKey], transaction: Transaction | None = None
     ) -> Iterator[list[Entry]]:
-        """An entry for each key, in order, whether it has a value or not."""
+        """Look keys up in a state, and give pages with an entry for each, in order, whether it has a value or not."""
         at = 0
         for rows in self.look_up_rows(state, keys, transaction):
             yield from state.entries(keys[at : at + len(rows)], rows)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from flowstate import limits
 from flowstate.errors import CorruptRowError, DecodeError, ReadOnlyStateError, UsageError
@@ -20,6 +20,9 @@ from flowstate.storage.store import Row, RowKey, Span
 from flowstate.values import codecs, key_text
 from flowstate.values.codec import Codec, same_payload
 from flowstate.values.codecs import Codecs
+
+Kind = Literal["internal", "native", "external", "joined", "partition", "timers"]
+CodecName = Literal["yson", "raw", "protobuf"]
 
 # What a key holds: a payload, which is never empty; the cells of a row that gives none; or nothing.
 StoredPayload = bytes | Cells | None
@@ -42,7 +45,7 @@ class Entry(NamedTuple):
         return None if self.row is None or self.payload is None else self.state.is_packed(self.row)
 
     def backup(self) -> StoredPayload:
-        """What to keep so that this row can be written back. A patched row can outgrow one cell."""
+        """What a run keeps to write this row back: its payload, or its cells if the payload outgrows one cell."""
         payload = self.payload
         if type(payload) is not bytes or len(payload) < _SURE_TO_FIT or not self.row:
             return payload
@@ -59,7 +62,7 @@ class StateSpec(ABC):
 
     computation: str
     name: str
-    kind: str
+    kind: Kind
     key: KeySchema
     table: Table
     declared: bool = True
@@ -93,7 +96,7 @@ class StateSpec(ABC):
 
     @property
     def is_system(self) -> bool:
-        """Whether this is one of Flow's own states."""
+        """Whether this is one of the states that Flow keeps for itself, such as a source's offsets."""
         return False
 
     @property
@@ -136,7 +139,7 @@ class StateSpec(ABC):
 
     @abstractmethod
     def span(self, prefix: Sequence[Value] = (), lower: Value = None, upper: Value = None) -> Span:
-        """At least the rows whose keys start with `prefix`; or whose hash is from `lower` to before `upper`."""
+        """The stretch of the table whose keys start with `prefix`, or hash from `lower` to before `upper`."""
 
     def can_hold(self, key: StoredKey) -> bool:
         """Whether the table could have a row with this key."""
@@ -164,7 +167,7 @@ class StateSpec(ABC):
 
     @abstractmethod
     def entries(self, keys: Sequence[StoredKey], rows: Sequence[Row | None]) -> Iterator[list[Entry]]:
-        """An entry for each row. They come in several pages if they unpack to more than one."""
+        """Unpack stored rows into entries with payloads. They come in several pages if they grow past one."""
 
     def entry(self, key: StoredKey, row: Row | None) -> Entry:
         return next(self.entries([key], [row]))[0]
@@ -175,7 +178,7 @@ class StateSpec(ABC):
 
     @abstractmethod
     def stored_sizes(self, rows: Sequence[Row]) -> list[int]:
-        """The bytes in each row's value cells."""
+        """The stored size of each row's value cells, in bytes."""
 
     @abstractmethod
     def largest_cell(self, payload: bytes, packed: bool) -> int: ...
@@ -185,14 +188,14 @@ class StateSpec(ABC):
         """How a row is laid out, in a few words."""
 
     def remarks(self, before: StoredPayload, after: StoredPayload) -> list[str]:
-        """What a change means, where its fields do not say so plainly."""
+        """Lines for a preview that say what a change means, where its fields do not say so plainly."""
         return []
 
     def is_packed(self, row: Row) -> bool | None:
         return None
 
     def unpacked(self, payload: StoredPayload) -> StoredPayload:
-        """The payload in a backup, if it has one."""
+        """The payload that a run's backup of a row stands for. A backup of raw cells is unpacked, if it can be."""
         return payload
 
     def fits(self, payload: bytes, packed: bool | None) -> bool:
@@ -202,7 +205,10 @@ class StateSpec(ABC):
         )
 
     def holds(self, found: StoredPayload, expected: StoredPayload) -> bool:
-        """Whether a row still has a payload. A table may give YSON cells back in another spelling."""
+        """Whether the payload `found` in a row is the `expected` one.
+
+        A table may give YSON back in another spelling.
+        """
         return same_payload(codecs.YSON, found, self.unpacked(expected))
 
     # Values
@@ -213,11 +219,14 @@ class StateSpec(ABC):
         """The codec that reads this state as YSON."""
 
     def named_codec(self, choices: Codecs) -> Codec | None:
-        """The codec that is known to be right. None for a companion's bytes that nobody described."""
+        """The codec that is known to read this state.
+
+        None for a companion's bytes whose codec the user has not named.
+        """
         return self.own_codec
 
     def suited(self, codec: Codec) -> Codec:
-        """The codec to use when the user asks for `codec`."""
+        """The codec that reads this state when the user asks for `codec`. Raises UsageError if that cannot suit it."""
         if codec is not codecs.YSON:
             raise UsageError(
                 f"{self.label} holds {'columns' if self.owns_table else 'bare YSON'}, so it cannot be read as "

@@ -72,5 +72,5 @@ class TimerState(ExternalState):
 
 
 def is_valid_time(seconds: int | None) -> bool:
-    """Whether a job would start with this in one of a timer's times, and it is a date."""
+    """Whether a number can be one of a timer's times: Flow's job would start with it, and it is a date."""
     return seconds is not None and 0 < seconds <= LATEST

@@ -1,4 +1,4 @@
-"""What a user says of where the parts of a run go."""
+"""A user's options for running work as an operation on the cluster."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from flowstate.reporting import spelled
 
 @dataclass(frozen=True)
 class Operation:
-    """How to run parts as jobs on the cluster, for `operation=`. What it leaves out comes from flowstate.toml.
+    """How to run work as jobs on the cluster, for `operation=`. What is left out comes from flowstate.toml.
 
     `job_proxy` is the cluster's address as jobs see it, and `job_python` the version of Python in their `image`,
     such as "3.12", if this machine is not a Linux with the same. `spec`, a mapping or YSON, is laid over the

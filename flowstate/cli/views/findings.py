@@ -33,6 +33,7 @@ def show_each(terminal: Terminal, findings: Iterable[Finding]) -> int:
 
 def show_by_cause(terminal: Terminal, findings: Iterable[Finding]) -> int:
     """Print a count, a few examples and the remedy for each cause, and return how many findings there were."""
+    cause: tuple[str, str, str | None]
     counts: Counter[tuple[str, str, str | None]] = Counter()
     examples: dict[tuple[str, str, str | None], list[Finding]] = {}
     totals: Counter[str] = Counter()

@@ -83,7 +83,7 @@ def _array(column: Any, convert: Convert | None, cells: list[Value]) -> Any:
 
 
 def _arrow_type(field: Field, cell_type: ColumnType) -> Any:
-    """The type of some part of a field. What Arrow or Parquet has no type for is JSON text."""
+    """The Arrow type for a column's type, or a nested one. What Arrow or Parquet has no type for is JSON text."""
     own = cell_type.present
     items = [_arrow_type(field, item) for item in own.items]
     match own.name:
@@ -102,7 +102,7 @@ def _arrow_type(field: Field, cell_type: ColumnType) -> Any:
 
 
 def _converter(field: Field, own: ColumnType) -> Convert | None:
-    """What makes a cell into what pyarrow takes for its type."""
+    """The function that turns a cell of this type into what pyarrow takes. None if it is that already."""
     match own.name:
         case "tuple" if own.items:
             return tuple

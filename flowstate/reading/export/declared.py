@@ -11,7 +11,10 @@ from flowstate.reading.export.fields import Columns, Field, optional
 
 
 class DeclaredLayout:
-    """The layout of maps whose names are `columns`. A `string` is bytes, so only the cells say if it is text."""
+    """Turns maps into the export columns that a table's schema declares.
+
+    A `string` is bytes, so only the cells say if it is text.
+    """
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns = columns

@@ -35,7 +35,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 @dataclass(frozen=True)
 class Field:
-    """One column. Unless it `has_bytes`, every `string` in it is UTF-8, and can be given as text."""
+    """One column of an export. Unless it `has_bytes`, every `string` in it is UTF-8, and can be given as text."""
 
     name: str
     type: ColumnType
@@ -43,17 +43,20 @@ class Field:
 
 
 class Layout(Protocol):
-    """How values become columns. It sees every value before it is asked for either."""
+    """A way to turn a state's values into typed columns. It observes every value before it gives fields or cells."""
 
     def observe(self, values: Sequence[Value]) -> None: ...
 
     def fields(self) -> list[Field]: ...
 
     def columns(self, values: Sequence[Value]) -> Columns:
-        """The cells of each field. Raises MisfitError for a value that has none."""
+        """Turn values into a list of cells for each field.
+
+        Raises MisfitError for a value that the columns cannot hold.
+        """
 
     def remarks(self) -> Sequence[str | Tally]:
-        """What a user may not expect of the columns that were made."""
+        """Warnings about what a user may not expect of the columns that were made."""
 
 
 def optional(item: ColumnType) -> ColumnType:
@@ -79,7 +82,10 @@ def renamed(fields: Sequence[Field], taken: Sequence[Field], prefix: str) -> lis
 
 
 def converter(cell_type: ColumnType, finish: Callable[[ColumnType], Convert | None]) -> Convert | None:
-    """What rewrites a cell from the inside out, as `finish` says for each type. None if it would change nothing."""
+    """A function that rewrites a nested cell from the inside out, by what `finish` gives for each type in it.
+
+    None if it would change nothing.
+    """
     own = cell_type.present
     first, last = _inner_converter(own, finish), finish(own)
     if first and last:
@@ -122,7 +128,7 @@ def uuid_text(cell: Value) -> str:
 
 
 def decimal(cell_type: ColumnType, cell: Value) -> Decimal:
-    """A table holds the digits as one big-endian integer, with its top bit inverted."""
+    """The number in a `decimal` cell. A table holds the digits as one big-endian integer, with its top bit inverted."""
     data = yson.to_bytes(cell)
     zero = 1 << (8 * len(data) - 1)
     digits = int.from_bytes(data, "big") - zero

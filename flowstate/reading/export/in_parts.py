@@ -30,7 +30,10 @@ from flowstate.workers.workspace import Workspace
 
 @dataclass(frozen=True)
 class Exported:
-    """How one part went. It has a `table` only if it has `rows`, and none of them is `unread` or among `misfits`."""
+    """The result of exporting one key range.
+
+    It has a `table` only if it has `rows`, and none of them is `unread` or among `misfits`.
+    """
 
     table: str | None
     rows: int
@@ -43,7 +46,7 @@ class Exported:
 
 @dataclass(frozen=True)
 class ExportRange(Task[Exported]):
-    """Write the rows of one of the ranges as a new table in a `folder` of a `cluster`, while a `lease` lasts."""
+    """The task of writing one key range as a new table in a `folder` of a `cluster`, while a `lease` lasts."""
 
     activity = "Exporting"
 
@@ -79,7 +82,11 @@ class ExportRange(Task[Exported]):
         return path
 
     def _connect(self, job: Job) -> contextlib.AbstractContextManager[Connection]:
-        """A job may know the pipeline's cluster by another address than its launcher does."""
+        """A connection to the export's cluster.
+
+        That is the pipeline's own if it is the same cluster, since a job may know it by another address than its
+        launcher does.
+        """
         store = self.catalog.store
         if store.cypress and store.location.cluster == self.cluster:
             return contextlib.nullcontext(store.cypress.connection)
@@ -87,7 +94,7 @@ class ExportRange(Task[Exported]):
 
 
 def agreed_fields(catalog: Catalog, state: StateSpec) -> list[Field]:
-    """The columns that every part will have. Only a schema can say them before the rows are read."""
+    """The columns that every worker's share of an export will have. Only a schema can say them beforehand."""
     codec = catalog.codec(state)
     if not (codec.has_schema or codec.name == "raw" or state.owns_table):
         alone = f"leave out {spelled('jobs= and operation=', '--jobs and --operation')}"
@@ -102,7 +109,7 @@ def agreed_fields(catalog: Catalog, state: StateSpec) -> list[Field]:
 def write_in_parts(
     scan: Scan, state: StateSpec, fields: list[Field], table: StaticTable, runner: Runner, most: int
 ) -> int:
-    """Export what a scan of a state selects, in at `most` so many parts. Returns the number of rows."""
+    """Export what a scan of a state selects, in at `most` so many key ranges. Returns the number of rows."""
     catalog, cypress = scan.catalog, table.cypress
     first = in_parts.cut(catalog.store, [scan], most)
     # Beside the target, the rows have its readers and its account.
@@ -121,7 +128,7 @@ def write_in_parts(
 
 
 def _judge(scan: Scan, parts: list[Exported]) -> None:
-    """Warn and raise as one process would have, had it read all the rows."""
+    """Give the warnings and errors of all an export's workers, as one process would have that read all the rows."""
     if unknown_fields := next(filter(None, (part.unknown_fields for part in parts)), None):
         warn(unknown_fields)
     for part in parts:

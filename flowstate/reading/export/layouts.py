@@ -27,7 +27,7 @@ def of_values(state: StateSpec, codec: Codec) -> Layout:
 
 
 def all_fields(keys: Layout, values: Layout) -> list[Field]:
-    """The key's fields, the write time, and then the value's, each under a name of its own."""
+    """All the columns of an export, under distinct names: the key's, the write time, and then the value's."""
     own = renamed(keys.fields(), [], "key_")
     own += renamed([_WRITTEN_AT], own, "row_")
     return own + renamed(values.fields(), own, "value_")

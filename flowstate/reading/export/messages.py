@@ -25,7 +25,7 @@ _TIMES = {
 
 
 class _Member(NamedTuple):
-    """A field as a column or a struct's member. `read` makes a cell of its value, unless that is one already."""
+    """A protobuf field as a column or a struct's member. `read` makes a cell of its value, unless that is one."""
 
     name: str
     type: ColumnType
@@ -34,7 +34,7 @@ class _Member(NamedTuple):
 
 
 class MessageLayout:
-    """A column for each field of a message type. One that stands for a single value, as a time does, has one.
+    """Turns protobuf messages into columns, one for each field. A message that is one value, as a time is, has one.
 
     Only the fields that are set are visited, so a wide schema costs little.
     """
@@ -45,7 +45,7 @@ class MessageLayout:
         self._whole_type, self._read_whole = self._message(descriptor, 1)
 
     def observe(self, values: Sequence[Value]) -> None:
-        """The schema says all."""
+        """Do nothing: the message's schema gives the columns, whatever the values are."""
 
     def fields(self) -> list[Field]:
         types = {member.name: member.type for member in self._columns.values()} or {
@@ -86,7 +86,7 @@ class MessageLayout:
         return _Member(name, item_type, read(field.default_value) if read else field.default_value, read)
 
     def _item(self, field: Any, level: int) -> tuple[ColumnType, Convert | None]:
-        """The type of one of a field's values, and what makes a cell of it unless it is one already."""
+        """The column type of one item of a field, and the function that makes a cell of it, if one is needed."""
         if field.message_type is not None:
             return self._message(field.message_type, level)
         if field.enum_type is not None:
@@ -133,7 +133,7 @@ def _struct(members: dict[Any, _Member], unset: dict[str, Value], message: Any) 
 
 
 def _pairs(read: Convert | None, entries: Any) -> list[Value]:
-    """A map's entries, in order of their keys: each process gives them another."""
+    """A protobuf map's entries as pairs, sorted by key, since each process gives them in another order."""
     keys = list(entries)
     if bytes in map(type, keys):
         raise MisfitError("the key of a map in it is not UTF-8")

@@ -37,7 +37,7 @@ class UnfitRowError(DecodeError):
 
 
 class TypedRows:
-    """Rows of a state, and the `fields` that hold all that have been read.
+    """The rows of an export, kept in a temporary file, and the `fields` whose types hold all that have been read.
 
     `unknown_fields` is a warning about the first row that has some. Those that no column can hold go to `misfits`.
     """
@@ -53,7 +53,7 @@ class TypedRows:
 
     @classmethod
     def of(cls, catalog: Catalog, state: StateSpec, criteria: Criteria) -> TypedRows:
-        """A selection's rows. Raises DecodeError if one cannot be read."""
+        """Read all the rows that `criteria` select in a state. Raises DecodeError if one cannot be read."""
         rows, scan = cls(catalog, state), Scan(catalog, state, criteria, stamped=True)
         rows.read(scan)
         if rows.unknown_fields:
@@ -62,7 +62,7 @@ class TypedRows:
         return rows
 
     def read(self, scan: Scan) -> None:
-        """Take all the rows of a stamped scan. Those that cannot be read are among its bad rows."""
+        """Add all the rows of a scan that has write times. Those that cannot be read go among the scan's bad rows."""
         for page in scan.pages():
             self._add([entry for entry in page.selected if entry.payload is not None], scan.bad_rows)
 
@@ -71,7 +71,10 @@ class TypedRows:
         return layouts.all_fields(self._keys, self._values)
 
     def pages(self, encode: Callable[[Columns], Encoded]) -> Iterator[Encoded]:
-        """What `encode` makes of each page. If it raises MisfitError, the rows at fault are named at the end."""
+        """Yield what `encode` makes of each page's columns.
+
+        If it raises MisfitError, the rows at fault are named last.
+        """
         bad_rows, done = self.misfits, 0
         for (number,) in self._spool.execute("select rowid from pages order by rowid"):
             cancelling.check_current()
@@ -92,7 +95,7 @@ class TypedRows:
         bad_rows.raise_if_any(NOTHING_EXPORTED)
 
     def remarks(self) -> Sequence[str | Tally]:
-        """What a user may not expect of the columns. Call it after `pages`."""
+        """Warnings about what a user may not expect of the columns. Call it after `pages`."""
         return self._values.remarks()
 
     def warn_of_surprises(self) -> None:

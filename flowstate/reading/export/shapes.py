@@ -27,7 +27,7 @@ _TYPE_NAMES: dict[type, str] = {
 
 
 class _Shape:
-    """What the values at one place have in common. `name` is that of their type, or None while all are null."""
+    """The type inferred for all the values seen at one path. `name` is the type's, or None while all are null."""
 
     def __init__(self, level: int) -> None:
         self.name: str | None = None
@@ -71,7 +71,10 @@ class _Shape:
             max(self.inner.values(), key=_Shape._nodes)._give_up()
 
     def _is_a_name(self, name: Value) -> bool:
-        """Whether every format takes it. A column with an empty one gets a prefix, and a member cannot."""
+        """Whether a map's key can name a column or a struct's member in every format.
+
+        An empty one can only name a column, which gets a prefix.
+        """
         is_text = isinstance(name, str) and "\0" not in name
         return is_text and len(name.encode()) <= _LONGEST_NAME and (name != "" or self._level == 0)
 
@@ -101,7 +104,7 @@ class _Shape:
 
 
 class InferredLayout:
-    """The layout of YSON values, or of raw ones: a column for each name if all are maps, and else one."""
+    """Turns YSON or raw values into columns of inferred types: one for each name if all are maps, and else just one."""
 
     def __init__(self, is_raw: bool) -> None:
         self._shape = _Shape(0)

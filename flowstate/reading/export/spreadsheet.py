@@ -51,7 +51,7 @@ def write_csv(rows: TypedRows, file: IO[bytes]) -> None:
 
 
 class _Cells:
-    """Makes cells into text, and counts those that it `guarded` from being run."""
+    """Makes cells into CSV text, and counts those that it has `guarded` from being run as formulas."""
 
     def __init__(self) -> None:
         self.guarded = 0
@@ -72,7 +72,10 @@ class _Cells:
         return self._guard(_FORMULA, text) if isinstance(text, str) else _json(text)
 
     def first_in_line(self, cell: str | None, following: str | None) -> str | None:
-        """Where a comma is the decimal point, -5 and the cell after it can read as one formula: -5,1+call()."""
+        """A line's first cell, guarded if it could start a formula together with the `following` one.
+
+        Where a comma is the decimal point, they can read as one: -5,1+call().
+        """
         if cell and following and cell[0] == "-" and _CALL.search(following):
             return self.text(cell)
         return cell
@@ -86,12 +89,12 @@ class _Cells:
         return text
 
     def _number(self, number: float | str) -> str:
-        """To a spreadsheet, -inf is a formula."""
+        """A number as CSV text. One that is not finite is guarded, since to a spreadsheet -inf is a formula."""
         return str(number) if math.isfinite(float(number)) else self.text(str(number))
 
 
 def _converter(own: ColumnType) -> Convert | None:
-    """What makes a part of a cell into the value that people expect to read."""
+    """The function that turns a cell of this type into the value that people expect to read, if it needs one."""
     if own.name in fields.MICROSECONDS_IN:
         return partial(fields.time_text, own)
     match own.name:

@@ -37,18 +37,18 @@ class ExportSummary:
 
 @dataclass(frozen=True)
 class Export:
-    """An export of what `criteria` select in a state. A bare `//path` is on `proxy`, or else beside the state."""
+    """An export of what `criteria` select in a state. A target that is a table is on `cluster`."""
 
     catalog: Catalog
     state: StateSpec
     criteria: Criteria
-    proxy: str | None
+    cluster: str | None
     client_config: Any
     read_only: bool
 
     def to(self, target: str, overwrite: bool) -> ExportSummary:
         if on_a_cluster := split_address(target):
-            return self._to_table(*on_a_cluster, overwrite)
+            return self._to_table(on_a_cluster[1], overwrite)
         return self._to_file(Path(target), overwrite)
 
     def in_parts(self, target: str, overwrite: bool, workers: Workers) -> ExportSummary:
@@ -60,9 +60,9 @@ class Export:
                 f"An export in parts writes only to a //path, and {target} is a file. Name a static table, "
                 f"or leave out {spelled('jobs= and operation=', '--jobs and --operation')}."
             )
-        cluster, path = on_a_cluster
+        _, path = on_a_cluster
         self.criteria.check_can_be_cut()
-        with self._connect(cluster, path) as connection:
+        with self._connect(path) as connection:
             workers.check_reaches(place := Location(path, connection.url))
             with workers.for_reading("export") as runner:
                 fields = agreed_fields(self.catalog, self.state)
@@ -74,21 +74,20 @@ class Export:
     def _read(self) -> TypedRows:
         return TypedRows.of(self.catalog, self.state, self.criteria)
 
-    def _connect(self, cluster: str | None, path: str) -> contextlib.closing[Connection]:
+    def _connect(self, path: str) -> contextlib.closing[Connection]:
         from flowstate.storage.connection import Connection
 
         if self.read_only:
             raise ReadOnlyStateError(
                 f"Read-only mode refuses to write {path}. Export to a .parquet or .csv file."
             )
-        proxy = cluster or self.proxy or self.catalog.store.location.cluster or None
-        return contextlib.closing(Connection(proxy, self.client_config))
+        return contextlib.closing(Connection(self.cluster, self.client_config))
 
-    def _to_table(self, cluster: str | None, path: str, overwrite: bool) -> ExportSummary:
+    def _to_table(self, path: str, overwrite: bool) -> ExportSummary:
         from flowstate.reading.export.static_table import write_table
         from flowstate.storage.static_table import StaticTable
 
-        with self._connect(cluster, path) as connection:
+        with self._connect(path) as connection:
             table = StaticTable(connection, path, overwrite)
             write_table(rows := self._read(), table)
             rows.warn_of_surprises()
