@@ -1,4 +1,4 @@
-"""Runs the examples in the docs. `python -m tests.manual` rewrites their output and the command reference."""
+"""Runs the examples in the docs. `python -m tests.manual` rewrites their output and the two references."""
 
 import os
 import re
@@ -13,6 +13,7 @@ import pexpect
 
 from flowstate.cli.help import GROUPS, OWN_OPTIONS, grouped
 from flowstate.cli.main import flowstate
+from tests.reference import PAGE, Reference
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "docs/commands.md"
@@ -127,6 +128,7 @@ def with_real_output(page, folder):
 
 if __name__ == "__main__":
     REFERENCE.write_text(reference())
+    PAGE.write_text(Reference().text())
     for path in PAGES:
         with tempfile.TemporaryDirectory() as scratch:
             path.write_text(with_real_output(path, Path(scratch)))

@@ -4,9 +4,8 @@ import re
 
 import pytest
 
-import flowstate
 from flowstate.allowances import ALLOWANCES
-from tests import manual
+from tests import manual, reference
 
 
 def test_the_command_reference_is_current():
@@ -18,10 +17,13 @@ def test_examples_print_what_the_page_shows(page, tmp_path):
     assert manual.with_real_output(page, tmp_path) == page.read_text()
 
 
-@pytest.mark.parametrize(("page", "names"), [("python.md", flowstate.__all__), ("safety.md", ALLOWANCES)])
-def test_every_name_is_documented(page, names):
-    text = (manual.ROOT / "docs" / page).read_text()
-    assert [name for name in names if f"`{name}" not in text] == []
+def test_the_python_reference_is_current():
+    assert reference.PAGE.read_text() == reference.Reference().text()
+
+
+def test_every_allowance_is_documented():
+    text = (manual.ROOT / "docs/safety.md").read_text()
+    assert [name for name in ALLOWANCES if f"`{name}" not in text] == []
 
 
 def test_links_lead_to_pages_and_the_readme_lists_them_all():
