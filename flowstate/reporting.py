@@ -85,7 +85,7 @@ def is_command_line() -> bool:
 
 
 def spelled(argument: str, option: str) -> str:
-    """What to type next: a Python `argument` for the library's user, or an `option` for the command line's."""
+    """Choose the wording of advice: a Python `argument` for the library's user, or an `option` for the shell's."""
     return option if is_command_line() else argument
 
 

@@ -130,7 +130,7 @@ class Settings:
         shard: str | None,
         limit: int | None,
     ) -> Criteria:
-        """What the arguments of `State.select` ask of a store's keys."""
+        """Parse the arguments of `State.select` into the tests that a store's keys must pass."""
         from flowstate.selecting.criteria import Criteria
 
         named: object = keys
@@ -151,7 +151,7 @@ class Settings:
         max_changes: int | None = None,
         again: bool = False,
     ) -> WriteOptions:
-        """What the arguments of `Plan.apply` ask of a write, and whether writes are refused altogether."""
+        """Gather the arguments of `Plan.apply` into a write's options, with whether the pipeline is read-only."""
         from flowstate.applying.options import WriteOptions
 
         return WriteOptions(

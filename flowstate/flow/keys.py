@@ -97,11 +97,11 @@ class KeySchema:
         return check_stored(key) if self.has_untyped_values else key
 
     def leading(self, values: Sequence[Value]) -> StoredKey:
-        """As much of the start of a stored key as the first `values` of the given columns decide."""
+        """The longest prefix of a stored key, hash included, that the `values` of the first columns determine."""
         return self.start(dict(zip(self.given_positions, values, strict=False)))
 
     def start(self, known: Mapping[int, Value]) -> StoredKey:
-        """As much of the start of a stored key as the values at some positions decide."""
+        """The longest prefix of a stored key, hash included, that the values `known` at some positions determine."""
         key = []
         for index in range(len(self.columns)):
             if index in known:

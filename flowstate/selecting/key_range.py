@@ -46,7 +46,7 @@ class KeyRange:
         return lambda key: start <= order.encode(key) < end
 
     def describe(self) -> Value:
-        """The range as a run records it."""
+        """The range as a plain map, to store in a run's file."""
         ranges = [[str(schema), *bounds] for schema, _ in self.cuts if (bounds := self.bounds(schema))]
         return {"number": self.number, "count": self.count, "ranges": ranges}
 

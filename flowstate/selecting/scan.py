@@ -184,7 +184,7 @@ class Scan(RowScan):
         ]
 
     def _of_the_age(self, entries: list[Entry]) -> list[Entry]:
-        """The entries of the keys whose newest one is of the wanted age. One with no write time has no age."""
+        """The entries of the keys whose last write is of the wanted age. A key with no write time has no age."""
         before, after, kept = self.criteria.written_before, self.criteria.written_after, []
         for _, group in itertools.groupby(entries, by_key if self.scope else id):
             own = list(group)

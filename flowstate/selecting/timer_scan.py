@@ -26,7 +26,9 @@ from flowstate.values import times
 
 @dataclass(frozen=True)
 class TimerCriteria:
-    """What a selection asks of a timer, beside its key. `orphans` are those whose key holds no state.
+    """The tests that a timer must pass to be selected, beside those of its key.
+
+    `orphans` are the timers whose key holds no state.
 
     It `takes_none` once it has been narrowed to a second stream or id, since no timer has two.
     """
@@ -121,7 +123,7 @@ def selected_timers(
 
 
 class _Misses:
-    """What a write to timers was aimed at and did not find: the named keys that have none, or any timer at all."""
+    """Tracks the named keys in which a write to timers finds no timer, to warn of them, or of finding none at all."""
 
     def __init__(self, scan: Scan, state: StateSpec) -> None:
         keys = scan.named_keys

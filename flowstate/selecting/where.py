@@ -24,7 +24,9 @@ _OWN_NAMES = ("value", "key", "written_at", "size", "now", "timedelta")
 
 
 class Where:
-    """A user's test of an entry, or with a `title` any expression over one.
+    """A user's `where=`: an expression or a function that is evaluated for each key and its value.
+
+    With a `title`, it is any other expression over them, such as a new key column.
 
     `needs_value` says whether the payload must be decoded for it.
     """

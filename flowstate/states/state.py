@@ -153,11 +153,11 @@ class StateSpec(ABC):
         return key
 
     def message_id(self, key: StoredKey) -> str | None:
-        """What tells a timer from the others of its key. None for any other state."""
+        """The message id in a timer's key, which tells it from its key's other timers. None for any other state."""
         return None
 
     def name_key(self, key: StoredKey) -> str:
-        """The state and a key, for a message."""
+        """The state's name and a key as short text, for a message."""
         return f"{self.label} {shortened(key_text.line(self.key, key), 200)}"
 
     def public_key(self, key: StoredKey) -> Key:

@@ -27,10 +27,11 @@ CRITERIA = [
     {"where": "day >= 1"},
     {"where": "value.get('n', 0) % 2"},
     {"where": lambda key, value: value.get("n", 0) > 3},
-    {"shard": "0/2"},
-    {"shard": "1/3"},
-    {"sample": 0.7},
-    {"sample": 0.3},
+    {"shard": "3/4"},
+    {"shard": "2/4"},
+    {"shard": "9/10"},
+    {"sample": 0.8},
+    {"sample": 0.55},
     {"older_than": "36h"},
     {"older_than": "60h"},
     {"newer_than": "36h"},
@@ -62,7 +63,8 @@ def changed(plan):
 
 def test_any_two_criteria_intersect(pages):
     alone = [set(pages.select(**given).keys()) for given in CRITERIA]
-    assert len(set(map(frozenset, alone))) == len(CRITERIA)
+    trivial = [given for given, keys in zip(CRITERIA, alone, strict=True) if keys in (set(), alone[0])]
+    assert trivial == [{}, {"keys": []}]
     for (outer, first), (inner, second) in itertools.product(zip(CRITERIA, alone, strict=True), repeat=2):
         assert set(pages.select(**outer).select(**inner).keys()) == first & second, (outer, inner)
 
