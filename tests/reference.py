@@ -6,7 +6,6 @@ It reads the source and not the objects, so the page is the same under every ver
 import ast
 import importlib
 import inspect
-import re
 import textwrap
 from functools import cache
 from pathlib import Path
@@ -39,11 +38,10 @@ Generated from the docstrings by `python -m tests.manual`.
 
 
 class Source:
-    """One module's text, and its top-level definitions by name."""
+    """One module's top-level definitions, and its imports from our other modules, by name."""
 
     def __init__(self, module):
-        self.text = Path(inspect.getsourcefile(importlib.import_module(module))).read_text()
-        tree = ast.parse(self.text)
+        tree = ast.parse(inspect.getsource(importlib.import_module(module)))
         self.definitions = {node.name: node for node in tree.body if hasattr(node, "name")}
         self.definitions |= {
             ast.unparse(node.targets[0]): node.value for node in tree.body if isinstance(node, ast.Assign)
@@ -60,11 +58,6 @@ class Source:
         if name in self.imports:
             return source_of(self.imports[name]).find(name)
         return (self, self.definitions[name]) if name in self.definitions else None
-
-    def spelled(self, node):
-        """An expression as it is written, on one line."""
-        words = " ".join(ast.get_source_segment(self.text, node).split())
-        return re.sub(r"(?<=\[) |,? (?=\])", "", words)
 
 
 source_of = cache(Source)
@@ -157,7 +150,7 @@ class Reference:
                 yield from self.members(*found)
 
     def field(self, source, node):
-        default = f" = {source.spelled(node.value)}" if node.value else ""
+        default = f" = {spelled(node.value)}" if node.value else ""
         return f"{node.target.id}: {self.type(source, node.annotation)}{default}\n"
 
     def row(self, source, node):
@@ -192,7 +185,7 @@ class Reference:
 
     def argument(self, source, node, default):
         typed = f"{node.arg}: {self.type(source, node.annotation)}"
-        return f"{typed} = {source.spelled(default)}" if default else typed
+        return f"{typed} = {spelled(default)}" if default else typed
 
     def type(self, source, annotation):
         """An annotation as it is written."""
@@ -203,7 +196,11 @@ class Reference:
                 self.nested[name] = found
             elif not isinstance(found[1], ast.Call):  # A call makes a TypeVar.
                 self.aliases[name] = self.type(*found)
-        return source.spelled(annotation)
+        return spelled(annotation)
+
+
+def spelled(expression):
+    return ast.unparse(expression).replace("'", '"')
 
 
 def is_field(node):
