@@ -8,14 +8,14 @@ from datetime import datetime
 from flowstate.flow.keys import Key
 from flowstate.flow.text import printable_name
 from flowstate.states.state import StateSpec
-from flowstate.states.timers import EVENT, STREAM, TRIGGER
+from flowstate.states.timer_state import EVENT, STREAM, TRIGGER
 from flowstate.storage.store import Row
 from flowstate.values import times
 
 
 @dataclass(frozen=True)
 class Timer:
-    """One timer. Its timestamps are as they are stored, and `trigger_at` is None if that one is no date."""
+    """One timer, as it was read. Its timestamps are as stored, and `trigger_at` is None if the trigger is no date."""
 
     computation: str
     key: Key
