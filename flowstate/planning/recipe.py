@@ -25,7 +25,8 @@ from flowstate.values.files.script import Script
 from flowstate.values.files.user_file import UserFile
 from flowstate.workers import portable
 
-# Raise it when a planner's fields change. A plan with any other still applies, but is not caught up.
+# Raise it when a planner's fields change, but for a new one with a default.
+# A plan with any other still applies, but is not caught up.
 _VERSION = 1
 
 
