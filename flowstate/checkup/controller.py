@@ -8,10 +8,11 @@ from __future__ import annotations
 from flowstate import clock
 from flowstate.checkup.diagnosis import Outcome
 from flowstate.checkup.patient import Patient
-from flowstate.flow import yson
+from flowstate.flow import tables, yson
 from flowstate.flow.run_state import RunState
 from flowstate.flow.spec import PipelineSpec
 from flowstate.storage.cluster import ClusterStore
+from flowstate.storage.store import MissingError
 
 # A controller acts and saves every 5 s, so what it has saved may lag by that much.
 _LOOKS, _PAUSE_SECONDS = 7, 2
@@ -20,13 +21,24 @@ _LOOKS, _PAUSE_SECONDS = 7, 2
 def controller(patient: Patient) -> Outcome:
     """Check that the controller does not keep disagreeing with the spec and the run state that it has saved."""
     patient.check_is_there()
-    live, saved = patient.store, patient.store.as_saved()
+    try:
+        return _compare(patient.store, patient.store.as_saved())
+    except MissingError:
+        return Outcome(
+            "failed",
+            f"There is no table {tables.saved_by_controller(patient.path).path}, so flowstate works only while "
+            "the controller runs. Send this report to flowstate's maintainers.",
+        )
+
+
+def _compare(live: ClusterStore, saved: ClusterStore) -> Outcome:
+    """Compare what a pipeline's controller says with what it has saved, until they agree or the time is up."""
     has_spec_agreed = has_state_agreed = False
     for look in range(_LOOKS):
         clock.sleep(_PAUSE_SECONDS if look else 0)
         said, kept = live.run_state(), saved.run_state()
         if said.saved:
-            PipelineSpec(patient.path, saved.spec())  # Without one that we can read, nothing works.
+            PipelineSpec(saved.location.path, saved.spec())  # This raises unless we can read the saved spec.
             return Outcome(
                 "warning",
                 f"No controller answers, as is usual when a pipeline is stopped. It was last saved as {_words(kept)}. "
@@ -52,13 +64,13 @@ def controller(patient: Patient) -> Outcome:
 
 
 def _words(state: RunState) -> str:
-    """A run state in words, with where it is heading if that is elsewhere."""
+    """A pipeline's run state in words, such as "working" or "draining (heading for stopped)"."""
     target = "working" if state.target == "completed" and state.current != "completed" else state.target
     return state.current + (f" (heading for {target})" if target not in ("", state.current) else "")
 
 
 def _have_one_spec(live: ClusterStore, saved: ClusterStore) -> bool:
-    """Whether two stores give the same spec. A newer controller may spell out defaults that the saved one lacks."""
+    """Whether a controller's spec is the one that it has saved, but for defaults that a newer Flow may spell out."""
     said, kept = (PipelineSpec(store.location.path, store.spec()) for store in (live, saved))
     return yson.same(said.node, kept.node) or (
         said.computations == kept.computations and live.versions().spec == saved.versions().spec

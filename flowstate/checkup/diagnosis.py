@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from flowstate.errors import FlowStateError
 
 Check = Literal[
     "connection",
@@ -40,7 +41,7 @@ class Diagnosis:
 
 
 class Outcome(NamedTuple):
-    """What a check has found: a Diagnosis that has yet to be given the check's name."""
+    """What one of `doctor`'s checks has found: its status, and what was seen and what to do."""
 
     status: CheckStatus
     detail: str
@@ -50,8 +51,20 @@ class NothingToTryError(Exception):
     """Raised in a check that cannot begin, which is then skipped. The message says why."""
 
 
-def worst(failures: Sequence[str], warnings: Sequence[str], otherwise: str) -> Outcome:
-    """The outcome of a check that may find several things. It tells them all, and `otherwise` if there are none."""
-    if not (failures or warnings):
-        return Outcome("ok", otherwise)
-    return Outcome("failed" if failures else "warning", " ".join([*failures, *warnings]))
+@dataclass
+class Findings:
+    """The problems that a check of several things has found so far, each as a sentence for the user."""
+
+    failures: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def outcome(self, if_none: str) -> Outcome:
+        """The check's outcome, which tells every problem. With no problem it is ok, and says `if_none`."""
+        if not (self.failures or self.warnings):
+            return Outcome("ok", if_none)
+        return Outcome("failed" if self.failures else "warning", " ".join(self.failures + self.warnings))
+
+
+def error_text(error: FlowStateError) -> str:
+    """An error's message for the report, less any advice to finish or undo a run: doctor's runs are not kept."""
+    return str(error).partition("\nTo finish the run:")[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shlex
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +17,7 @@ from flowstate import reporting
 from flowstate.applying import gate
 from flowstate.checkup import access, run_rules, samples, table_rules
 from flowstate.checkup.controller import controller
-from flowstate.checkup.diagnosis import Check, Diagnosis, NothingToTryError, Outcome
+from flowstate.checkup.diagnosis import Check, Diagnosis, NothingToTryError, Outcome, error_text
 from flowstate.checkup.layout import layout
 from flowstate.checkup.patient import Patient, SnapshotGivenError
 from flowstate.checkup.round_trip import round_trip
@@ -48,8 +49,9 @@ _WRITING: dict[Check, Callable[[Scratch], Outcome]] = {
     "leases": run_rules.leases,
     "undo": run_rules.undo,
 }
-# What a cluster's message quotes may be a key or a value, unless it is the name of a column, a type or a permission.
-_QUOTED, _NAME = re.compile(r'\[.*\]|"(?:[^"\\]|\\.)*"'), re.compile(r'"[a-z][a-z0-9_]*"')
+# What a message holds in quotes, brackets or braces may be a key or a value. The exceptions are the name of a column, a
+# type or a permission; and an operation's spec in single quotes, which our own advice asks the user to type.
+_QUOTED = re.compile(r"""(?P<harmless>"[a-z][a-z0-9_]*"|'\{tasks=\S*')|\[.*\]|\{.*\}|"(?:[^"\\]|\\.)*\"""")
 
 
 def doctor(
@@ -101,7 +103,7 @@ def _scratch_folder(address: str, store: ClusterStore, settings: Settings) -> st
 
 
 class _Examination:
-    """One run of `doctor`'s checks. It has writing checks only if it has a scratch `folder`."""
+    """One run of `doctor`'s checks on a pipeline. The checks that write run only if there is a scratch `folder`."""
 
     def __init__(
         self, patient: Patient, settings: Settings, folder: str | None, operation: Operation | bool
@@ -118,7 +120,7 @@ class _Examination:
         self._outcomes: dict[Check, Outcome] = {}
 
     def report(self) -> list[Diagnosis]:
-        """Run every check that can be run, and give the result of each."""
+        """Run every check that can be run, and give the result of each. Those that cannot are skipped."""
         with failures.withholding_messages():
             is_connected = self._run("connection", partial(access.connection, self._patient))
             if is_connected:
@@ -145,30 +147,33 @@ class _Examination:
         except NothingToTryError as reason:
             outcome = Outcome("skipped", str(reason))
         except FlowStateError as error:
-            outcome = Outcome("skipped" if self._is_explained(name, error) else "failed", str(error))
+            outcome = self._stopped_by(name, error)
         except Exception as error:  # Its text may hold a value.
             detail = f"This check met what flowstate does not expect ({type(error).__name__})."
             outcome = Outcome("failed", f"{detail} Send this report to flowstate's maintainers.")
         self._outcomes[name] = outcome
         return outcome.status != "failed"
 
-    def _is_explained(self, name: Check, error: FlowStateError) -> bool:
-        """Whether an error is a denied or missing table, for which an earlier check has already failed."""
-        causes: dict[Check, type[FlowStateError]] = {
-            "permissions": failures.AccessError,
-            "layout": MissingError,
-        }
-        return name in _READING and any(
-            isinstance(error, kind)
-            and earlier in self._outcomes
-            and self._outcomes[earlier].status == "failed"
-            for earlier, kind in causes.items()
-        )
+    def _stopped_by(self, name: Check, error: FlowStateError) -> Outcome:
+        """The outcome of a check that an error has stopped: failed, unless an earlier check failed for that reason."""
+        failed = {check for check, outcome in self._outcomes.items() if outcome.status == "failed"}
+        if name in _READING and isinstance(error, failures.AccessError) and "permissions" in failed:
+            return Outcome("skipped", "It needs to read something that this user cannot. See permissions.")
+        if name in _READING and isinstance(error, MissingError) and "layout" in failed:
+            return Outcome("skipped", "It needs a table that is missing. See layout.")
+        detail = error_text(error)
+        if failures.WITHHELD in detail:
+            address = shlex.quote(str(self._patient.store.location))
+            reading = spelled('Pipeline.check(shard="0/1000")', f"flowstate check {address} --shard 0/1000")
+            detail += f" Other commands show the text: try {reading}"
+        return Outcome("failed", detail)
 
     def _try_writing(self, folder: str) -> None:
-        """Run the checks that write. What the cluster says of their rows is shown, less what it quotes."""
+        """Make a scratch pipeline in a Cypress folder, run the checks that write on it, and remove it.
+
+        Its rows are not the user's, so the cluster's messages are shown, less the token and what they quote.
+        """
         connection, has_transactions = self._patient.connection, self._patient.keeps_transactions
-        token = connection.token()
         with tempfile.TemporaryDirectory(prefix="flowstate-") as home, reporting.gathering_warnings([]):
             scratch = Scratch(connection, folder, self._settings, Path(home), has_transactions)
             try:
@@ -183,10 +188,10 @@ class _Examination:
             self._outcomes["scratch"] = Outcome("warning" if status == "ok" else status, f"{made} {left}")
         for name in self._outcomes.keys() - {"connection", *_READING}:
             status, detail = self._outcomes[name]
-            self._outcomes[name] = Outcome(status, _without_secrets(detail, token))
+            self._outcomes[name] = Outcome(status, _without_secrets(detail, self._patient.token))
 
 
 def _without_secrets(detail: str, token: str | None) -> str:
     """A check's detail, without the token, and without the keys and values that a cluster's message quotes."""
     detail = detail.replace(token, "…") if token else detail
-    return _QUOTED.sub(lambda found: found[0] if _NAME.fullmatch(found[0]) else "…", detail)
+    return _QUOTED.sub(lambda found: found["harmless"] or "…", detail)

@@ -1,4 +1,4 @@
-"""The user's pipeline, as `doctor`'s reading checks share it."""
+"""The user's pipeline, which all of `doctor`'s read-only checks examine."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from flowstate.flow.tables import Table
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
 from flowstate.storage.cluster import ClusterStore
+from flowstate.storage.failures import AccessError
 from flowstate.storage.store import SNAPSHOT_ATTRIBUTE
 
 
@@ -23,13 +24,17 @@ class SnapshotGivenError(UsageError):
 
 
 class Patient:
-    """A pipeline under examination. Unlike any other reader, it goes on with a format that it does not know."""
+    """The user's pipeline, which `doctor` examines, and what the checks have learned of it so far.
+
+    Unlike `flowstate.open`, it does not refuse a format version that flowstate does not know.
+    """
 
     def __init__(self, store: ClusterStore) -> None:
         self.store = store
         self.path = store.location.path
         self.connection = store.cypress.connection
         self.keeps_transactions = True
+        self.token: str | None = None
         self._catalog = Catalog(store)
         self._spec_error: FlowStateError | None = None
 
@@ -39,18 +44,18 @@ class Patient:
         return [tables.states(self.path), tables.partition_states(self.path), tables.timers(self.path)]
 
     def check_is_there(self) -> None:
-        """Skip a check if the path holds no pipeline. Refuses a snapshot."""
+        """Raise NothingToTryError if there is no pipeline at the path, or SnapshotGivenError for a snapshot."""
         try:
             self.store.check_format()
-        except RefusedError:
-            return  # Only the check of the layout minds another version.
+        except (RefusedError, AccessError):
+            return  # The check of the layout reports another version, or one that cannot be read.
         except UsageError:
             if self.store.cypress.exists(f"{self.path}/@{SNAPSHOT_ATTRIBUTE}"):
                 raise SnapshotGivenError(self.path) from None
             raise NothingToTryError(f"There is no pipeline at {self.path}.") from None
 
     def catalog(self) -> Catalog:
-        """The pipeline's states. Skips a check if the spec cannot be read, which is tried only once."""
+        """The states in the pipeline's spec. Raises NothingToTryError if the spec cannot be read: it is tried once."""
         if self._spec_error is None:
             try:
                 self._catalog.declared  # noqa: B018 - this reads the spec.

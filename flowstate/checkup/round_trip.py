@@ -34,7 +34,7 @@ _STATES = ("typed/plain", "typed/packed", "typed/bytes", "typed/columns", "nativ
 
 
 class _Case(NamedTuple):
-    """A value to write to one `state` of the scratch pipeline. Both it and its key hold the scalar `title`."""
+    """A key and a value to write to a `state` of the scratch pipeline. `title` names the scalar that both hold."""
 
     title: str
     state: str
@@ -78,7 +78,7 @@ def round_trip(scratch: Scratch) -> Outcome:
 
 
 def _spoiled(state: State, cases: list[_Case]) -> list[_Case]:
-    """The cases that a lookup or a scan of their state does not give back."""
+    """Of the keys and values that were written to a state, those that a lookup or a scan does not give back."""
     scanned = []
     with contextlib.suppress(DecodeError):  # It comes at the end, and the rows that it is for are left out.
         for key, value in itertools.islice(state.select(), 2 * len(cases)):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from flowstate import clock
-from flowstate.checkup.diagnosis import REPORT_IT, Outcome
+from flowstate.checkup.diagnosis import REPORT_IT, Outcome, error_text
 from flowstate.checkup.scratch import Scratch
 from flowstate.errors import FlowStateError, RefusedError
 from flowstate.flow import tables, yson
@@ -38,12 +40,13 @@ def leases(scratch: Scratch) -> Outcome:
         except RefusedError:
             cypress.set(f"{home.path}/@written", 1, lease.ids)
     _wait_until_ended(scratch, lease)
-    try:
+    with contextlib.suppress(LeaseLostError):
         cypress.set(f"{home.path}/@written", 2, lease.ids)
-    except LeaseLostError:
-        home.lease(run).release()
-        return Outcome("ok", "A second holder was refused, and so was a write under a lease that had ended.")
-    return Outcome("failed", f"A Cypress write under a lease that had ended was accepted. {advice}")
+        return Outcome("failed", f"A Cypress write under a lease that had ended was accepted. {advice}")
+    if cypress.get(f"{home.path}/@written") != 1:
+        return Outcome("failed", f"A Cypress write was refused, and yet it took effect. {advice}")
+    home.lease(run).release()
+    return Outcome("ok", "A second holder was refused, and so was a write under a lease that had ended.")
 
 
 def _wait_until_ended(scratch: Scratch, lease: Lease) -> None:
@@ -76,7 +79,7 @@ def undo(scratch: Scratch) -> Outcome:
 
 
 def _migrate(context: Context, key: Key) -> None:
-    """The migration that takes the keys from `_BEFORE` to `_MIGRATED`."""
+    """The migration that the check `undo` runs: it changes one key, adds another, and deletes a third."""
     if key[0] == "changed":
         context.state("number", key).set(_MIGRATED["changed"])
         context.state("number", "added").set(_MIGRATED["added"])
@@ -100,7 +103,7 @@ def operation(scratch: Scratch, options: Operation | bool) -> Outcome:
             "Operation's pool, image, job_proxy and job_python",
             "--pool, --image, --job-proxy and --job-python",
         )
-        return Outcome("failed", f"{error} See {names}.")
+        return Outcome("failed", f"{error_text(error)}\nSee {names}.")
     if state.get("row") != 1:
         return Outcome("failed", f"The operation ended well, and yet its row is not written. {REPORT_IT}")
     return Outcome("ok", "A job started, reached the cluster, and wrote a row.")

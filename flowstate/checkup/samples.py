@@ -3,55 +3,67 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
-from flowstate.checkup.diagnosis import REPORT_IT, NothingToTryError, Outcome, worst
+from flowstate.checkup.diagnosis import REPORT_IT, Findings, NothingToTryError, Outcome
 from flowstate.checkup.patient import Patient
-from flowstate.errors import StoreError, UsageError
+from flowstate.errors import DecodeError, StoreError
+from flowstate.flow import rows as layouts
 from flowstate.flow import tables, yson
 from flowstate.flow.keys import StoredKey
 from flowstate.flow.rows import Cells
+from flowstate.flow.yson import Value
 from flowstate.reporting import counted, first_few, spelled
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
 from flowstate.storage import paging, probes
 from flowstate.storage.failures import AccessError, UnknownCommandError
-from flowstate.storage.store import IS_NEWER, MissingError, Row, Span, Store, TransientError
+from flowstate.storage.store import IS_NEWER, Row, Span, Store, TransientError
 
 SAMPLE_ROWS = 100
 
-# How a row compares. `corrupt` is one that neither side can read, and `refused` one that only Flow cannot.
+# How our reading of a row compares with Flow's. A `corrupt` row is one that flowstate cannot read, and from which Flow
+# gets nothing more. A `refused` one is read by flowstate alone, and a `changed` one was written meanwhile.
 Comparison = Literal["same", "different", "refused", "corrupt", "changed"]
 
 
 def keys(patient: Patient) -> Outcome:
     """Check that each computation's stored keys have the hash and the types that flowstate would give them."""
     patient.check_is_there()
-    catalog, failing, stray, total = patient.catalog(), [], [], 0
+    catalog, failing, stray, hashed = patient.catalog(), [], [], 0
     for name, computation in catalog.spec.computations.items():
         sample = _sample_of_keys(catalog, name) if computation.key.columns else []
         misfits = sum(not computation.key.fits(key) for key in sample)
-        total += len(sample)
+        hashed += len(sample) if computation.key.hashes else 0
         if misfits == len(sample) > 0:
             failing.append(name)
         elif misfits:
             stray.append(f"{misfits} of {len(sample)} in {name}")
-    if not total:
-        raise NothingToTryError("No computation with key columns has any rows yet.")
-    listing = f"To list them, run {spelled('Pipeline.check', 'flowstate check')}."
-    failure = (
-        f"No sampled key of {first_few(failing, 10)} has the hash and types that flowstate computes. If its key has "
-        f"just changed, they are strays. {listing} Otherwise: {REPORT_IT}"
-    )
-    warning = f"Some keys are strays, which Flow will never look up: {first_few(stray, 10)}. {listing}"
-    seen = f"{counted(total, 'sampled key')} as flowstate would make them, hash included."
-    return worst([failure] if failing else [], [warning] if stray else [], seen)
+    if not (hashed or failing or stray):
+        raise NothingToTryError("No stored key has a hash that flowstate computes, so none was compared.")
+    findings, listing = Findings(), f"To list them, run {_check_command(patient)}."
+    if failing:
+        findings.failures.append(
+            f"No sampled key of {first_few(failing, 10)} has the hash and types that flowstate computes. If its key "
+            f"has just changed, they are strays. {listing} Otherwise: {REPORT_IT}"
+        )
+    if stray:
+        findings.warnings.append(
+            f"Some keys are strays, which Flow will never look up: {first_few(stray, 10)}. {listing}"
+        )
+    return findings.outcome(f"{counted(hashed, 'sampled key')} as flowstate would make them, hash included.")
+
+
+def _check_command(patient: Patient) -> str:
+    """What to run for a list of the pipeline's stray keys and unreadable rows."""
+    return spelled("Pipeline.check", f"flowstate check {shlex.quote(str(patient.store.location))}")
 
 
 def _sample_of_keys(catalog: Catalog, computation: str) -> list[StoredKey]:
-    """The keys of a computation's first rows: of its internal states, or else of an external one's table."""
+    """The keys of a computation's first rows in `states`, or if it has none there, in an external state's table."""
     store = catalog.store
     rows = store.read(
         tables.states(store.location.path), Span((computation,)), SAMPLE_ROWS, keys_only=True
@@ -60,7 +72,9 @@ def _sample_of_keys(catalog: Catalog, computation: str) -> list[StoredKey]:
         return found
     for declared in catalog.declared:
         if (declared.computation, declared.kind, declared.custom_class) == (computation, "external", ""):
-            with contextlib.suppress(AccessError, MissingError, UsageError):  # Other checks report these.
+            with contextlib.suppress(AccessError):  # Other checks report this, and a table that does not fit.
+                if catalog.table_problem(declared):
+                    continue
                 state = catalog.usable(declared)
                 if rows := store.read(state.table, Span(), SAMPLE_ROWS, keys_only=True).rows:
                     return list(map(state.key_of, rows))
@@ -72,37 +86,38 @@ def values(patient: Patient) -> Outcome:
     patient.check_is_there()
     if patient.store.run_state().saved:
         raise NothingToTryError("No controller answers. Run this again while the pipeline has one.")
-    found: dict[Comparison, Counter[str]] = {}
-    warnings = []
+    found: dict[Comparison, Counter[str]] = {}  # How many rows of each state compare in each way.
+    findings, cut_short = Findings(), ""
     try:
         for label, comparison in _compare_samples(patient):
             found.setdefault(comparison, Counter())[label] += 1
-    except _ControllerGoneError as error:
-        if not found.keys() - {"changed"}:
-            raise NothingToTryError(str(error)) from None
-        warnings.append(f"Not all of the sample was compared. {error}")
+    except _CannotAskError as error:
+        cut_short = str(error)
+        findings.warnings.append(f"Not all of the sample was compared. {error}")
     if not found.keys() - {"changed"}:
-        raise NothingToTryError("Every sampled row changed meanwhile." if found else "There are no rows yet.")
+        reason = "Every sampled row changed meanwhile." if found else "No internal state has any rows yet."
+        raise NothingToTryError(cut_short or reason)
 
     def rows(comparison: Comparison) -> str:
-        labels = found.get(comparison, Counter())
+        labels = found[comparison]
         return f"{counted(labels.total(), 'row')} of {first_few(list(labels), 10)}"
 
-    failures = (
-        [f"Flow reads {rows('different')} otherwise than flowstate does."] if "different" in found else []
-    )
+    if "different" in found:
+        findings.failures.append(f"Flow reads {rows('different')} otherwise than flowstate does.")
     if "refused" in found:
-        failures.append(f"Flow's read-states fails on {rows('refused')} that flowstate reads.")
+        findings.failures.append(f"Flow's read-states fails on {rows('refused')} that flowstate reads.")
+    if findings.failures:
+        findings.failures.append(REPORT_IT)
     if "corrupt" in found:
-        command = spelled("Pipeline.check", "flowstate check")
-        warnings.append(
-            f"Neither flowstate nor Flow can read {rows('corrupt')}. To list them, run {command}."
+        findings.warnings.append(
+            f"flowstate cannot read {rows('corrupt')}, and Flow's read-states does no better. To list them, run "
+            f"{_check_command(patient)}."
         )
     agreed = counted(found.get("same", Counter()).total(), "sampled row")
-    return worst(failures and [*failures, REPORT_IT], warnings, f"{agreed} as Flow's read-states gives them.")
+    return findings.outcome(f"{agreed} as Flow's read-states gives them.")
 
 
-class _ControllerGoneError(Exception):
+class _CannotAskError(Exception):
     """The controller cannot be asked to read any more rows. The message says why."""
 
 
@@ -122,21 +137,33 @@ def _compare_samples(patient: Patient) -> Iterator[tuple[str, Comparison]]:
 
 
 def _compare(patient: Patient, state: StateSpec, row: Row) -> Comparison:
+    """Ask the controller for one row of a state, and say how its answer compares with our own reading."""
     ours = state.entry(row["key"], row).payload
     try:
         unpacked = probes.state_by_flow(patient.store, row)
     except UnknownCommandError:
-        raise _ControllerGoneError("This Flow is too old to have read-states.") from None
+        raise _CannotAskError("This Flow is too old to have read-states.") from None
     except (TransientError, AccessError) as error:
-        raise _ControllerGoneError(f"The controller could not be asked: {error}") from None
+        raise _CannotAskError(f"The controller could not be asked: {error}") from None
     except StoreError as error:
-        if patient.store.run_state().saved:
-            raise _ControllerGoneError(f"The controller has gone: {error}") from None
+        run_state = patient.store.run_state()
+        if run_state.saved or run_state.current == "unknown":
+            raise _CannotAskError(f"The controller has gone, or is starting: {error}") from None
         return "corrupt" if isinstance(ours, Cells) else "refused"
+    if isinstance(ours, Cells):
+        return "corrupt" if yson.same(unpacked, _unpacked(row)) else "different"
     flows = state.entry(row["key"], {"state": unpacked}).payload
-    if isinstance(ours, Cells) or isinstance(flows, Cells):
-        return "corrupt" if isinstance(ours, Cells) and not isinstance(flows, bytes) else "different"
-    return "same" if state.holds(ours, flows) else "different"
+    return "same" if state.holds(flows, ours) else "different"
+
+
+def _unpacked(row: Row) -> Value:
+    """The value in a row of `states`, with a companion's envelope still on. None if the row does not unpack."""
+    if row.get("state") is not None:
+        return row["state"]
+    try:
+        return yson.loads(layouts.unpack(row))
+    except (DecodeError, yson.YsonError):
+        return None
 
 
 def _has_changed(store: Store, state: StateSpec, row: Row, since: int) -> bool:

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 
 from flowstate.checkup.diagnosis import Outcome
@@ -43,7 +44,7 @@ _TYPED_KEY = [
 
 
 def _spec(path: str) -> Value:
-    """Each check has a computation to itself, so that one's fault spoils no other's rows."""
+    """The spec of the scratch pipeline at `path`. No two checks share a computation, so none spoils another's rows."""
     typed = {
         "computation_class_name": _COMPANION,
         "group_by_schema": _TYPED_KEY,
@@ -59,7 +60,7 @@ def _spec(path: str) -> Value:
 
 
 def _saved_by_controller(path: str) -> dict[str, Value]:
-    """What a controller would have saved of the pipeline, had it been run and stopped."""
+    """The specs and run state that a controller would have saved of the scratch pipeline at `path`, by row key."""
     packing = {"typed": {"state_manager": {"format_overrides": {"/packed": {"compress": True}}}}}
     return {
         "spec": {"value": _spec(path)},
@@ -69,7 +70,10 @@ def _saved_by_controller(path: str) -> dict[str, Value]:
 
 
 class Scratch:
-    """A stopped pipeline in a new folder under `parent`. Its runs are kept in `home`, and not the user's own."""
+    """The small, stopped pipeline that `doctor` makes in a new Cypress folder under `parent`, to try writing on.
+
+    Its runs are kept in the local folder `home`, and so stay out of the user's history.
+    """
 
     def __init__(
         self, connection: Connection, parent: str, settings: Settings, home: Path, has_transactions: bool
@@ -77,7 +81,6 @@ class Scratch:
         self.path = f"{parent}/flowstate-doctor-{os.urandom(4).hex()}"
         self.store = ClusterStore(connection, self.path)
         self.settings = replace(settings, named_home=home, progress=None, starts_empty=True)
-        self.pipeline = Pipeline(self.store, self.settings)
         self.has_transactions = has_transactions
         self.allow = [] if has_transactions else ["no-transaction"]
         self._parent = parent
@@ -101,8 +104,6 @@ class Scratch:
                 dynamic_table.create(self._cypress, table)
             step = "mount tables"
             dynamic_table.mount(self._cypress, self._tables)
-            step = "write rows"
-            retry(self._save_spec)
         except StoreError as error:
             return Outcome(
                 "failed",
@@ -118,6 +119,12 @@ class Scratch:
         transaction.expire(self.path, _LIFE)
         self._may_exist = True
 
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        """The scratch pipeline, opened. Its spec is written on first use, so a check that needs none can do without."""
+        retry(self._save_spec)
+        return Pipeline(self.store, self.settings)
+
     def _save_spec(self) -> None:
         rows = [{"key": key, "value": value} for key, value in _saved_by_controller(self.path).items()]
         with self.store.transaction(atomic=False) as transaction:
@@ -125,12 +132,12 @@ class Scratch:
 
     @contextlib.contextmanager
     def batch(self, computation: str) -> Iterator[Context]:
-        """Accessors for a computation's states. What is changed through them is written as any run is."""
+        """Give accessors for a scratch computation's states, and write their changes as a run when the block ends."""
         with self.pipeline.batch(computation, allow=self.allow, undeclared=True) as context:
             yield context
 
     def remove(self) -> str:
-        """Remove the folder. Returns what to tell the user if it may be left, and otherwise nothing."""
+        """Remove the scratch pipeline's folder. If it may be left, returns what to tell the user."""
         if not self._may_exist:
             return ""
         try:

@@ -14,13 +14,13 @@ from flowstate.storage import paging
 from flowstate.storage.retry import retry
 from flowstate.storage.store import IS_NEWER, WRITTEN_AT, CommitFailedError, Row, Span
 
-# A scan's pages start small, so this many of each type of key make several.
-_KEYS_OF_A_TYPE, _MOST_PAGES = 25, 10
+# A scan's pages start small, so a hundred keys make several.
+_KEYS_OF_A_TYPE, _MOST_PAGES = 8, 10
 _MOST_SKEW_SECONDS = 600
 
 
 def _write_numbers(scratch: Scratch, computation: str, keys: Sequence[Value], number: int) -> None:
-    """Give each key of a computation's state this number, in one run."""
+    """Set some keys of one of the scratch pipeline's computations to a number, in one run."""
     with scratch.batch(computation) as context:
         for key in keys:
             context.state("number", key).set(number)
@@ -28,11 +28,11 @@ def _write_numbers(scratch: Scratch, computation: str, keys: Sequence[Value], nu
 
 def scan_in_pages(scratch: Scratch) -> Outcome:
     """Check that a scan over several pages gives each row once, in the order that flowstate expects of keys."""
-    keys = [
-        [scalar]
-        for number in range(_KEYS_OF_A_TYPE)
-        for scalar in (number - 10, yson.Uint64(number << 59), number / 4, f'"ключ" \\{number}')
-    ]
+    scalars: list[Value] = [None, False, True]
+    for number in range(_KEYS_OF_A_TYPE):
+        scalars += [number - 4, yson.Uint64(number << 61), number / 4 - 1, f"ключ {number}"]
+    # Neighbours differ only after some text that needs escaping, so a page that starts at a garbled key is noticed.
+    keys = [[scalar, f'"я" \\{number}'] for scalar in scalars for number in range(3)]
     _write_numbers(scratch, "paging", keys, 1)
     expected, table = sorted(map(order.encode, keys)), tables.states(scratch.path)
     for name in (None, "/number"):  # With a name, the scan walks the keys and then filters.
@@ -42,12 +42,10 @@ def scan_in_pages(scratch: Scratch) -> Outcome:
         )
         found = [order.encode(row["key"]) for page in pages for row in page]
         if found != expected:
-            fault = (
-                "out of order"
-                if sorted(found) == expected
-                else f"as {len(found)}, {len(set(found))} distinct"
-            )
-            return Outcome("failed", f"A scan gave {len(keys)} rows {fault}. {REPORT_IT}")
+            fault = "them out of order"
+            if sorted(found) != expected:
+                fault = f"{len(found)}, with {len(set(found))} distinct keys"
+            return Outcome("failed", f"A scan of {len(keys)} rows gave {fault}. {REPORT_IT}")
     return Outcome("ok", f"A scan gave {len(keys)} rows once each, in order, in {len(pages)} pages.")
 
 
@@ -57,28 +55,33 @@ def conflicts(scratch: Scratch) -> Outcome:
         raise NothingToTryError(
             "This proxy keeps no tablet transaction, so a write that races ours would be lost."
         )
-    if retry(partial(_both_commit, scratch)):
-        return Outcome(
-            "failed",
-            f"Two transactions wrote one row, and both committed: a rival's write can be lost. {REPORT_IT}",
-        )
-    if scratch.pipeline.state("conflicts/number").get(["row"]) != 1:
-        return Outcome(
-            "failed", f"A commit failed, and yet the row does not hold the other's value. {REPORT_IT}"
-        )
+    for key in ("older", "newer"):
+        if retry(partial(_both_commit, scratch, key)):
+            return Outcome(
+                "failed",
+                f"Two transactions wrote one row, and both committed: a rival's write can be lost. {REPORT_IT}",
+            )
+        if scratch.pipeline.state("conflicts/number").get([key]) != 1:
+            return Outcome(
+                "failed", f"A commit failed, and yet the row does not hold the other's value. {REPORT_IT}"
+            )
     return Outcome("ok", "Of two transactions that wrote one row, the second to commit failed.")
 
 
-def _both_commit(scratch: Scratch) -> bool:
-    """Write one row in two transactions. The older commits last, as a writer would that has been frozen."""
+def _both_commit(scratch: Scratch, last: str) -> bool:
+    """Write one row in two open transactions, and say whether both commit. The first writes 1, and the second 2.
+
+    `last` is the row's key, and says which transaction commits last: the "older" or the "newer".
+    """
     table = tables.states(scratch.path)
-    row = {"computation_id": "conflicts", "key": ["row"], "name": "/number"}
+    row = {"computation_id": "conflicts", "key": [last], "name": "/number"}
     with scratch.store.transaction() as older, scratch.store.transaction() as newer:
-        newer.write(table, [row | {"state": {"payload": "1"}}], update=False)
-        older.write(table, [row | {"state": {"payload": "2"}}], update=False)
-        newer.commit()
+        first, second = (newer, older) if last == "older" else (older, newer)
+        first.write(table, [row | {"state": {"payload": "1"}}], update=False)
+        second.write(table, [row | {"state": {"payload": "2"}}], update=False)
+        first.commit()
         try:
-            older.commit()
+            second.commit()
         except CommitFailedError:
             return False
     return True

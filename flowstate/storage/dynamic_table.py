@@ -18,7 +18,7 @@ _MOUNT_SECONDS, _PAUSE_SECONDS = 60, 0.5
 
 
 def create(cypress: Cypress, table: Table) -> None:
-    """Create a sorted dynamic table with these columns. It is not mounted yet."""
+    """Create a sorted dynamic table with the path and the columns of `table`, and leave it unmounted."""
     keys = [_in_schema(column) | {"sort_order": "ascending"} for column in table.keys]
     schema = yson.with_attributes(
         [*keys, *map(_in_schema, table.values)], {"strict": True, "unique_keys": True}

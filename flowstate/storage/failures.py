@@ -52,6 +52,7 @@ _UNKNOWN_ALIAS, _UNKNOWN_COMMAND = "operation alias is unknown", "no such comman
 # How the client reports a framed body that is cut or corrupt.
 _FRAMING_TEXTS = ("Unexpected end of framing stream", "Incorrect frame tag")
 
+WITHHELD = "(its text is withheld)"
 _withholds_messages = ContextVar("withholds_messages", default=False)
 
 
@@ -69,7 +70,7 @@ class UnknownCommandError(StoreError):
 
 @contextlib.contextmanager
 def withholding_messages() -> Iterator[None]:
-    """In this block, our errors give a cluster's error by its codes alone. Its message may quote a key or a token."""
+    """Within the block, describe a cluster's errors by their codes alone, since their text may quote a key or token."""
     before = _withholds_messages.set(True)
     try:
         yield
@@ -117,7 +118,7 @@ def cause_of(error: BaseException) -> str:
         return _message(error)
     nodes = _nested(error.simplify()) if isinstance(error, YtError) else ()
     codes = ", ".join(dict.fromkeys(f"{node.get('code')}" for node in nodes))
-    return f"{f'error {codes}' if codes else type(error).__name__} (its text is withheld)"
+    return f"{f'error {codes}' if codes else type(error).__name__} {WITHHELD}"
 
 
 def _message(error: BaseException) -> str:

@@ -35,6 +35,7 @@ def keeps_transactions(connection: Connection) -> bool:
 
 
 def _keeps_one(connection: Connection) -> bool:
+    """Start a tablet transaction, ping it several times and abort it. Returns False if the proxy has lost it."""
     options = {"type": "tablet", "sticky": True, "timeout": _TRANSACTION_TIMEOUT_MS}
     within = {"transaction_id": connection.call("start_transaction", options)["transaction_id"]}
     try:
@@ -53,7 +54,7 @@ def is_allowed(connection: Connection, user: str, permission: str, path: str) ->
 
 
 def state_by_flow(store: ClusterStore, row: Row) -> Value:
-    """What the controller's `read-states` gives for a row of `states`: unpacked, and None if that is nothing."""
+    """Ask a pipeline's controller for the unpacked value in one row of its `states` table. None if it finds none."""
     command = {"pipeline_path": store.location.path, "flow_command": "read-states"}
     # Without a target, the controller would also start the computation's external state managers.
     question = {name: row[name] for name in ("computation_id", "key", "name")} | {"target": "key_state"}

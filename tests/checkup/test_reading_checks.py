@@ -88,6 +88,39 @@ def test_permissions_name_just_the_table_that_is_denied(doctor, shop, permission
     assert re.findall(r"//[\w/]+", report.said["permissions"]) == ([table] if not_ok else [])
 
 
+def deny_attributes(shop, path):
+    """Deny reading a node and all under it as a real cluster does, which hides their attributes too."""
+
+    def deny(request):
+        asked = request.parameters.get("path") or request.parameters.get("pipeline_path") or ""
+        if request.command in ("get", "flow_execute") and f"{asked}/".startswith(f"{path}/"):
+            raise YtError("Access denied", 901)
+
+    shop.cluster.access.denied.add(("read", path))
+    shop.cluster.before = deny
+
+
+def test_permissions_name_the_tables_of_a_pipeline_that_is_denied_whole(doctor, shop):
+    deny_attributes(shop, P)
+    report = doctor()
+    assert report.not_ok == dict.fromkeys(READING[2:], "skipped") | {"permissions": "failed"}
+    assert f"cannot read {P}/states, {P}/partition_states, {P}/timers" in report.said["permissions"]
+
+
+@pytest.mark.parametrize("denied", [f"{P}/partition_states", "//home/shop/totals"])
+def test_a_schema_that_is_denied_hides_no_other(doctor, shop, denied):
+    deny_attributes(shop, denied)
+    assert doctor().not_ok == {"permissions": "failed", "layout": "warning"}
+    shop.timers.schema.append({"name": "checksum", "type": "string"})
+    assert doctor()["layout"] == "failed"
+
+
+def test_permissions_wait_for_a_busy_cluster_once_and_not_for_each_table(doctor, shop, clock):
+    shop.cluster.before, started = at("check_permission", YtError("Busy", 904), times=999), clock.monotonic()
+    assert doctor().not_ok == {"permissions": "failed"}
+    assert clock.monotonic() - started < 20
+
+
 def test_a_denial_that_permissions_did_not_foresee_fails(doctor, shop):
     shop.cluster.before = at("select_rows", YtError("Access denied", 901), times=99)
     assert doctor().not_ok == {"keys": "failed", "values": "failed"}
@@ -99,6 +132,11 @@ def test_an_unknown_column_fails_the_layout(doctor, shop, table):
     report = doctor()
     assert report.not_ok == {"layout": "failed"}
     assert f"{P}/{table} is not what flowstate expects (see checksum)" in report.said["layout"]
+
+
+def test_another_hash_of_partitions_fails_the_layout(doctor, shop):
+    shop.cluster.tables[f"{P}/partition_states"].schema[0]["expression"] = "farm_hash(partition_id, name)"
+    assert doctor().not_ok == {"layout": "failed"}
 
 
 def test_an_unknown_format_fails_the_layout_and_hides_no_other_check(doctor, shop):
@@ -125,6 +163,12 @@ def test_a_missing_table_is_reported_once(doctor, shop, table, not_ok):
 def test_an_external_table_with_another_key_fails_the_layout(doctor, shop):
     shop.totals.schema[2] = shop.totals.schema[2] | {"type": "int64"}
     assert doctor().not_ok == {"layout": "failed"}
+
+
+def test_the_keys_of_a_table_that_does_not_fit_the_spec_are_not_blamed_on_the_hash(doctor, shop):
+    shop.states.rows.clear()
+    del shop.totals.schema[2]
+    assert doctor().not_ok == {"layout": "failed", "keys": "skipped", "values": "skipped"}
 
 
 def test_a_custom_manager_is_a_warning_that_names_its_allowance(doctor, shop):
@@ -171,6 +215,20 @@ def test_a_controller_that_is_still_starting_is_a_warning(doctor, shop):
     assert doctor().not_ok == {"controller": "warning"}
 
 
+def test_a_controller_that_cannot_read_states_while_it_starts_skips_the_values(doctor, shop):
+    shop.run_state = "unknown"
+    answer_with(shop, "read-states", failing("Not initialized"))
+    assert doctor().not_ok == {"controller": "warning", "values": "skipped"}
+
+
+def test_a_controller_that_saves_nowhere_fails_whatever_else_does(doctor, shop):
+    del shop.cluster.master.nodes[f"{P}/flow_state_obsolete"]
+    shop.cluster.attributes[P]["pipeline_format_version"] = 2
+    report = doctor()
+    assert report.not_ok == {"layout": "failed", "controller": "failed"}
+    assert f"There is no table {P}/flow_state_obsolete" in report.said["controller"]
+
+
 def test_with_no_controller_only_a_missing_spec_fails(doctor, shop):
     shop.stop_controller()
     assert doctor().not_ok == {"controller": "warning", "values": "skipped"}
@@ -199,6 +257,13 @@ def test_another_hash_fails_the_keys_and_a_stray_is_a_warning(doctor, shop):
         lambda row: {"key": [yson.YsonUint64(row["key"][0] ^ 1), row["key"][1]]},
     )
     assert doctor().not_ok == {"keys": "failed"}
+
+
+def test_keys_are_skipped_if_no_hash_is_one_that_flowstate_computes(doctor, shop):
+    for computation in shop.spec["computations"].values():
+        for column in computation.get("group_by_schema", [])[:1]:
+            column["expression"] += " % 16"
+    assert doctor()["keys"] == "skipped"
 
 
 def test_a_computation_with_only_an_external_state_is_sampled_there(doctor, shop):
@@ -245,6 +310,23 @@ def test_every_row_of_a_key_with_many_states_is_compared(doctor, shop):
 def test_a_row_that_neither_can_read_is_a_warning(doctor, shop):
     shop.put_row("counter", "/sketch", ["torn"], compressed=b"junk")
     assert doctor().not_ok == {"values": "warning"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "status"),
+    [
+        ({"state": {"bare": 1}}, "warning"),
+        ({"state": {"bare": 2}}, "failed"),
+        ({"compressed": b"junk"}, "failed"),
+    ],
+)
+def test_a_row_that_flowstate_cannot_read_fails_if_flow_finds_something_else_in_it(
+    doctor, shop, cells, status
+):
+    shop.states.rows.clear()
+    shop.put_row("counter", "/sketch", ["odd"], **cells)
+    answer_with(shop, "read-states", lambda usual: {"key_states": [{"states": {"/sketch": {"bare": 1}}}]})
+    assert doctor().not_ok == {"values": status}
 
 
 @pytest.mark.parametrize(

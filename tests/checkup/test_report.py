@@ -1,11 +1,14 @@
 """What `doctor` prints, and what it refuses to begin."""
 
+import shlex
+
 import pytest
 
-from tests.harness import P
+from flowstate.checkup.doctor import _without_secrets
+from tests.harness import P, at
 from tests.standin import YtError, serve, server
 
-LEAK = 'Cannot read "secret-value" at [0#"secret-key"] with secret-token'
+LEAK = 'Cannot read "secret-value" at [0#"secret-key"] in {card=secret} with secret-token'
 
 
 def test_each_check_is_one_line_and_only_a_failure_exits_1(cli, shop):
@@ -63,8 +66,20 @@ def test_an_error_in_the_scratch_pipeline_is_shown_without_what_it_quotes(cli, s
     with serve(shop.cluster, token="secret-token") as address:
         shop.cluster.before = leak
         done = cli("doctor", P, "--scratch", "//tmp", "--proxy", address, status=1, YT_TOKEN="secret-token")
-    assert 'failed delete_rows: Column "name": Cannot read … at … with …' in done.out
+    assert 'failed delete_rows: Column "name": Cannot read … at … in … with …' in done.out
     assert "secret" not in done.out + done.err
+
+
+def test_advice_for_a_job_is_left_as_it_must_be_typed():
+    advice = """add --operation-spec '{tasks={parts={environment={YT_USE_HOSTS="0"}}}}'."""
+    assert _without_secrets(advice, "token") == advice
+
+
+def test_a_withheld_error_names_a_command_that_shows_it(cli, shop):
+    shop.cluster.before = at("select_rows", YtError("Bad query"), times=99)
+    detail = next(line["detail"] for line in cli.lines("doctor", P, status=1) if line["check"] == "keys")
+    command = shlex.split(detail.partition("try flowstate ")[2].removesuffix("."))
+    assert "Bad query" in cli(*command, status=6).err
 
 
 def test_a_reply_that_is_not_yson_is_not_quoted(cli, shop, monkeypatch):

@@ -8,7 +8,7 @@ from yt import yson
 
 import flowstate
 from tests.harness import P, at, contents
-from tests.standin import YtError, serve
+from tests.standin import YtError, serve, server
 from tests.standin.master import instant
 from tests.standin.values import as_bytes, is_string
 
@@ -96,6 +96,20 @@ def pages_start_over(request, execute):
     return reply
 
 
+def bounds_are_garbled(request, execute):
+    """A letter that is not ASCII is spoiled in the key at which a page starts."""
+    given = request.parameters.get("placeholder_values", {})
+    if "paging" in given.values():
+        given |= {name: value.replace("\\xD1", "?") for name, value in given.items()}
+    return execute(request)
+
+
+def only_older_transactions_conflict(request, execute):
+    if request.command == "insert_rows" and request.rows()[0].get("key") == ["newer"]:
+        del request.parameters["transaction_id"]
+    return execute(request)
+
+
 def writes_take_no_locks(request, execute):
     if request.command in ("insert_rows", "delete_rows"):
         request.parameters.pop("transaction_id", None)
@@ -126,6 +140,16 @@ def prerequisites_are_ignored(request, execute):
     return execute(request)
 
 
+def prerequisites_are_checked_too_late(request, execute):
+    try:
+        return execute(request)
+    except YtError as error:
+        if error.code == 1000:
+            del request.parameters["mutation_id"]
+            prerequisites_are_ignored(request, execute)
+        raise
+
+
 def losing_deletions(skip):
     seen = itertools.count()
     return lambda request, execute: (
@@ -139,13 +163,16 @@ def losing_deletions(skip):
         ("round-trip", bytes_become_text, "bytes that are not UTF-8"),
         ("round-trip", doubles_are_rounded, "a double"),
         ("paging", rows_come_out_of_order, "out of order"),
-        ("paging", a_row_comes_twice, "99 distinct"),
-        ("paging", pages_start_over, "A scan gave"),
+        ("paging", a_row_comes_twice, "104 distinct"),
+        ("paging", pages_start_over, "A scan of 105 rows"),
+        ("paging", bounds_are_garbled, "105 distinct"),
+        ("conflicts", only_older_transactions_conflict, "both committed"),
         ("conflicts", writes_take_no_locks, "both committed"),
         ("timestamps", stamped(lambda time: time + (1 << 40)), "untouched row's time moved"),
         ("timestamps", stamped(lambda time: 1 << 60), "rewritten row's time did not move"),
         ("leases", locks_exclude_nobody, "Two holders"),
         ("leases", prerequisites_are_ignored, "had ended was accepted"),
+        ("leases", prerequisites_are_checked_too_late, "took effect"),
         ("undo", losing_deletions(0), "its deleted key"),
         ("undo", losing_deletions(1), "The undo"),
     ],
@@ -156,6 +183,29 @@ def test_a_broken_rule_fails_its_own_check_and_no_other(trial, shop, check, faul
     report = trial()
     assert report.not_ok == {check: "failed"}
     assert seen in report.said[check]
+
+
+def test_tables_that_take_no_rows_hide_no_check(trial, shop):
+    shop.cluster.before = at("insert_rows", YtError("No writes"), times=99)
+    assert trial().not_ok == {check: "failed" for check in WRITING if check != "leases"}
+
+
+def test_a_failed_write_gives_no_advice_about_a_run_that_is_not_kept(trial, shop):
+    shop.cluster.before = at("insert_rows", YtError("No writes"), skip=1)
+    report = trial()
+    assert report.not_ok == {"round-trip": "failed"}
+    assert report.said["round-trip"].endswith("No writes. Nothing was written.")
+
+
+def test_a_cluster_that_goes_away_midway_still_gets_its_report(doctor, monkeypatch):
+    def cut_off(activity, rows, fraction):
+        for method in ("do_GET", "do_PUT", "do_POST") if "values" in activity else ():
+            monkeypatch.setattr(
+                server.Handler, method, lambda handler: setattr(handler, "close_connection", True)
+            )
+
+    report = doctor(scratch="//tmp", progress=cut_off)
+    assert report.not_ok == dict.fromkeys(WRITING, "skipped") | {"values": "failed", "scratch": "failed"}
 
 
 def test_a_job_that_cannot_start_fails_only_the_operation(trial):
