@@ -72,7 +72,7 @@ class Selection:
 
         The new selection never has a key that this one lacks, and this one stays as it was.
 
-        - Where both give an argument, a key must pass both. Two samples come to the smaller, which is in the larger.
+        - Where both give an argument, a key must pass both. Of two samples, the smaller share applies.
         - `keys` adds no key: one with no value is selected only if this selection names it too.
         - A `limit` comes last. A selection that has one takes only another `limit`.
         """

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from flowstate.checkup.diagnosis import Outcome
-from flowstate.errors import StoreError
+from flowstate.errors import StoreError, UsageError
 from flowstate.flow import tables
 from flowstate.flow.columns import Column, parse_columns
 from flowstate.flow.tables import Table
@@ -95,7 +95,12 @@ class Scratch:
 
     def make(self) -> Outcome:
         """Check that the pipeline's folder and tables can be made, and the tables mounted."""
-        self._cypress.folder_for(self.path)
+        try:
+            self._cypress.folder_for(self.path)
+        except UsageError:
+            return Outcome(
+                "failed", f"There is no folder {self._parent}. Name one that exists, such as //tmp."
+            )
         step = "make a folder that expires"
         try:
             self._cypress.change(self._make_folder)

@@ -141,10 +141,11 @@ def _summary_lines(given: Arguments, outcome: Outcome) -> list[str]:
         return [f"Dry run: {counts}. Nothing was written."]
     if given.plan_file is not None:
         path = shlex.quote(given.plan_file)
+        window = " --restart" if given.restart else " --stop" if given.stop else ""
         return [
             f"Planned: {counts}. Nothing was written.",
             f"Review: flowstate history {path}",
-            f"Apply:  flowstate apply {path}",
+            f"Apply:  flowstate apply {path}{window}",
         ]
     if summary.run is None:
         return [f"Nothing {'was written' if summary.conflicts else 'to write'}: {counts}."]

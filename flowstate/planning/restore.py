@@ -44,7 +44,9 @@ class Restore(Planner):
     ) -> Restore:
         if snapshot.store.scope is None:
             maker = spelled("snapshot()", "flowstate snapshot")
-            raise UsageError(f"{snapshot.store.location} is not a snapshot. Take one with {maker}.")
+            swapped = "Name the pipeline to change first, and then the snapshot to restore from."
+            advice = f"Take one with {maker}." if target.store.scope is None else swapped
+            raise UsageError(f"{snapshot.store.location} is not a snapshot. {advice}")
         if not (run_state := snapshot.store.run_state()).at_rest:
             allow.require(
                 "inconsistent-snapshot",

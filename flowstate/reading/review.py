@@ -174,7 +174,7 @@ def _outline(run: RunRecord) -> Iterator[str]:
         sum(counts[:2]) for number, counts in run.effects.items() if not run.states[number].is_timers
     )
     if written > (0 if header.migration else 1):  # Nobody is surprised that a key set by hand is new.
-        yield f"Written keys count as new for {spelled('older_than=', '--older-than')}."
+        yield f"Writing a key resets its age, so it counts as new for {spelled('older_than=', '--older-than')}."
 
 
 def _differences(run: RunRecord, found: Iterable[Change], choices: Codecs) -> Iterator[Difference]:

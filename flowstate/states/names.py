@@ -82,6 +82,10 @@ def check_computation(catalog: Catalog, name: str) -> None:
     if name not in catalog.spec.computations and not (catalog.undeclared and name and "/" not in name):
         choices = did_you_mean(name, list(catalog.spec.computations))
         spec = catalog.given_spec.name if catalog.given_spec else "The pipeline"
+        if owners := sorted({state.computation for state in catalog.declared if state.name == slashed(name)}):
+            raise UsageError(
+                f'{spec} has no computation "{name}". That is a state of {" and ".join(owners)}.'
+            )
         raise UsageError(f'{spec} has no computation "{name}". {choices}\n{_undeclared_hint()}')
 
 
@@ -110,7 +114,7 @@ def find(catalog: Catalog, text: str) -> StateSpec:
     close = did_you_mean(text, labels, {split_label(label)[1][1:]: label for label in labels})
     raise UsageError(
         f'No computation declares a state "{text}". {close}\n'
-        f"Name a native state as computation/name. {_stats()} lists the names that hold rows."
+        f"For a C++ computation's state, write computation/name. {_stats()} lists the names that hold rows."
     )
 
 

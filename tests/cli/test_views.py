@@ -5,7 +5,7 @@ import pytest
 from tests.harness import WORDS, P
 from tests.shop import add_words
 
-NEW_KEYS = "Written keys count as new for --older-than."
+NEW_KEYS = "Writing a key resets its age, so it counts as new for --older-than."
 
 
 def test_stats_lists_the_largest_state_first_only_in_text(cli, shop):
@@ -42,3 +42,9 @@ def test_a_preview_of_a_rewrite_says_that_its_keys_become_new(cli, shop, argumen
         cli("snapshot", P, "before.flowstate")
         cli.commit("clear", P, WORDS, "--all")
     assert cli(*arguments, "--dry-run").out.count(NEW_KEYS) == is_said
+
+
+@pytest.mark.parametrize("window", [[], ["--restart"], ["--stop"]])
+def test_the_command_that_applies_a_saved_plan_stops_the_pipeline_as_was_asked(cli, window):
+    done = cli("set", P, WORDS, "hello", "--field", "count=4", "--plan", "fix.plan", *window)
+    assert done.out.splitlines()[-1].split() == ["Apply:", "flowstate", "apply", "fix.plan", *window]

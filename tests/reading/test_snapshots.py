@@ -208,3 +208,8 @@ def test_a_state_that_a_key_file_left_out_of_a_snapshot_is_no_gain(cli, shop):
     cli("snapshot", P, S, "--keys", "-", stdin=b'{"state": "counter/sketch", "key": ["hello"]}')
     cli("snapshot", S, "copy")
     assert cli.lines("diff", S, P) == cli.lines("diff", "copy", P) == []
+
+
+def test_a_restore_with_its_arguments_swapped_says_their_order(cli):
+    cli("snapshot", P, "s.flowstate")
+    assert "pipeline to change first" in cli("restore", "s.flowstate", P, "--dry-run", status=2).err

@@ -134,3 +134,7 @@ def test_a_value_too_large_for_a_cell_is_refused_unless_it_packs(cli, shop):
     )
     cli.commit("set", P, "visits/pages", "bob", "1", "--as", "raw", "--file", "-", stdin=large)
     assert shop.payload("visits", "/pages", "bob", 1) == large
+
+
+def test_a_state_that_is_given_for_a_computation_names_its_owner(cli):
+    assert "That is a state of counter." in cli("inspect", P, "word-state", "hello", status=2).err

@@ -12,6 +12,7 @@ from flowstate.values.codec import same_payload
 from flowstate.values.codecs import CodecChoice
 from flowstate.values.fields import FieldEdit
 from flowstate.values.inputs import Text, payload_of
+from tests.harness import PROFILE, P
 from tests.shop import DATA
 
 ORDER = CodecChoice("proto", "order.proto:shop.Order", base=DATA).codec
@@ -144,3 +145,8 @@ def test_a_codec_comes_back_from_its_description():
 def test_a_payload_with_no_codec_is_guessed(payload, name, value):
     reading = guess.read(payload, None)
     assert (reading.name, reading.value, reading.is_guess) == (name, value, True)
+
+
+def test_a_message_that_is_typed_as_yson_is_told_how_protobuf_text_looks(cli):
+    done = cli("set", P, "counter/profile", "hello", *PROFILE, "--value", "name = Bo", status=2)
+    assert "`name: value`" in done.err

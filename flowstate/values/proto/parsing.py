@@ -34,6 +34,7 @@ def _parse_text(message: Any, text: str) -> None:
     except text_format.ParseError as error:
         reason = str(error).split(" : ", 1)[-1]
         reason = reason if len(reason) <= 300 else f"{reason[:140]} … {reason[-160:]}"
+        reason += " A field is written `name: value`." if reason.endswith('Expected ":".') else ""
         raise BadSyntaxError("protobuf text", reason, error.GetLine() or 1, error.GetColumn() or 1) from None
     except RecursionError:
         raise UsageError("The message nests too deeply.") from None
