@@ -4,7 +4,6 @@ import copy
 import io
 import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -47,6 +46,11 @@ def run_in_process(arguments, stdin=b""):
             return Done(status, kept_out.read(), err.read())
 
 
+def program(arguments):
+    """Python's own arguments, for a command with these. `tests/shortcuts.py` changes them for an operation."""
+    return "-m", "flowstate"
+
+
 class Cli:
     def __init__(self, folder):
         self.folder = folder
@@ -66,9 +70,9 @@ class Cli:
     def commit(self, *arguments, **options):
         return self.json(*arguments, "--commit", **options)
 
-    def process(self, *arguments, status=0, python=("-m", "flowstate"), preexec_fn=None, **environment):
+    def process(self, *arguments, status=0, python=None, preexec_fn=None, **environment):
         done = subprocess.run(
-            [sys.executable, *python, *map(str, arguments)],
+            [sys.executable, *(python or program(arguments)), *map(str, arguments)],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=os.environ | environment,
@@ -79,12 +83,11 @@ class Cli:
 
     def start(self, *arguments):
         return subprocess.Popen(
-            [sys.executable, "-m", "flowstate", *map(str, arguments)],
+            [sys.executable, *program(arguments), *map(str, arguments)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # Under nohup, it is ignored.
         )
 
     def terminal(self, *arguments, columns=100, **environment):

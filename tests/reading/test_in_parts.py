@@ -1,7 +1,6 @@
 """`check` and `export` in parts give what one process gives, and flowstate.toml shapes their operations."""
 
 import copy
-import gc
 
 import pytest
 from yt import yson
@@ -164,7 +163,6 @@ def test_what_parts_cannot_export_is_refused_at_once(cli, shop):
 
 def test_a_job_that_runs_twice_exports_its_rows_once(shared, shop):
     add_words(shop, 40)
-    gc.collect()  # A dropped plan cannot remove its files from a thread of the stand-in.
     alone, scheduler = exported(shared, shop, WORDS, TABLE, *RAW), shop.cluster.scheduler
     scheduler.on_start = lambda job: len(scheduler.jobs()) == 1 and job.lose()
     before = set(shop.cluster.master.nodes)

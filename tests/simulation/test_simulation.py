@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.simulation.loop import Loop
 from tests.simulation.planted import BUGS
 from tests.simulation.sandbox import Sandbox
 from tests.simulation.schedule import UNEXPECTED, play
+from tests.simulation.world import World
 
 ROOT = Path(__file__).parents[2]
 
@@ -35,9 +37,15 @@ def test_a_planted_bug_is_caught_within_a_thousand_seeds(bug):
         assert not play(caught.seed, sandbox).problems
 
 
+def has_workers(seed, sandbox):
+    with sandbox.schedule(seed, loop := Loop()) as folder:
+        return World(seed, loop, folder, [], logs_requests=False).has_workers
+
+
 def test_a_seed_replays_exactly_in_another_process():
     with Sandbox() as sandbox:
-        verdicts = (play(seed, sandbox, logs_requests=True) for seed in range(1000))
+        seeds = (seed for seed in range(1000) if has_workers(seed, sandbox))
+        verdicts = (play(seed, sandbox, logs_requests=True) for seed in seeds)
         played = next(verdict for verdict in verdicts if "job 3 of" in str(verdict))
     for hash_seed in ("1", "2"):
         replayed = subprocess.run(

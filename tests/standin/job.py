@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 from yt import yson
@@ -109,10 +110,10 @@ class Job:
     def _memory(self):
         """Resident bytes of the job's session, or 0 on a system with no /proc."""
         pages = 0
-        for path in Path("/proc").glob("[0-9]*"):
+        for name in os.listdir("/proc") if sys.platform == "linux" else ():  # noqa: PTH208 - a Path for each is slow.
             with contextlib.suppress(OSError):
-                if os.getsid(int(path.name)) == self.process.pid:
-                    pages += int((path / "statm").read_text().split()[1])
+                if name.isdigit() and os.getsid(int(name)) == self.process.pid:
+                    pages += int(Path("/proc", name, "statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE")
 
 

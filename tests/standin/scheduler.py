@@ -1,7 +1,7 @@
 """The commands for operations, and the thread that moves them on."""
 
 import re
-import shutil
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -41,7 +41,7 @@ class Scheduler:
     def __init__(self, master, lock):
         self.master, self.operations = master, {}
         self.slots = 4  # Jobs of one operation that run at once.
-        self.images = {None: shutil.which("python3", path="/usr/bin:/bin")}  # docker_image -> its Python
+        self.images = {None: Path(sys.executable).resolve()}  # docker_image -> its Python
         self.on_start = lambda job: None
         self._lock, self._stopping = lock, threading.Event()
         self._thread = self._folder = None

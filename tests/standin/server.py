@@ -3,10 +3,12 @@
 import contextlib
 import itertools
 import json
+import socket
+import socketserver
 import threading
 import traceback
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from yt import yson
 
@@ -63,25 +65,45 @@ def serve(cluster, *, balanced=False, discoverable=True, token=None, hosts=None)
     one address hides several proxies in turn, so no tablet transaction can be kept. Unless
     `discoverable`, there is one proxy and it serves no /hosts. Given `hosts`, its one proxy names those.
     """
-    servers = [
-        ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        for _ in range(3 if discoverable and not (balanced or hosts) else 1)
-    ]
-    addresses = [f"127.0.0.1:{server.server_port}" for server in servers]
+    servers = [Proxy() for _ in range(3 if discoverable and not (balanced or hosts) else 1)]
+    addresses = [f"127.0.0.1:{server.server_address[1]}" for server in servers]
     for server, address in zip(servers, addresses, strict=True):
         server.cluster, server.token, server.discoverable = cluster, token, discoverable
         server.hosts = hosts or addresses[1:] or addresses
         server.is_control = not hosts and address not in server.hosts
         server.identities = itertools.count() if balanced else itertools.repeat(address)
-        server.handle_error = lambda *_: None  # Clients are killed on purpose.
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     try:
         yield addresses[0]
     finally:
         cluster.scheduler.stop()
         for server in servers:
-            server.shutdown()
-            server.server_close()
+            server.stop()
+
+
+class Proxy(socketserver.ThreadingTCPServer):
+    """A server on a free port, which answers from when it is made until it is stopped, and never polls."""
+
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self._is_stopped = False
+        self._thread = threading.Thread(target=self._accept, daemon=True)
+        self._thread.start()
+
+    def stop(self):
+        self._is_stopped = True
+        socket.create_connection(self.server_address).close()  # This wakes the thread.
+        self._thread.join()
+        self.server_close()
+
+    def handle_error(self, *_):
+        """Clients are killed on purpose."""
+
+    def _accept(self):
+        while not self._is_stopped:
+            self.handle_request()
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -31,11 +31,9 @@ def test_a_stopped_pipeline_needs_no_controller(cli, shop):
     assert word(shop, "hello")["count"] == 4
 
 
-def test_a_dead_address_is_named_and_not_waited_for(cli, shop, clock):
-    with serve(shop.cluster) as address:
-        pass
-    err = cli("get", f"{address}:{P}", WORDS, "hello", status=6, FLOWSTATE_RETRY_SECONDS="").err
-    assert f"No answer from {address}" in err
+def test_a_dead_address_is_named_and_not_waited_for(cli, clock, elsewhere):
+    err = cli("get", f"{elsewhere}:{P}", WORDS, "hello", status=6, FLOWSTATE_RETRY_SECONDS="").err
+    assert f"No answer from {elsewhere}" in err
     assert "Trying again" not in err
     assert clock.now == pytest.approx(8)
 

@@ -1,6 +1,5 @@
 """A run in parts, as operations on the stand-in. Each job is a real process with only Python around it."""
 
-import gc
 import json
 import os
 import shlex
@@ -21,15 +20,6 @@ ADD = 'def migrate(ctx, key):\n    ctx.state("word-state", key).get()["count"] +
 OPERATION, THERE = ("--operation", "--jobs", "2"), ("--pipeline", P)
 JSON = ("--format", "json")
 LEASE_IS_OVER = 31
-
-
-@pytest.fixture(autouse=True)
-def collected_last(shop):
-    """A dropped plan removes its files from the cluster, which it cannot do from a thread of the stand-in itself."""
-    gc.disable()
-    yield
-    gc.collect()
-    gc.enable()
 
 
 @pytest.fixture
@@ -55,6 +45,7 @@ def is_live(scheduler):
     return any(operation.state == "running" for operation in list(scheduler.operations.values()))
 
 
+@pytest.mark.from_scratch
 def test_code_and_token_reach_the_jobs_and_rows_pass_only_through_them(shared, shop, scheduler, migration):
     shared.write("steps/__init__.py", "ONE = 1\n")
     shared.write("data/zero.txt", "0")

@@ -24,6 +24,7 @@ def migration(cli, shop):
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.from_scratch
 def test_parts_are_one_run(cli, shop, migration, is_shared):
     if is_shared:
         cli("share", P, "--commit")
@@ -93,6 +94,7 @@ def test_a_conversion_doubts_only_a_path_that_no_part_has(cli, shop):
     ],
     ids=["write", "read", "another key schema"],
 )
+@pytest.mark.from_scratch
 def test_parts_that_depend_on_each_other_are_refused(cli, shop, migration, body, named):
     err = cli(*migration(f"def migrate(ctx, key):\n    {body}\n"), *JOBS, "--commit", status=3).err
     assert named in err and "without --jobs" in err
@@ -168,6 +170,7 @@ def test_conflicts_add_up_and_can_be_skipped(cli, shop, migration):
     assert {word(shop, key)["count"] for key in changed} == {-4}
 
 
+@pytest.mark.from_scratch
 def test_a_conflict_stops_the_parts_that_have_not_begun(pipeline, shop, migration):
     plan = pipeline.state(WORDS).select().plan_migrate(migration()[-1], jobs=4)
     put_word(shop, next(plan.changes()).key[0], b"{count=-5}")
