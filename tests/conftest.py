@@ -141,11 +141,12 @@ def clock(monkeypatch):
 
 
 @pytest.fixture
-def shop(monkeypatch):
+def shop(request, monkeypatch):
     pipeline = sample.build(Cluster())
     with serve(pipeline.cluster) as address:
         monkeypatch.setenv("YT_PROXY", address)
         yield pipeline
+        request.node.funcargs.clear()  # What other fixtures gave must clear up while there is a cluster.
         gc.collect()
 
 
