@@ -7,6 +7,7 @@ import re
 import struct
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from typing import NoReturn
 from uuid import UUID
 
@@ -54,14 +55,17 @@ _DIGITS_IN_A_DOUBLE = 15
 
 
 class MisfitError(ValueError):
-    """A value that a type cannot hold. `path` leads to it from the top of its cell."""
+    """The error for a value that a column's type cannot hold. `path` leads to that value from the top of its cell."""
 
     path = ""
 
 
 @dataclass(frozen=True)
 class ColumnType:
-    """A type: `items` are the types inside it, and `names` their names in a struct or a named variant."""
+    """The type of a table's column, or of a part of one, which checks and converts values.
+
+    `items` are the types inside it, and `names` their names in a struct or a named variant.
+    """
 
     name: str
     items: tuple[ColumnType, ...] = ()
@@ -71,7 +75,7 @@ class ColumnType:
 
     @classmethod
     def parse(cls, node: Value) -> ColumnType:
-        """From `type_v3`. A tag changes nothing in a value, and is dropped."""
+        """Read a type from a schema's `type_v3`. A tag changes nothing in a value, and is dropped."""
         if not isinstance(node, dict):
             return cls(str(node))
         name = str(node["type_name"])
@@ -90,19 +94,19 @@ class ColumnType:
 
     @property
     def present(self) -> ColumnType:
-        """The type of its values other than null. An optional that may hold a null wraps it in a list."""
+        """This type without its outer `optional`. An optional in an optional is stored as a tuple of one."""
         if self.name != "optional":
             return self
         return replace(self, name="tuple") if self.items[0].is_nullable else self.items[0]
 
     @property
     def kind(self) -> str:
-        """The YSON kind of its values, or "any"."""
+        """The YSON kind of this type's values, such as "string" or "list". It is "any" if they may be of any kind."""
         return _KINDS.get(self.present.name, "any")
 
     @property
     def unit(self) -> str:
-        """What its values count, where they do not say so themselves. Empty for most types."""
+        """What this type's numbers count, such as "days since 1970", or a decimal's precision. Empty for most types."""
         if self.name == "decimal":
             return f"decimal({self.precision}, {self.scale})"
         return _UNITS.get(self.name, "")
@@ -110,6 +114,31 @@ class ColumnType:
     @property
     def has_variant(self) -> bool:
         return self.name == "variant" or any(item.has_variant for item in self.items)
+
+    @cached_property
+    def has_binary_form(self) -> bool:
+        """Whether this type is or holds a uuid or a decimal, which a table stores as unreadable bytes."""
+        return self.name in ("uuid", "decimal") or any(item.has_binary_form for item in self.items)
+
+    def readable(self, value: Value) -> Value:
+        """A stored value with each uuid and decimal in its usual spelling, which `convert` reads back.
+
+        Whatever does not fit this type is left as it is.
+        """
+        if not self.has_binary_form or yson.kind(value) != self.kind or yson.attributes(value):
+            return value
+        own = self.present
+        if own.name == "uuid":
+            return str(UUID(bytes_le=data)) if len(data := yson.to_bytes(value)) == 16 else value
+        if own.name == "decimal":
+            return _decimal_text(yson.to_bytes(value), own.precision, own.scale) or value
+        if own.name == "struct":
+            return {name: own.at(name).readable(item) for name, item in value.items()}
+        if own.name != "variant":
+            return [own.at(str(index)).readable(item) for index, item in enumerate(value)]
+        if len(value) != 2 or value[0] not in own._tags:
+            return value
+        return [value[0], own.items[own._tags.index(value[0])].readable(value[1])]
 
     def at(self, step: Value) -> ColumnType:
         """The type of the member or item that a step of a path names; `ANY` if this type does not say."""
@@ -120,7 +149,7 @@ class ColumnType:
         return own.items[steps.index(step)] if step in steps else ANY
 
     def convert(self, value: Value) -> Value:
-        """`value` as a table would give it back. Raises MisfitError."""
+        """Check a value against this type, and return it as a table would give it back. Raises MisfitError."""
         given = yson.kind(value)
         if self.name == "optional":
             return None if given == "null" and not yson.attributes(value) else self.present.convert(value)
@@ -178,8 +207,13 @@ class ColumnType:
         converted = map(_convert_at, self.names, self.items, map(members.get, self.names))
         return dict(zip(self.names, converted, strict=True))
 
+    @property
+    def _tags(self) -> list[Value]:
+        """What stands first in a variant's value, for each alternative: its name, or else its index."""
+        return list(self.names or range(len(self.items)))
+
     def _variant(self, pair: Value) -> Value:
-        tags: list[Value] = list(self.names or range(len(self.items)))
+        tags = self._tags
         if len(pair) != 2 or yson.kind(pair[0]) not in ("string", "int64", "uint64") or pair[0] not in tags:
             _refuse(pair, f"is not [alternative; value], with one of {text.one_line(tags)}")
         index = tags.index(pair[0])
@@ -219,7 +253,10 @@ def _is_json(string: str) -> bool:
 
 
 def _uuid(value: Value) -> bytes:
-    """YQL reads the first three groups of the usual spelling as little-endian."""
+    """The 16 bytes that a table stores for a uuid, given as a UUID, as text or as those bytes.
+
+    YQL reads the first three groups of the usual spelling as little-endian.
+    """
     if isinstance(value, UUID):
         return value.bytes_le
     data = yson.to_bytes(value) if yson.kind(value) == "string" else b""
@@ -230,11 +267,30 @@ def _uuid(value: Value) -> bytes:
     return data
 
 
-def _decimal(value: Value, precision: int, scale: int) -> bytes:
-    """A table holds the digits as one big-endian integer, with its top bit inverted."""
+def _decimal_layout(precision: int) -> tuple[int, int, dict[str, int]]:
+    """How a table stores a decimal: its size in bytes, the integer for zero, and the digits of NaN and infinities.
+
+    The bytes are its digits as one big-endian integer, with the top bit inverted.
+    """
     size = 4 if precision <= 9 else 8 if precision <= 18 else 16 if precision <= 38 else 32
     zero = 1 << (8 * size - 1)
-    special = {"NaN": zero - 1, "Infinity": zero - 2, "-Infinity": 2 - zero}
+    return size, zero, {"NaN": zero - 1, "Infinity": zero - 2, "-Infinity": 2 - zero}
+
+
+def _decimal_text(data: bytes, precision: int, scale: int) -> str | None:
+    """A stored decimal as a number such as 3.14, or as nan, inf or -inf. None if the bytes are no such decimal."""
+    size, zero, special = _decimal_layout(precision)
+    digits = int.from_bytes(data, "big") - zero
+    if len(data) != size:
+        return None
+    if abs(digits) < 10**precision:
+        return f"{Decimal(f'{digits}e-{scale}'):f}"
+    return next((str(float(name)) for name, own in special.items() if own == digits), None)
+
+
+def _decimal(value: Value, precision: int, scale: int) -> bytes:
+    """The bytes that a table stores for a decimal, given as a number, as text or as those bytes. It never rounds."""
+    size, zero, special = _decimal_layout(precision)
     digits: int | None = None
     if (number := _as_decimal(value)) is None:
         if yson.kind(value) == "string" and len(data := yson.to_bytes(value)) == size:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import Literal
 
 from flowstate.errors import DecodeError
 from flowstate.flow.keys import Key
@@ -20,23 +21,29 @@ from flowstate.values import codecs, field_changes
 from flowstate.values.codec import Codec
 from flowstate.values.field_changes import RETYPED, FieldChange
 
+ChangeKind = Literal["added", "removed", "changed", "retyped"]
 # The codecs of a state's values before and after, by its number in the run. None is a codec that nobody named.
 Sides = Mapping[int, tuple[Codec | None, Codec | None]]
 
 
 @dataclass(frozen=True)
 class FieldStat:
-    """In how many `keys` a run has `added`, `removed`, `changed` or `retyped` a field. "" is the whole value."""
+    """How many `keys` of a plan or a run have one kind of `change` to one `field`, with an `example`.
+
+    The field "" is the whole value.
+    """
 
     state: str
     field: str
-    change: str
+    change: ChangeKind
     keys: int
     example: Key
 
 
 def tallies(run: RunRecord, sides: Sides, is_exact: bool) -> Iterator[Tally]:
-    """By state, and then with the commonest first. It reads every change that planning has not counted.
+    """Count a run's changes by field: state by state, and the commonest first.
+
+    It reads every change that planning has not counted.
 
     Unless it `is_exact`, it adds up what the parts have counted, where a key may count twice among rare fields.
     """
@@ -46,7 +53,8 @@ def tallies(run: RunRecord, sides: Sides, is_exact: bool) -> Iterator[Tally]:
             part = journal.part
             known = _known(part, own, old, new, is_exact) if own in part.effects else []
             for tally in known or ():
-                total.merge(replace(tally, first=next(run.numbered(journal, [tally.first]))))
+                first = next(run.numbered(journal, [tally.first]))
+                total.merge(replace(tally, path=_own_path(tally, old, new), first=first))
             changes = run.numbered(journal, journal.effective(own) if known is None else ())
             for page in paging.in_pages(changes, attrgetter("size")):
                 for change, fields in zip(page, _differences(page, old, new), strict=True):
@@ -65,6 +73,14 @@ def _known(
     if counted is not None and old is new is codec:
         return counted
     return None if is_exact else briefs.recorded_tallies(part, state, codec_names(old, new))
+
+
+def _own_path(tally: Tally, old: Codec | None, new: Codec | None) -> tuple[Value, ...]:
+    """A counted field's path, found again in its example: a file does not keep which steps are MessageKeys."""
+    if not (new and new.has_schema and any(isinstance(step, str) and "." in step for step in tally.path)):
+        return tally.path
+    paths = (path[: len(tally.path)] for path, _, _ in next(_differences([tally.first], old, new)))
+    return next((path for path in paths if path == tally.path), tally.path)
 
 
 def _differences(

@@ -1,8 +1,10 @@
-"""The translation of ytsaurus-client's errors into ours."""
+"""Translating ytsaurus-client's errors into flowstate's, whose classes say whether a retry can help."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 from http.client import HTTPException
 from typing import Any
 
@@ -45,29 +47,48 @@ _KINDS: list[tuple[type[StoreError], set[int]]] = [
     (ReadLimitError, {1709, 1710}),
     (MissingError, {500, 200, 1915}),  # A path, or an operation.
 ]
-# This error has no code of its own.
-_UNKNOWN_ALIAS = "operation alias is unknown"
+# These errors have no code of their own, so they are known by their text.
+_UNKNOWN_ALIAS, _UNKNOWN_COMMAND = "operation alias is unknown", "no such command"
 # How the client reports a framed body that is cut or corrupt.
 _FRAMING_TEXTS = ("Unexpected end of framing stream", "Incorrect frame tag")
 
+_withholds_messages = ContextVar("withholds_messages", default=False)
+
 
 class AccessError(StoreError):
-    """A refusal of our token, or of a permission."""
+    """The cluster did not accept the user's token, or denied a permission."""
 
 
 class ProxyError(TransientError):
-    """A failure to get a whole answer from the proxy. The command itself may have run."""
+    """A request got no whole answer from the cluster's HTTP proxy. The command itself may have run."""
+
+
+class UnknownCommandError(StoreError):
+    """A command that a pipeline's controller lacks, since its Flow is older."""
+
+
+@contextlib.contextmanager
+def withholding_messages() -> Iterator[None]:
+    """In this block, our errors give a cluster's error by its codes alone. Its message may quote a key or a token."""
+    before = _withholds_messages.set(True)
+    try:
+        yield
+    finally:
+        _withholds_messages.reset(before)
 
 
 def translate(error: Exception, command: str, url: str, sent_to: str) -> StoreError:
-    """Our error for one of CLIENT_ERRORS. `url` names the cluster, and `sent_to` the proxy that it chose."""
+    """Turn an error that ytsaurus-client raised for a `command` into the StoreError to raise, worded for a user.
+
+    `url` names the cluster, and `sent_to` the proxy that the request went to.
+    """
     cluster, cause = url.removeprefix("http://"), cause_of(error)
     if isinstance(error, IncompleteReplyError) and error.reported:
         reported = YtError(str(error), inner_errors=[error.reported])
         if known := _recognize(reported, command, cluster):
             return known
         cause = cause_of(reported)
-    if isinstance(error, (IncompleteReplyError, YsonError)) or cause.startswith(_FRAMING_TEXTS):
+    if isinstance(error, (IncompleteReplyError, YsonError)) or _message(error).startswith(_FRAMING_TEXTS):
         return ProxyError(f"{cluster} gave an incomplete answer to {command}: {cause}.")
     if isinstance(error, YtProxyUnavailable) or (isinstance(error, YtError) and error.is_proxy_banned()):
         return ProxyError(f"{cluster} is unavailable: {cause}.")
@@ -83,12 +104,24 @@ def translate(error: Exception, command: str, url: str, sent_to: str) -> StoreEr
 
 
 def is_answer(error: Exception) -> bool:
-    """Whether the error shows that a cluster is there. A balancer's own error page does not."""
+    """Whether a request's error came from a YTsaurus cluster, and so proves that the address is right.
+
+    A load balancer's own error page does not.
+    """
     return isinstance(error, (YtResponseError, YtProxyUnavailable, IncompleteReplyError))
 
 
 def cause_of(error: BaseException) -> str:
-    """The innermost message of an error, as one short line."""
+    """Why a request failed, as one short line for an error of ours."""
+    if not _withholds_messages.get() or isinstance(error, (IncompleteReplyError, *_NETWORK_ERRORS)):
+        return _message(error)
+    nodes = _nested(error.simplify()) if isinstance(error, YtError) else ()
+    codes = ", ".join(dict.fromkeys(f"{node.get('code')}" for node in nodes))
+    return f"{f'error {codes}' if codes else type(error).__name__} (its text is withheld)"
+
+
+def _message(error: BaseException) -> str:
+    """The message of the innermost cause of an error, as one short line."""
     if isinstance(error, YtError):
         node = error.simplify()
         while inner := next(filter(None, node.get("inner_errors") or []), None):
@@ -102,7 +135,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def _recognize(error: YtError, command: str, cluster: str) -> StoreError | None:
-    """Our error for a cluster's, if we know any of its codes or messages."""
+    """The specific StoreError for an error from the cluster, by its codes or messages. None if we know none of them."""
     nodes, cause = list(_nested(error.simplify())), cause_of(error)
     codes = {node.get("code") for node in nodes}
     if isinstance(error, YtTokenError) or 900 in codes:
@@ -123,6 +156,8 @@ def _recognize(error: YtError, command: str, cluster: str) -> StoreError | None:
     said = " ".join(str(node.get("message")) for node in nodes).lower()
     if _UNKNOWN_ALIAS in said:
         return MissingError(message)
+    if _UNKNOWN_COMMAND in said:
+        return UnknownCommandError(message)
     return TransientError(message) if any(text in said for text in _TRANSIENT_TEXTS) else None
 
 

@@ -13,13 +13,11 @@ from flowstate.flow import yson
 from flowstate.flow.columns import is_true
 from flowstate.flow.yson import Value
 from flowstate.reporting import spelled
-from flowstate.storage.connection import Connection
+from flowstate.storage.connection import PIECE_BYTES, Connection
 from flowstate.storage.cypress import Cypress, MasterTransaction
 from flowstate.storage.retry import retry
 from flowstate.storage.store import TransactionLostError, TransientError
 
-# Each append makes a chunk, and is held twice or more on its way through the client.
-_PIECE_BYTES = 4 * limits.MIB
 # A long upload must outlast a few lost pings. After a kill, the next export waits this long for the path.
 TIMEOUT_SECONDS = 120
 _WRITER = {"table_writer": {"max_row_weight": 128 * limits.MIB}}
@@ -28,16 +26,17 @@ _MARK = "flowstate_export"
 
 
 class Rows(NamedTuple):
-    """A list fragment of maps, and how many there are."""
+    """A batch of rows to write to a table: their `data`, as a YSON list fragment of maps, and how many they are."""
 
     data: bytes
     rows: int
 
 
 class StaticTable:
-    """The place of a table that is to be written. It must be free, or with `overwrite` hold a static table.
+    """Writes a static table to a Cypress `path`, whole or not at all.
 
-    It can be written only while all the `leases` last.
+    The path must be free, or with `overwrite` hold a static table. The write succeeds only while all the transactions
+    in `leases` are alive.
     """
 
     def __init__(
@@ -49,7 +48,10 @@ class StaticTable:
         self._is_taken()
 
     def write(self, schema: list[Value], pages: Callable[[], Iterable[Rows]]) -> None:
-        """`pages` is called again if the transaction must start over."""
+        """Write the static table to the cluster in one transaction, from a schema and the rows that `pages()` gives.
+
+        `pages` is called again if the transaction must start over.
+        """
 
         def fill(transaction: MasterTransaction) -> None:
             total = 0
@@ -63,7 +65,10 @@ class StaticTable:
         retry(lambda: self._attempt(schema, fill))
 
     def join(self, schema: list[Value], tables: Sequence[str], total: int) -> None:
-        """Make it of some other tables, which have this schema and a `total` of rows. None of those is read."""
+        """Write the static table by concatenating other `tables` on the cluster, without reading them.
+
+        They must have this schema, and `total` rows between them.
+        """
 
         def fill(transaction: MasterTransaction) -> None:
             if tables:
@@ -77,6 +82,7 @@ class StaticTable:
         retry(lambda: self._attempt(schema, fill))
 
     def _is_taken(self) -> bool:
+        """Whether a static table to overwrite is at the path. Raises if anything is there that may not be replaced."""
         node = self.cypress.get(f"{self._path}/@", attributes=["type", "dynamic"])
         if node is None:
             return False
@@ -91,9 +97,14 @@ class StaticTable:
         return True
 
     def _is_written(self) -> bool:
+        """Whether the static table at the target path is the one that we wrote, as after a commit with a lost reply."""
         return bool(self.cypress.get(f"{self._path}/@{_MARK}") == self._id)
 
     def _attempt(self, columns: list[Value], fill: Callable[[MasterTransaction], None]) -> None:
+        """Make one attempt at writing the static table: create or empty it, `fill` it, and commit.
+
+        It does nothing if an earlier attempt committed.
+        """
         if self._is_written():
             return
         schema = yson.with_attributes(columns, {"strict": True})
@@ -114,7 +125,10 @@ class StaticTable:
                     ) from None
 
     def _append(self, transaction_id: str, piece: Rows, total: int) -> None:
-        """After a failure, the number of rows says whether the piece has landed."""
+        """Append a batch of rows to the table exactly once, with retries. `total` is the row count that should result.
+
+        After a failure, the table's row count says whether the batch has landed.
+        """
         attempts = itertools.count()
 
         def attempt() -> None:
@@ -136,11 +150,12 @@ class StaticTable:
 
 
 def _pieces(pages: Iterable[Rows]) -> Iterator[Rows]:
+    """Join pages of rows into batches of about PIECE_BYTES, each to be sent in one request."""
     data, count = bytearray(), 0
     for page in pages:
         data += page.data
         count += page.rows
-        if len(data) >= _PIECE_BYTES:
+        if len(data) >= PIECE_BYTES:
             yield Rows(bytes(data), count)
             data, count = bytearray(), 0
     if count:

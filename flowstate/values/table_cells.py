@@ -1,4 +1,4 @@
-"""Whether the cells of a user's table mean what a state's types would take them for."""
+"""Checks that the columns and cells of a user's static table fit a state's types, and keep their meaning there."""
 
 from __future__ import annotations
 
@@ -10,10 +10,14 @@ from flowstate.flow.column_types import ColumnType, MisfitError
 from flowstate.flow.columns import Column
 from flowstate.flow.yson import Value
 from flowstate.reporting import did_you_mean
+from flowstate.values.fields import as_path
 
 
 def check_type(path: str, given: ColumnType, wanted: ColumnType) -> None:
-    """Refuse a column with a member too many, or whose cells would be misread, as seconds for microseconds."""
+    """Refuse an input column whose type would be misread as the `wanted` one, such as seconds for microseconds.
+
+    A struct with a member that the state lacks is refused too.
+    """
     for place, ours, theirs in _side_by_side(path, given, wanted):
         # A time is a plain integer to a field that is no time, but a decimal's bytes are nothing else.
         if ours.unit and ours.unit != theirs.unit and (theirs.unit or ours.name == "decimal"):
@@ -24,7 +28,7 @@ def check_type(path: str, given: ColumnType, wanted: ColumnType) -> None:
         for name in ours.names if ours.name == theirs.name == "struct" else ():
             if name not in theirs.names:
                 raise UsageError(
-                    f'there is no column "{place}/{name}". {did_you_mean(name, list(theirs.names))}'
+                    f'there is no column "{place}/{as_path((name,))}". {did_you_mean(name, list(theirs.names))}'
                 )
 
 
@@ -32,13 +36,13 @@ def missing_members(path: str, given: ColumnType, wanted: ColumnType) -> Iterato
     """The path of each member of a struct that the state has, and the column lacks."""
     for place, ours, theirs in _side_by_side(path, given, wanted):
         if ours.name == theirs.name == "struct":
-            yield from (f"{place}/{name}" for name in theirs.names if name not in ours.names)
+            yield from (f"{place}/{as_path((name,))}" for name in theirs.names if name not in ours.names)
 
 
 def _side_by_side(
     path: str, given: ColumnType, wanted: ColumnType
 ) -> Iterator[tuple[str, ColumnType, ColumnType]]:
-    """Two types, and then the parts that both have."""
+    """Walk two column types together, yielding the path and both types of the whole and of each part they share."""
     given, wanted = given.present, wanted.present
     yield path, given, wanted
     if given.name != wanted.name:
@@ -46,11 +50,13 @@ def _side_by_side(
     theirs = dict(zip(wanted.names or range(len(wanted.items)), wanted.items, strict=True))
     for step, item in zip(given.names or range(len(given.items)), given.items, strict=True):
         if step in theirs:
-            yield from _side_by_side(f"{path}/{step}" if given.names else path, item, theirs[step])
+            yield from _side_by_side(
+                f"{path}/{as_path((step,))}" if given.names else path, item, theirs[step]
+            )
 
 
 def converted(column: Column, cell: Value) -> Value:
-    """A cell as one of a state's columns holds it. An integer converts only where it fits."""
+    """Convert a cell of a user's table to the type of a state's column. An integer converts only if it stays exact."""
     value = column.convert(cell)
     try:
         check_not_rounded(cell, value)

@@ -418,7 +418,7 @@ def test_overwrite_gives_a_table_its_new_schema(cli, shop):
 def test_a_lost_request_or_reply_neither_drops_nor_doubles_rows(
     cli, shop, small_pages, monkeypatch, when, command
 ):
-    monkeypatch.setattr(static_table, "_PIECE_BYTES", 1000)
+    monkeypatch.setattr(static_table, "PIECE_BYTES", 1000)
     sample.add_words(shop, 100)
     setattr(shop.cluster, when, hook := at(command, DropConnection(), skip=command == "write_table"))
     assert cli.json("export", P, WORDS, TABLE)["rows"] == 101
@@ -427,7 +427,7 @@ def test_a_lost_request_or_reply_neither_drops_nor_doubles_rows(
 
 
 def test_a_table_that_fails_part_way_never_appears(cli, shop, small_pages, monkeypatch):
-    monkeypatch.setattr(static_table, "_PIECE_BYTES", 1000)
+    monkeypatch.setattr(static_table, "PIECE_BYTES", 1000)
     sample.add_words(shop, 100)
     shop.cluster.before = at("write_table", YtError("Account is over its quota", 902), skip=1)
     assert "quota" in cli("export", P, WORDS, TABLE, status=6).err

@@ -113,7 +113,7 @@ def test_a_folder_of_a_newer_release_is_not_taken_for_absent(cli, shop):
 
 
 def test_a_large_run_goes_in_pieces_with_two_marks_a_batch(shared, shop, small_pages, monkeypatch):
-    monkeypatch.setattr(cypress, "_PIECE_BYTES", 4096)
+    monkeypatch.setattr(cypress, "PIECE_BYTES", 4096)
     add_words(shop, 99)
     merge = (
         ADD

@@ -1,4 +1,4 @@
-"""`check`: its findings one by one, or by their cause."""
+"""The output of `check`: its findings one by one, or grouped by their cause."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ def show_each(terminal: Terminal, findings: Iterable[Finding]) -> int:
 
 def show_by_cause(terminal: Terminal, findings: Iterable[Finding]) -> int:
     """Print a count, a few examples and the remedy for each cause, and return how many findings there were."""
+    cause: tuple[str, str, str | None]
     counts: Counter[tuple[str, str, str | None]] = Counter()
     examples: dict[tuple[str, str, str | None], list[Finding]] = {}
     totals: Counter[str] = Counter()
@@ -80,7 +81,10 @@ def _record(finding: Finding) -> dict[str, Any]:
 
 
 def _lines(stream: Stream, finding: Finding) -> list[str]:
-    """A finding, with the arguments to paste after `get PIPELINE` or `clear PIPELINE`, or `timers clear PIPELINE`."""
+    """One finding of `check` as text, with the arguments to paste after `get PIPELINE` or `clear PIPELINE`.
+
+    For a timer, they go after `timers clear PIPELINE`.
+    """
     arguments = [
         finding.state,
         *(() if finding.key is None else key_text.option(finding.key)),
