@@ -174,6 +174,10 @@ def test_conflicts_add_up_and_can_be_skipped(cli, shop, migration):
 def test_a_conflict_stops_the_parts_that_have_not_begun(pipeline, shop, migration):
     plan = pipeline.state(WORDS).select().plan_migrate(migration()[-1], jobs=4)
     put_word(shop, next(plan.changes()).key[0], b"{count=-5}")
+    # However slowly the first part starts, the second does not finish before the conflict is met.
+    shop.cluster.before = at(
+        "insert_rows", lambda: wait_until(lambda: shop.cluster.calls["abort_transaction"])
+    )
     with pytest.raises(flowstate.ConflictError) as caught:
         plan.apply(check_first=False, jobs=2)
     assert caught.value.summary.updated == shop.cluster.rows_written < 30
