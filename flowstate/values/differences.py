@@ -5,10 +5,8 @@ from __future__ import annotations
 import bisect
 import difflib
 import itertools
-import os
 import unicodedata
 from collections.abc import Iterator, Sequence, Sized
-from typing import AnyStr
 
 from flowstate import limits
 from flowstate.errors import DecodeError
@@ -113,8 +111,8 @@ def _fields(old: Value, new: Value, room: int) -> Iterator[_Line]:
 
 
 def _line_diff(old: list[str], new: list[str]) -> Iterator[_Line]:
-    start = max(len(os.path.commonprefix([old, new])) - 1, 0)
-    end = max(len(os.path.commonprefix([old[start:][::-1], new[start:][::-1]])) - 1, 0)
+    start = max(_shared_length(old, new) - 1, 0)
+    end = max(_shared_length(old[start:][::-1], new[start:][::-1]) - 1, 0)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
     if len(old) + len(new) > 2000:  # A fine comparison takes quadratic time.
         for sign, side in (("-", old), ("+", new)):
@@ -139,12 +137,12 @@ def _around_the_difference(old: str, new: str, room: int) -> tuple[str, str]:
     return f"…{old[shared - 12 :]}", f"…{new[shared - 12 :]}"
 
 
-def _shared_length(old: AnyStr, new: AnyStr) -> int:
-    """The length of the start that two texts share. Blocks are compared first, for speed."""
-    at, block = 0, 4096
-    while at < len(old) and old[at : at + block] == new[at : at + block]:
+def _shared_length(old: Sequence[object], new: Sequence[object]) -> int:
+    """The length of the start that two texts, or two lists of lines, share. Blocks are compared first, for speed."""
+    at, block, shorter = 0, 4096, min(len(old), len(new))
+    while at < shorter and old[at : at + block] == new[at : at + block]:
         at += block
-    return min(at + len(os.path.commonprefix([old[at : at + block], new[at : at + block]])), len(old))
+    return next((index for index in range(at, shorter) if old[index] != new[index]), shorter)
 
 
 def _cut(line: str, room: int) -> str:

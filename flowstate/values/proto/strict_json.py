@@ -101,7 +101,7 @@ def _base64(text: str, path: str) -> str:
     match = _BASE64.fullmatch(text.replace("\r", "").replace("\n", ""))
     if match is None or len(match[1]) % 4 == 1 or (text.strip() and not match[1]):
         raise _error(path, f'Bytes are given in base64, and "{shortened(text, 40)}" is not that.')
-    return match[1]
+    return match[1].replace("+", "-").replace("/", "_")  # protobuf decodes it as the URL-safe alphabet.
 
 
 def _integer(node: int | float | str, path: str) -> int:
