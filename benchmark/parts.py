@@ -1,5 +1,6 @@
 """A run in parts: local processes against one, and what an operation costs its launcher, its jobs and the master."""
 
+import collections
 import contextlib
 import os
 import statistics
@@ -7,10 +8,11 @@ import threading
 from pathlib import Path
 
 from benchmark.measuring import FLOWSTATE, measure
+from flowstate.runs.shared_journal import SharedJournal
 from tests import shop as sample
 
 P = sample.PATH
-_MASTER_WRITES = ("create", "set", "remove", "move", "lock")
+_MASTER_WRITES = ("create", "set", "remove", "move", "lock", "write_file")
 
 
 def processes(shop, keys):
@@ -41,19 +43,38 @@ def operation(shop, keys):
     ]
     for count in (keys, 10 * keys):
         sample.add_words(shop, count)
-        shop.cluster.calls.clear()
         nodes = set(shop.cluster.master.nodes)
-        with watching_jobs(shop.cluster.scheduler) as jobs:
+        with watching_jobs(shop.cluster.scheduler) as jobs, counting_master_writes(shop.cluster) as writes:
             launcher = measure(command)
         kept = [node for path, node in shop.cluster.master.nodes.items() if path not in nodes]
         size = sum(len(node.content) for node in kept if node.type == "file")
         cpus, peaks = zip(*jobs.values(), strict=True)
-        writes = sum(shop.cluster.calls[name] for name in _MASTER_WRITES)
         print(
             f"operation  {count:,} keys: launcher {launcher.cpu:.1f} s; jobs {sum(cpus):.1f} s, "
-            f"at most {max(peaks):.0f} MiB; {writes} master writes; "
-            f"{len(kept)} nodes of {size / count:.0f} B a change"
+            f"at most {max(peaks):.0f} MiB; {len(kept)} nodes of {size / count:.0f} B a change\n"
+            f"           master writes: {writes['journal']} to journals, for {writes['batch']} batches; "
+            f"{writes['note']} notes of progress; {writes['other']} others"
         )
+    print(f"           any number of jobs write at most {SharedJournal.batches_a_second} batches a second")
+
+
+@contextlib.contextmanager
+def counting_master_writes(cluster):
+    """Gives the number of master writes of each kind, and of batches of rows. A transaction's start and end are two."""
+    found, before = collections.Counter(), cluster.before
+
+    def count(request):
+        path = str(request.parameters.get("path"))
+        if request.command == "start_transaction":
+            found.update({"batch": 1} if request.parameters.get("type") == "tablet" else {"other": 2})
+        elif request.command in _MASTER_WRITES:
+            found["journal" if "/@parts/" in path else "note" if "/@notes/" in path else "other"] += 1
+
+    cluster.before = count
+    try:
+        yield found
+    finally:
+        cluster.before = before
 
 
 @contextlib.contextmanager

@@ -29,9 +29,13 @@ BATCH_ROWS = 5_000
 BATCH_BYTES = 8 * MIB
 
 
-def batches(journal: Journal) -> Iterator[list[Change]]:
-    """The pending changes, a transaction's worth at a time. Only a group outside the WHOLE phase may be split."""
+def batches(journal: Journal, scale: int = 1) -> Iterator[list[Change]]:
+    """The changes that are still to be written, a transaction's worth at a time: up to `scale` times BATCH_ROWS.
+
+    Only a group outside the WHOLE phase may be split.
+    """
     batch: list[Change] = []
+    most_rows = scale * BATCH_ROWS
     size = group = group_start = size_before_group = 0
     for phase in PHASES:
         for change in journal.pending(phase):
@@ -39,7 +43,7 @@ def batches(journal: Journal) -> Iterator[list[Change]]:
                 group, group_start, size_before_group = change.group, len(batch), size
             batch.append(change)
             size += change.size
-            if group_start and (len(batch) > BATCH_ROWS or size > BATCH_BYTES):
+            if group_start and (len(batch) > most_rows or size > BATCH_BYTES):
                 yield batch[:group_start]
                 batch, size, group_start = batch[group_start:], size - size_before_group, 0
     if batch:

@@ -13,6 +13,7 @@ from flowstate.applying.conflicts import Conflicts
 from flowstate.applying.equal_triggers import check_no_equal_triggers
 from flowstate.applying.loop import Applier
 from flowstate.applying.options import WriteOptions
+from flowstate.applying.pace import Pace
 from flowstate.planning.latecomers import is_a_move, latecomers
 from flowstate.planning.timer_checks import check_timers
 from flowstate.runs import redos
@@ -144,12 +145,13 @@ class WritePart(Task[Written]):
             journal.set_status(UNFINISHED, lease)
         if self.skips_some:
             _check_left_alone(journal, comparison, Catalog(store), self.redone)
-        applier, done = (
-            Applier(journal, lease, comparison, self.rows, self.options),
-            journal.standing.total(DONE, KEPT),
-        )
-        for batch in batches(journal):
-            applier.write(batch)
+        applier = Applier(journal, lease, comparison, self.rows, self.options)
+        pace, done = Pace.of(journal, job.at_once), journal.standing.total(DONE, KEPT)
+        for batch in batches(journal, pace.scale):
+            with (
+                pace.turn()
+            ):  # It waits here, so that the next batch follows the check of the run state at once.
+                applier.write(batch)
             if applier.must_stop:
                 return False
             gate.check_run_state(store, self.options, midway=True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from flowstate.runs.change import DONE, FENCING, KEPT, PENDING, SENT, WAITING, Change
 from flowstate.runs.change_rows import COLUMNS, from_row, row_size
@@ -25,6 +27,9 @@ class Journal:
 
     It sees only what was added through this object. To see another process's marks, open the run again.
     """
+
+    # The most batches that all of a run's writers together may mark in a second.
+    batches_a_second: ClassVar[float] = math.inf
 
     part: Part
     _standing: Standing | None = field(default=None, metadata=NOT_SENT)

@@ -28,6 +28,10 @@ class SharedJournal(Journal):
     is applied. The marks also go into this process's copy of the part's file, so that SQL can select changes by them.
     """
 
+    # A master allows a user 100 writes a second by default. Two for each batch leave room for notes of progress, and
+    # for what jobs write as they start and end.
+    batches_a_second = 36
+
     cypress: Cypress
     attribute: str
     _status: str = field(default="", metadata=NOT_SENT)

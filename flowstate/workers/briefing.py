@@ -28,11 +28,12 @@ def _is_verbose() -> bool:
 class Briefing:
     """What a worker needs to know before it can read its task: the store's `location`, and how to act as its launcher.
 
-    It answers on the `shelf`, which is a folder on this machine or, for a job, on the cluster.
+    It answers on the `shelf`, which is a folder on this machine or, for a job, on the cluster. It is one of at most
+    `at_once` workers that run at the same time.
     """
 
     location: Location
-    parts: int
+    at_once: int
     shelf: str
     working_folder: str = field(default_factory=lambda: str(Path.cwd()))
     is_command_line: bool = field(default_factory=is_command_line)

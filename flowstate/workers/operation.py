@@ -92,7 +92,7 @@ class Operations(Runner):
         shipped = (folder for path in self._shipped for folder in (path, path.parent))
         return Briefing(
             self.store.location,
-            count,
+            min(count, self.at_once),
             shelf.address,
             proxy=self.options.job_proxy or self._cypress.connection.url,
             import_path=[*map(str, shipped), *map(os.path.abspath, sys.path)],

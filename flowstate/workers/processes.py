@@ -44,7 +44,8 @@ class Processes(Runner):
         packer = portable.Packer(shelf, "inputs", inputs, location=self.store.location)
         (inputs / TASK).write_bytes(packer.dumps(task))
         (inputs / CLAIM).write_bytes(packer.dumps(claim))
-        (inputs / BRIEFING).write_bytes(packer.dumps(Briefing(self.store.location, count, shelf.address)))
+        briefing = Briefing(self.store.location, min(count, self.at_once), shelf.address)
+        (inputs / BRIEFING).write_bytes(packer.dumps(briefing))
         shelf.publish(packer.box, packer.parcels)
         return _LocalLaunch(self, inputs, shelf, count, task.activity, claim)
 

@@ -61,6 +61,8 @@ class Job:
     has_waited: bool = False
     # The yt client's config, for a task that reaches a cluster beside its store's.
     client_config: Any = None
+    # The most parts that are worked on at the same time, this one included.
+    at_once: int = 1
 
     def report(self, activity: str, rows: int, fraction: float | None = None) -> None:
         if self.progress:

@@ -33,9 +33,9 @@ class Worker(Job):
     """A process's one job: part `number` of the task whose files are in the folder `inputs`."""
 
     def __init__(self, inputs: Path, number: int, client_config: Any) -> None:
-        super().__init__(number, None, self._note_progress, has_waited=True, client_config=client_config)
         self._inputs = inputs
         self._briefing: Briefing = portable.from_bytes((inputs / BRIEFING).read_bytes())
+        super().__init__(number, None, self._note_progress, has_waited=True, client_config=client_config, at_once=self._briefing.at_once)
         location, proxy, address = self._briefing.location, self._briefing.proxy, self._briefing.shelf
         self._is_on_cluster = proxy is not None
         self._root = str(inputs / SHIPPED) if self._is_on_cluster else ""
@@ -111,7 +111,7 @@ class Worker(Job):
     def _note_progress(self, activity: str, rows: int, fraction: float | None) -> None:
         """A task may count several things, each from zero. Its count never goes back."""
         self._rows, self._fraction = max(rows, self._rows), fraction or self._fraction
-        if clock.monotonic() - self._noted_at > self._briefing.parts / _NOTES_A_SECOND:
+        if clock.monotonic() - self._noted_at > self.at_once / _NOTES_A_SECOND:
             self._shelf.note(f"{self.number}", [self._rows, self._fraction])
             self._noted_at = clock.monotonic()
 

@@ -6,7 +6,7 @@ import weakref
 from unittest.mock import patch
 
 from flowstate import reporting
-from flowstate.applying import comparison, windowed, write
+from flowstate.applying import comparison, pace, windowed, write
 from flowstate.reading import review
 from flowstate.storage import cypress, database, retry
 from flowstate.workers import bundle, worker
@@ -69,6 +69,8 @@ def replacements():
         patch.object(bundle, "packages", lambda *_: []),
         patch.object(bundle, "write", lambda archive, members: archive.write_bytes(b"code")),
         patch.object(comparison, "BATCH_ROWS", comparison.BATCH_ROWS),
+        # Two writers of a shared run then have larger batches than one, as dozens really do.
+        patch.object(pace, "_USUAL_SECONDS", 0.04),
         patch.object(cypress, "TIMEOUT_SECONDS", LEASE_SECONDS),
         patch.object(cypress, "_PING_SECONDS", LEASE_SECONDS / 3),
         # SQLite would wait in real time, in which no other process runs.
