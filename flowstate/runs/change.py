@@ -23,7 +23,7 @@ KEPT: Final = "k"
 PENDING: Final = (WAITING, SENT, FENCING)
 
 
-class Verdict(enum.Enum):
+class Verdict(enum.IntEnum):  # An Enum hashes in Python, which takes 1% of a migration.
     """What to do with a change, given what its row holds."""
 
     WRITE = enum.auto()

@@ -9,7 +9,7 @@ from typing import Any
 
 from flowstate import limits
 from flowstate.errors import DecodeError, UsageError
-from flowstate.flow import text, yson
+from flowstate.flow import plain_yson, text, yson
 from flowstate.flow.column_types import ColumnType
 from flowstate.flow.columns import Column
 from flowstate.flow.yson import Value
@@ -35,6 +35,9 @@ class YsonCodec(Codec):
         return [_not_yson(value) if type(value) is yson.YsonError else value for value in values]
 
     def encode(self, value: Value, replacing: bytes | None = None) -> bytes:
+        # The old value is the best guess at whether the new one is plain, and a wrong guess costs a walk.
+        if replacing and plain_yson.is_plain(replacing) and (data := plain_yson.dumps(value, limits.DEPTH)):
+            return data
         return _dumps(value, limits.DEPTH, binary=replacing is not None and yson.is_binary(replacing))
 
     def same(self, first: Value, second: Value) -> bool:

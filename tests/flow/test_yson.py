@@ -1,9 +1,9 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowstate.flow import text, yson
-from tests.strategies import values
+from flowstate.flow import plain_yson, text, yson
+from tests.strategies import scalars, values
 
 
 @given(values, st.booleans())
@@ -76,3 +76,32 @@ def test_a_name_given_as_bytes_and_as_str_is_refused(place):
     yson.check_depth(place({"да": 1, b"other": 2, yson.from_bytes(b"\xff"): 3}))
     with pytest.raises(yson.YsonError, match="twice"):
         yson.check_depth(place({"да": 1, "да".encode(): 2}))
+
+
+_ascii = st.text(st.sampled_from("ab ;=?{%'") | st.characters(max_codepoint=127), max_size=4)
+_nearly_plain = st.recursive(
+    scalars | _ascii | st.integers() | st.floats() | st.floats(-1e17, 1e17) | st.binary(max_size=2),
+    lambda items: st.lists(items, max_size=3) | st.dictionaries(_ascii, items, max_size=3),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=1000)
+@given(_nearly_plain | values)
+def test_the_short_way_to_text_gives_the_library_s_bytes_or_nothing(value):
+    data = plain_yson.dumps(value, 10)
+    assert data is None or data == yson.dumps(value)
+
+
+def test_a_plain_value_takes_the_short_way():
+    payload = b'{"a"=[-1;2u;1.;-0.;0.0001;%true;%false;#;"x y";];"b"={};}'
+    assert plain_yson.dumps(yson.loads(payload), 2) == payload
+
+
+@pytest.mark.parametrize(
+    "value",
+    [[[[]]], 2**63, 1e16, 1e-5, '"', "\\", "\n", "да", "\ud800", {'"': 1}, {1: 1}, {b"a": 1}, (1,)],
+    ids=ascii,
+)
+def test_any_other_value_is_left_to_the_library(value):
+    assert plain_yson.dumps(value, 2) is None
