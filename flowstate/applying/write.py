@@ -217,18 +217,19 @@ class Write:
 
     def _follow(self, handle: Handle[Written]) -> Summary | None:
         """Wait for an operation, which has its launcher's options. None if it stopped where ours may go on."""
-        options, run = self.options, self.home.open(self.given.id)
-        ending = Ending(run, self.home, options, self.runner, Lease())
-        try:
-            return ending.wait_for(handle)
-        except UnansweredError:
-            pass
-        except ConflictError:
-            if ending.conflicts.keys_to_redo or not options.skip_conflicts:
-                raise
-        except RefusedError:
-            if not (options.force or options.allow.names):
-                raise
+        options = self.options
+        with contextlib.closing(self.home.open(self.given.id)) as run:
+            ending = Ending(run, self.home, options, self.runner, Lease())
+            try:
+                return ending.wait_for(handle)
+            except UnansweredError:
+                pass
+            except ConflictError:
+                if ending.conflicts.keys_to_redo or not options.skip_conflicts:
+                    raise
+            except RefusedError:
+                if not (options.force or options.allow.names):
+                    raise
         note("That operation has stopped. Going on with the options that were given here.")
         return None
 

@@ -96,8 +96,16 @@ class Database:
             self._connection.executemany(statement, rows)
 
     def stream(self, statement: str, *parameters: Any) -> Generator[Any, None, None]:
+        """A query's rows, one at a time. The file stays locked for reading until they end, or the stream is closed."""
         with self._translating():
-            yield from self._connection.execute(statement, parameters)
+            cursor = self._connection.execute(statement, parameters)
+            try:
+                yield from iter(cursor.fetchone, None)
+            finally:
+                with contextlib.suppress(
+                    sqlite3.ProgrammingError
+                ):  # The database may have been closed first.
+                    cursor.close()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:

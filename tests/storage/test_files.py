@@ -4,6 +4,7 @@ import sqlite3
 
 import pytest
 
+from flowstate.storage.database import Database
 from tests.harness import WORDS, P, tally, word
 from tests.shop import DATA, PARTITION
 
@@ -96,3 +97,11 @@ def test_a_file_has_the_lowest_version_that_holds_it(cli):
     cli("clear", P, "visits/*", "--all", "--with-timers", "--plan", "timers")
     versions = {"whole": 1, "partial": 2, "copy": 2, "states": 1, "timers": 2}
     assert {name: (cli.folder / name).read_bytes()[63] for name in versions} == versions
+
+
+def test_a_stream_may_outlive_its_database():
+    database = Database.scratch("")
+    rows = database.stream("select 1 union all select 2")
+    assert next(rows) == (1,)
+    database.close()
+    rows.close()
