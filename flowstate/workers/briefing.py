@@ -16,7 +16,7 @@ from flowstate.storage.store import Location
 BRIEFING, TASK, CLAIM = "briefing.json", "task.json", "claim.json"
 # The file that it publishes, beside those that its result refers to.
 ANSWER = "answer"
-# The note that a part has failed, and that the others are to stop. A part's own note is its progress.
+# The note that gives the number of a part that has failed, so that the others stop. A part's own note is its progress.
 STOP = "stop"
 
 

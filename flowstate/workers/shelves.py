@@ -52,7 +52,8 @@ class Shelf(ABC):
     def read(self, number: int, name: str) -> bytes: ...
 
     @abstractmethod
-    def note(self, name: str, value: Value) -> None: ...
+    def note(self, name: str, value: Value, leases: Sequence[str] = ()) -> None:
+        """Set a note. On a cluster, it is dropped if one of the `leases` has ended."""
 
     @abstractmethod
     def notes(self) -> dict[str, Value]: ...
@@ -87,7 +88,7 @@ class LocalShelf(Shelf):
     def read(self, number: int, name: str) -> bytes:
         return (self._path / f"{number}" / name).read_bytes()
 
-    def note(self, name: str, value: Value) -> None:
+    def note(self, name: str, value: Value, leases: Sequence[str] = ()) -> None:
         (self._path / f"{name}.note").write_text(json.dumps(value))
 
     def notes(self) -> dict[str, Value]:
@@ -141,9 +142,9 @@ class ClusterShelf(Shelf):
         self._cypress.read_file(f"{self.address}/{number}/{name}", data := io.BytesIO())
         return data.getvalue()
 
-    def note(self, name: str, value: Value) -> None:
-        with contextlib.suppress(MissingError):
-            self._cypress.set(f"{self.address}/@notes/{name}", value)
+    def note(self, name: str, value: Value, leases: Sequence[str] = ()) -> None:
+        with contextlib.suppress(MissingError, LeaseLostError):
+            self._cypress.set(f"{self.address}/@notes/{name}", value, leases)
 
     def notes(self) -> dict[str, Value]:
         return dict(self._cypress.get(f"{self.address}/@notes") or {})

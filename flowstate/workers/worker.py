@@ -10,14 +10,15 @@ import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from flowstate import clock, reporting
-from flowstate.errors import FlowStateError
+from flowstate.errors import FlowStateError, RefusedError
 from flowstate.reporting import Tally, spelled
 from flowstate.storage.opening import reopen_store
-from flowstate.storage.store import LeaseLostError
+from flowstate.storage.store import LeaseLostError, Store
 from flowstate.tuning import tune_interpreter
 from flowstate.workers import portable
 from flowstate.workers.briefing import ANSWER, BRIEFING, CLAIM, STOP, TASK, Answer, Briefing
@@ -35,15 +36,34 @@ class Worker(Job):
     def __init__(self, inputs: Path, number: int, client_config: Any) -> None:
         self._inputs = inputs
         self._briefing: Briefing = portable.from_bytes((inputs / BRIEFING).read_bytes())
-        super().__init__(number, None, self._note_progress, has_waited=True, client_config=client_config, at_once=self._briefing.at_once)
-        location, proxy, address = self._briefing.location, self._briefing.proxy, self._briefing.shelf
-        self._is_on_cluster = proxy is not None
+        super().__init__(
+            number,
+            None,
+            self._note_progress,
+            has_waited=True,
+            client_config=client_config,
+            at_once=self._briefing.at_once,
+        )
+        self._is_on_cluster, address = self._briefing.proxy is not None, self._briefing.shelf
         self._root = str(inputs / SHIPPED) if self._is_on_cluster else ""
-        self._store = reopen_store(replace(location, cluster=proxy or location.cluster), client_config)
-        self._store.location = location  # Messages name the cluster as the user knows it.
         cypress = self._store.cypress if self._is_on_cluster else None
         self._shelf: Shelf = ClusterShelf(cypress, address) if cypress else LocalShelf(Path(address))
         self._rows, self._fraction, self._noted_at = 0, 0.0, 0.0
+
+    @cached_property
+    def _store(self) -> Store:
+        """The launcher's store. A local worker opens it with its task, so that a failure to do so is its answer."""
+        location, proxy = self._briefing.location, self._briefing.proxy
+        try:
+            store = reopen_store(replace(location, cluster=proxy or location.cluster), self.client_config)
+        except RefusedError:
+            if not location.snapshot_id:
+                raise
+            raise RefusedError(
+                f"{location.path} was replaced while it was in use. Run the command again."
+            ) from None
+        store.location = location  # Messages name the cluster as the user knows it.
+        return store
 
     def act_as_launcher(self) -> None:
         """Take on the launcher's folder, import path and logging."""
@@ -60,7 +80,8 @@ class Worker(Job):
     def run(self) -> None:
         """Do the part and publish the answer, unless an earlier job of this part has."""
         if not self._is_on_cluster:
-            self.claim = self._read(CLAIM)  # The launcher's own, if the task writes.
+            # The launcher's own claim, if the task writes.
+            self.claim = portable.from_bytes((self._inputs / CLAIM).read_bytes())
             self._answer(())
         elif transaction := self._briefing.transaction:  # A job that writes no run ends with its launcher.
             self._answer([transaction])
@@ -71,7 +92,8 @@ class Worker(Job):
                     self._answer(self.claim.ids)
 
     def should_stop(self) -> bool:
-        return STOP in self._shelf.notes()
+        # A part's own note is from an earlier job that died before it answered, and this one must find out why.
+        return bool(self._shelf.notes().get(STOP, self.number) != self.number)
 
     def _read(self, name: str) -> Any:
         data = (self._inputs / name).read_bytes()
@@ -95,9 +117,9 @@ class Worker(Job):
                 is_for_bad_rows = isinstance(error, FlowStateError) and error.bad_rows
                 answer = Answer(self._rows, warnings, not is_for_bad_rows, error=self._with_advice(error))
                 data = packer.dumps(answer)
+        if answer.stops_the_rest and self.claim:  # First, since a job that finds an answer does nothing more.
+            self._shelf.note(STOP, self.number, leases)
         self._shelf.publish(packer.box, packer.parcels | {ANSWER: data}, leases)
-        if answer.stops_the_rest and self.claim:
-            self._shelf.note(STOP, True)
 
     def _with_advice(self, error: Any) -> Any:
         lacks_a_file = "No module named" in str(error) or "No such file" in str(error)

@@ -220,6 +220,23 @@ def test_a_follower_that_skips_conflicts_goes_on_where_the_operation_stopped(
     assert "The rest is written" in err and (shop.cluster.rows_written, holds(shop)) == (40, [])
 
 
+def test_a_job_that_dies_as_it_fails_has_stopped_the_rest_and_its_reason_is_found_again(
+    shared, shop, scheduler, migration
+):
+    def preempt(request):
+        if request.command == "set" and request.parameters["path"].endswith("/stop") and not answers:
+            answers.append([path for path in folder(shop) if path.endswith("/answer")])
+            scheduler.jobs("running")[0].preempt()
+            shop.cluster.advance(LEASE_IS_OVER)
+
+    shared(*migration(), "--plan", "p")
+    put_word(shop, "w1", b"{count=-5}")
+    answers, shop.cluster.after = [], preempt
+    with pytest.raises(flowstate.ConflictError, match="w1"):
+        flowstate.find_run("p").apply(operation=True, check_first=False)
+    assert (answers, len(scheduler.jobs("aborted"))) == ([[]], 1)
+
+
 def test_a_launcher_or_follower_that_is_ended_counts_what_is_written(shared, shop, scheduler, migration):
     def leave(command, stop):
         command.send_signal(stop)

@@ -10,6 +10,8 @@ import pytest
 import flowstate
 from flowstate.runs.change import DONE, WAITING
 from flowstate.runs.lease import Lease
+from flowstate.workers.processes import Processes
+from flowstate.workers.worker import Worker
 from tests.harness import PROFILE, WORDS, P, added, at, contents, put_word, tally, wait_until, word
 from tests.shop import DATA, add_words
 
@@ -285,3 +287,25 @@ def test_the_warnings_of_parts_count_every_bad_row(cli, shop, migration):
     lines = cli(*command, "--jobs", "3", "--dry-run", status=5).err.splitlines()
     assert sum('["w' in line for line in lines) == 30
     assert ["… and 70 more rows" in line for line in lines if "more row" in line] == [True]
+
+
+@pytest.mark.parametrize(("jobs", "at_once"), [(2, 2), (8, 3)])
+def test_a_worker_knows_how_many_share_the_master_with_it(pipeline, migration, monkeypatch, jobs, at_once):
+    def start(*given):
+        launch = real_start(*given)
+        told.append(Worker(launch._inputs, 0, None).at_once)
+        return launch
+
+    plan = pipeline.state(WORDS).select().plan_migrate(migration()[-1], jobs=3)
+    told, real_start = [], Processes.start
+    monkeypatch.setattr(Processes, "start", start)
+    plan.apply(jobs=jobs, check_first=False)
+    assert told == [at_once]
+
+
+def test_a_snapshot_that_is_replaced_as_the_workers_start_is_named(cli, migration, monkeypatch):
+    command, start = ("migrate", "s", *migration()[2:], *JOBS, "--dry-run"), Processes.start
+    cli("snapshot", P, "s")
+    cli("snapshot", P, "newer")
+    monkeypatch.setattr(Processes, "start", lambda *given: Path("newer").replace("s") and start(*given))
+    assert "s was replaced while it was in use. Run the command again." in cli(*command, status=3).err
