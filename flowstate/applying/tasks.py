@@ -148,9 +148,8 @@ class WritePart(Task[Written]):
         applier = Applier(journal, lease, comparison, self.rows, self.options)
         pace, done = Pace.of(journal, job.at_once), journal.standing.total(DONE, KEPT)
         for batch in batches(journal, pace.scale):
-            with (
-                pace.turn()
-            ):  # It waits here, so that the next batch follows the check of the run state at once.
+            # Any wait comes before the check of the run state, so that the next batch follows that at once.
+            with pace.turn():
                 applier.write(batch)
             if applier.must_stop:
                 return False
