@@ -16,7 +16,7 @@ from flowstate.storage.store import Location
 BRIEFING, TASK, CLAIM = "briefing.json", "task.json", "claim.json"
 # The file that it publishes, beside those that its result refers to.
 ANSWER = "answer"
-# The note that a part has failed, and that the others are to stop. A part's own note is its progress.
+# The note that gives the number of a part that has failed, so that the others stop. A part's own note is its progress.
 STOP = "stop"
 
 
@@ -28,11 +28,12 @@ def _is_verbose() -> bool:
 class Briefing:
     """What a worker needs to know before it can read its task: the store's `location`, and how to act as its launcher.
 
-    It answers on the `shelf`, which is a folder on this machine or, for a job, on the cluster.
+    It answers on the `shelf`, which is a folder on this machine or, for a job, on the cluster. It is one of at most
+    `at_once` workers that run at the same time.
     """
 
     location: Location
-    parts: int
+    at_once: int
     shelf: str
     working_folder: str = field(default_factory=lambda: str(Path.cwd()))
     is_command_line: bool = field(default_factory=is_command_line)
