@@ -4,8 +4,14 @@ import atexit
 import gc
 import sys
 
+# Whether this is a process of our own, in which no user's code has run yet.
+_is_all_ours = False
+
 
 def tune_interpreter() -> None:
+    """Set the garbage collector and the switching of threads for work on pages of rows."""
+    global _is_all_ours
+    _is_all_ours = True
     # A page is tens of thousands of objects with no cycles. Looking for some would take a third of a scan.
     gc.set_threshold(200_000, 10, 10)
     # The thread that fetches the next page waits this long for the interpreter after each system call.
@@ -15,7 +21,11 @@ def tune_interpreter() -> None:
 
 def expect_users_code() -> None:
     """Keep the garbage collection at exit, for a user's module: only that may close the files it leaves open."""
+    global _is_all_ours
     atexit.unregister(_skip_last_collection)
+    if _is_all_ours:
+        gc.freeze()  # That collection can still pass over our own objects, which saves a twentieth of a migration.
+        _is_all_ours = False
 
 
 def _skip_last_collection() -> None:

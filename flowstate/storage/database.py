@@ -102,9 +102,8 @@ class Database:
             try:
                 yield from iter(cursor.fetchone, None)
             finally:
-                with contextlib.suppress(
-                    sqlite3.ProgrammingError
-                ):  # The database may have been closed first.
+                # The database may have been closed first.
+                with contextlib.suppress(sqlite3.ProgrammingError):
                     cursor.close()
 
     @contextlib.contextmanager
