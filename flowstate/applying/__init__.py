@@ -1,1 +1,1 @@
-"""Writing a run to its pipeline: the guards, the gate, and the one loop that writes."""
+"""Writing planned changes to a pipeline: the safety checks, stopping and starting it, and the one loop that writes."""

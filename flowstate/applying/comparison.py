@@ -1,4 +1,4 @@
-"""Comparing a part's changes, and the values that it read, with the rows as they are now."""
+"""Finding conflicts, by comparing the values that changes were planned from with the rows as they are now."""
 
 from __future__ import annotations
 
@@ -30,9 +30,10 @@ BATCH_BYTES = 8 * MIB
 
 
 def batches(journal: Journal, scale: int = 1) -> Iterator[list[Change]]:
-    """The changes that are still to be written, a transaction's worth at a time: up to `scale` times BATCH_ROWS.
+    """Split the changes that are still to be written into one list for each transaction.
 
-    Only a group outside the WHOLE phase may be split.
+    A list has up to `scale` times BATCH_ROWS. The changes of one key or call stay together, unless they are outside the
+    WHOLE phase.
     """
     batch: list[Change] = []
     most_rows = scale * BATCH_ROWS
@@ -51,7 +52,10 @@ def batches(journal: Journal, scale: int = 1) -> Iterator[list[Change]]:
 
 
 class Comparison:
-    """One pass over a part that says what to do with each change, and gathers the `conflicts`. It writes nothing."""
+    """A check of planned changes against the present rows, which says what to do with each and gathers `conflicts`.
+
+    It makes one pass over one key range of a run, and writes nothing.
+    """
 
     def __init__(self, journal: Journal, rows: StateRows, options: WriteOptions) -> None:
         self._journal = journal
@@ -62,11 +66,11 @@ class Comparison:
         self.conflicts = Conflicts(journal)
 
     def _as_it_is_now(self, state: StateSpec) -> StateSpec:
-        """A state with its table's present columns. Otherwise a deletion could lose a newer column unnoticed."""
+        """Refresh a state's description with its table's present columns, so that no deletion loses a newer one."""
         return replace(state, table=self._rows.store.actual_table(state.table)) if state.owns_table else state
 
     def judge(self, changes: list[Change], transaction: Transaction | None) -> dict[Verdict, list[Compared]]:
-        """Read the changes' rows, group the changes by verdict, and record the conflicts."""
+        """Read the changes' rows, and sort the changes by what to do with them. Conflicts are also recorded."""
         judged: dict[Verdict, list[Compared]] = {verdict: [] for verdict in Verdict}
         for found in self.look_up(changes, transaction):
             change, entry = found
@@ -79,9 +83,10 @@ class Comparison:
         return judged
 
     def _torn(self, judged: dict[Verdict, list[Compared]]) -> Iterator[Change]:
-        """The changes whose rows someone has set back since their group was written, while its others stayed.
+        """Find the conflicts where rows that change together now disagree: some hold the old value, and some the new.
 
-        Going by each row alone would bring back a moved value that has been cleared, or a timer that has fired.
+        Someone has set some of them back since they were written. Going by each row alone would bring back a moved
+        value that has been cleared, or a timer that has fired.
         """
         landed, kept, fenced = (
             changes_of(judged[one]) for one in (Verdict.LANDED, Verdict.KEEP, Verdict.FENCE)
@@ -107,14 +112,17 @@ class Comparison:
 
     @cached_property
     def _is_all_back(self) -> bool:
-        """For an undo whose groups hang together: whether every row has its old value without our doing."""
+        """Whether an undo has sent nothing, and yet every row already holds the value that it would put back.
+
+        It is asked where the undo's changes depend on each other, and so cannot be judged a key at a time.
+        """
         found = itertools.chain.from_iterable(self.look_up(batch, None) for batch in batches(self._journal))
         return not self._journal.standing.sent and all(
             entry.state.holds(entry.payload, change.after) for change, entry in found
         )
 
     def check_reads(self, reads: Iterable[Read], transaction: Transaction | None) -> None:
-        """Find the values that were read and left alone, and have changed."""
+        """Record a conflict for each row that the plan only read, and whose value has changed since."""
         for page in paging.in_pages(reads, lambda read: len(read.key)):
             for read, entry in self.look_up(page, transaction):
                 if digest(entry.payload) != read.digest:
@@ -123,7 +131,10 @@ class Comparison:
     def look_up(
         self, items: Sequence[Keyed], transaction: Transaction | None
     ) -> Iterator[tuple[Keyed, Entry]]:
-        """Each item with what its row holds now. A table on another cluster is read outside the transaction."""
+        """Fetch the present row of each planned change or recorded read, and yield the pairs.
+
+        A table on another cluster is read outside the transaction.
+        """
         by_state = attrgetter("state")
         for number, group in itertools.groupby(sorted(items, key=by_state), by_state):
             state, members = self.states[number], list(group)

@@ -1,4 +1,4 @@
-"""What the parts of a run found in conflict, and the error that says so."""
+"""Reporting conflicts, the rows that changed after a run was planned: their counts, and the error with its advice."""
 
 from __future__ import annotations
 
@@ -24,10 +24,13 @@ KEY_LINES = FileFormat("list of keys", int.from_bytes(b"FlKs", "big"), 1, "creat
 
 @dataclass(frozen=True)
 class Found:
-    """How many `rows` are in conflict, and how many of those, and of their groups, hold the run's result.
+    """A summary of a write's conflicts: how many `rows` changed after it was planned, and the names of a few.
 
-    `names` are of a few, each after whether it does. A part that wrote all the rest gives its `keys_to_redo`.
-    It `has_latecomers` if some came to a move's source or target after its plan.
+    `rows_with_result` already hold the value that the run would write, and `groups_with_result` counts the skipped keys
+    or calls that have such a row. Each of the `names` comes after a flag that says whether its row does.
+
+    A key range that wrote all the rest gives its `keys_to_redo`. `has_latecomers` means that rows came to a move's
+    source or target after its plan.
     """
 
     rows: int = 0
@@ -51,7 +54,7 @@ class Found:
         )
 
     def error(self, run: Header, standing: Standing) -> ConflictError:
-        """The error for a run that has come this far, and stops at these conflicts."""
+        """The error for a run that stops at these conflicts, with advice that fits how far it has come."""
         skip, sent = spelled("skip_conflicts=True", "--skip-conflicts"), standing.sent
         if run.undoes and self.has_latecomers and not sent:
             return self._error(
@@ -81,9 +84,9 @@ class Found:
     def error_after_skipping(
         self, run: RunRecord, sent: int, path: Path, options: WriteOptions, later: Sequence[str]
     ) -> ConflictError:
-        """The error for a run that wrote all the rest. It saves the keys that are safe to redo at `path`.
+        """The error for a run that skipped its conflicts and wrote the rest. It saves the keys to retry at `path`.
 
-        The `later` runs, its redos and those of its migration, may have redone them.
+        Only keys that are safe to retry are saved. `later` are the ids of runs that may have retried them already.
         """
         advice = ["The rest is written."] if sent else []
         if started := self.groups_with_result:
@@ -128,7 +131,7 @@ class Found:
         return ConflictError("\n".join([*lines, *advice]))
 
     def _save_keys(self, path: Path) -> bool:
-        """Write the keys to redo in place of any earlier attempt's. Returns whether there are any."""
+        """Write the skipped keys that can be retried to a file, replacing older ones. Returns whether there are any."""
         lists = [
             keys.database
             for keys in self.keys_to_redo
@@ -146,6 +149,7 @@ class Found:
 
 
 def _how_to_redo(run: RunRecord, key_file: Path, options: WriteOptions) -> str:
+    """The advice on how to retry the keys that a run skipped, with the exact command if that is known."""
     typed, is_migration = run.parts[0].typed, run.header.migration is not None
     flags = [*options.flags(), "--again"] if is_migration else options.flags()
     command = (

@@ -1,4 +1,4 @@
-"""The rows that have changed since a run was planned, and the groups that are skipped for it."""
+"""Collecting the rows that have changed since a run was planned, and the keys that are skipped because of them."""
 
 from __future__ import annotations
 
@@ -27,9 +27,11 @@ _SCHEMA = """
 
 
 class Conflicts:
-    """The conflicts of one attempt at a part. They are on disk, since a stale plan may conflict on every key.
+    """The rows found to have changed since they were planned, during one attempt to check or write a key range.
 
-    A group is "started" if any of its rows holds the run's result. Redoing it would make that change twice.
+    They are kept on disk, since a stale plan may conflict on every key. A conflict blocks its whole group, the changes
+    of one key or call. A group is "started" if any of its rows holds the run's result: redoing it would make that
+    change twice.
     """
 
     def __init__(self, journal: Journal) -> None:
@@ -51,6 +53,7 @@ class Conflicts:
         self._is_empty = False
 
     def add_latecomer(self, group: int, state: int, key: bytes) -> None:
+        """Record as a conflict a row that appeared in a move's source or target after the move was planned."""
         self.add(group, state, key)
         self._has_latecomers = True
 
@@ -61,6 +64,7 @@ class Conflicts:
         return bool(self._database.execute("select 1 from started where grp = ?", group))
 
     def blocks(self, group: int) -> bool:
+        """Whether a group, the changes of one key or call, has a conflict and so must not be written."""
         return bool(self) and bool(self._database.execute("select 1 from groups where grp = ?", group))
 
     def found(self) -> Found:
@@ -75,7 +79,10 @@ class Conflicts:
         return Found(count, int(with_result), started, names, has_latecomers=self._has_latecomers)
 
     def keys_to_redo(self) -> Parcel:
-        """Once all the rest is written: the keys that are safe to redo, as the lines of a key file."""
+        """The keys that were skipped for conflicts and are safe to retry, as the lines of a file for `--keys`.
+
+        Call it once all the rest is written.
+        """
         for group in filter(self.blocks, self._journal.started_groups()):
             self.note_started(group)
         for state, key in self._migrated_keys() if self._part.header.migration else self._changed_keys():
@@ -92,7 +99,10 @@ class Conflicts:
         return Parcel(KEY_LINES, opened=lines)
 
     def _line(self, state: StateSpec, key: StoredKey) -> dict[str, Value]:
-        """Among several states a line names its own, so that redoing it reaches no other."""
+        """The JSON object that names a skipped key in a file of keys to retry.
+
+        If the run has several states, the object names the key's state too, so that the retry reaches no other.
+        """
         is_one_state = len(self._states) == 1 and not self._part.key_range
         if self._part.header.migration or (is_one_state and not state.is_timers):
             return key_text.fields(state.key, key)
@@ -100,7 +110,7 @@ class Conflicts:
         return {"state": state.label} | key_text.fields(state.key, state.owner(key)) | timer
 
     def _migrated_keys(self) -> Iterator[tuple[int, bytes]]:
-        """The keys that the skipped groups were called for, in the state that is migrated."""
+        """The keys to retry a migration for: those whose calls were skipped, each with the migrated state's number."""
         migrated = self._part.header.migration and self._part.header.migration.state
         number = next(
             (number for number, state in self._states.items() if state.label == migrated), min(self._states)
@@ -112,7 +122,10 @@ class Conflicts:
             )
 
     def _changed_keys(self) -> Iterator[tuple[int, bytes]]:
-        """The rows that the skipped groups would have changed, or read in order to change nothing."""
+        """The rows to retry, as a state's number and a key: those that skipped changes would have written.
+
+        A row that was read and needed no change counts too, if it has changed since.
+        """
         rows: Iterator[Change | Read] = itertools.chain(self._journal.changes(), self._part.idle_reads())
         return (
             (row.state, row.key) for row in rows if self.blocks(row.group) and not self.is_started(row.group)

@@ -1,4 +1,4 @@
-"""How a write ends: what its parts add up to and, if it stopped, how far it came and what to type next."""
+"""Finishing a write: adding up the workers' results into a summary, or into an error that says what to type next."""
 
 from __future__ import annotations
 
@@ -29,12 +29,15 @@ from flowstate.workers.task import Handle, Runner
 
 
 class UnansweredError(StoreError):
-    """Workers have left parts unwritten, and their reasons are gone: their launcher may have removed them."""
+    """The workers ended with some of a run unwritten, and left no reason: whoever started them may have removed it."""
 
 
 @dataclass
 class Ending:
-    """The end of one attempt at a run, which began under `lease`. A runner's workers may have taken that over."""
+    """The last step of an attempt to write a run, which turns the workers' results into a summary or an error.
+
+    The attempt began under `lease`. The runner's workers may have taken that over.
+    """
 
     run: RunRecord
     home: Home
@@ -47,7 +50,7 @@ class Ending:
     has_skipped: bool = False
 
     def __post_init__(self) -> None:
-        """Fetch all that a summary needs now. When the write has stopped, the cluster may be out of reach."""
+        """Fetch the run's counts for its summary now: once the write has failed, the cluster may be out of reach."""
         self.run.remaining()
 
     @property
@@ -59,7 +62,7 @@ class Ending:
         return len(self.written) == len(self.run.parts)
 
     def wait_for(self, handle: Handle[Written]) -> Summary:
-        """The summary of a run that is applied. For any other, it raises."""
+        """Wait for the workers that write a run, and return its summary. It raises unless the whole run is applied."""
         self.written = handle.results
         try:
             handle.wait()
@@ -68,7 +71,10 @@ class Ending:
         return self.after(next((part.error for _, part in sorted(self.written.items()) if part.error), None))
 
     def after(self, error: BaseException | None) -> Summary:
-        """Like `wait_for`, once the workers have ended or failed to start. `error` is what stopped them, if any."""
+        """Return a run's summary once its workers have ended or failed to start, or raise with how far it came.
+
+        `error` is what stopped the workers, if anything did.
+        """
         with self._lease_again() as lease:
             standing, is_final = self._standing(lease)
             if error is None and standing.status == APPLIED:
@@ -86,14 +92,17 @@ class Ending:
         ) from error.__cause__
 
     def _lease_again(self) -> contextlib.AbstractContextManager[Lease]:
-        """The lease, taken back if an operation had it: until then, its jobs may still write. Unheld if that fails."""
+        """The lock on the run, taken back if a cluster operation had it: until then, its jobs may still write.
+
+        If it cannot be taken, the lease that is given is not held.
+        """
         if not self.lease.is_held:
             with contextlib.suppress(FlowStateError):
                 return self.home.lease(self.run.header)
         return contextlib.nullcontext(self.lease)
 
     def _standing(self, lease: Lease) -> tuple[Standing, bool]:
-        """How far the run has come, and whether that is sure to be all."""
+        """How many of the run's changes are written, and whether that count is sure to be final."""
         if self.lease.is_held and self._are_all_answered:
             return Standing.overall([part.standing for part in self.written.values()]), True
         with contextlib.suppress(FlowStateError), contextlib.closing(self.home.open(self.run.id)) as now:
@@ -121,10 +130,11 @@ class Ending:
         return conflicts.error(header, standing)
 
     def _is_called_off(self, error: BaseException, lease: Lease) -> bool:
-        """Whether a run that wrote nothing goes back to planned.
+        """Whether a run that failed with `error`, and wrote nothing, should get the status "planned" back.
 
-        It does after a refusal, or a conflict that is not to be skipped. After a fault, it does only in a window, or
-        if the lease has just been taken back, which shows that the home can be reached.
+        It should after a refusal, or a conflict that is not to be skipped. After a fault, it should only if flowstate
+        has stopped the pipeline for it, or if the lease has just been taken back, which shows that the run's record can
+        be reached.
         """
         is_conflict = isinstance(error, ConflictError) and not self.options.skip_conflicts
         was_read_afresh = lease is not self.lease
@@ -158,7 +168,10 @@ class Ending:
 
 
 def _reported(error: BaseException, summary: Summary, advice: str) -> BaseException:
-    """What has stopped a write, with the summary of how far that came."""
+    """The exception to raise for a write that `error` stopped, with the `summary` of how far it came and `advice`.
+
+    If the exception cannot carry the advice, that is given as a warning.
+    """
     if isinstance(error, (FlowStateError, OSError, MemoryError)):
         stopped = as_ours(error).wrapped(after=f"\n{advice}")
         stopped.summary = summary

@@ -1,4 +1,4 @@
-"""The guard against giving a key a second timer with the stream and the trigger of one that it has."""
+"""The check that a write gives no key two timers with the same stream and trigger time, which would both fire."""
 
 from __future__ import annotations
 
@@ -25,9 +25,10 @@ _CHANGED = "create table changed (key blob primary key, is_due integer, firing b
 
 
 def check_no_equal_triggers(journal: Journal, catalog: Catalog, is_skipped: Callable[[int], bool]) -> None:
-    """Refuse a pending timer that meets one which the run will not change. After a restart, both would fire.
+    """Refuse to write a timer if its key keeps another with the same stream and trigger time: both would fire.
 
-    A plan merges the timers that it knows of, so the other one has been set since, or its group `is_skipped`.
+    A plan merges the timers that it knows of. So the other one has been set since, or the change to it is in a group
+    that `is_skipped`.
     """
     for number, (created, updated, _) in journal.part.effects.items():
         if (state := journal.part.states[number]).is_timers and (created or updated):

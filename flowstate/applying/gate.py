@@ -1,4 +1,4 @@
-"""The gate: the checks that it is safe to write these states of this pipeline now."""
+"""The checks that a pipeline is safe to write now: it is stopped, is not read-only, and has the expected tables."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from flowstate.storage.store import Store
 
 
 def check_takes_writes(store: Store, is_read_only: bool) -> None:
-    """Refuse any write, even one that would change nothing."""
+    """Refuse any write, even an empty one, in read-only mode or to a snapshot on a cluster."""
     check_not_read_only(is_read_only)
     if store.location.snapshot_id and store.location.cluster:
         from flowstate.storage.cluster_snapshot import never_changes
@@ -36,6 +36,7 @@ def read_only_error(remark: str) -> ReadOnlyStateError:
 
 
 def check_states(store: Store, states: Iterable[StateSpec], options: WriteOptions) -> None:
+    """Refuse to write a state that is joined or whose table has changed, and a risky one unless that is allowed."""
     checked = set()
     for state in states:
         state.check_not_joined()
@@ -55,7 +56,7 @@ def check_states(store: Store, states: Iterable[StateSpec], options: WriteOption
 
 
 def _check_columns(state: StateSpec, actual: Table) -> None:
-    """Refuse a table that has changed. Replacing a row whole would wipe a column that we do not know."""
+    """Refuse to write a state whose table has unexpected columns. Replacing a row whole would wipe an unknown one."""
     if names := state.table.misfit(actual, allows_more=state.updates_rows):
         advice = "Plan the change again." if state.owns_table else "Upgrade flowstate."
         raise RefusedError(
@@ -64,7 +65,10 @@ def _check_columns(state: StateSpec, actual: Table) -> None:
 
 
 def check_run_state(store: Store, options: WriteOptions, midway: bool = False) -> None:
-    """Refuse a pipeline that is not at rest. Workers patch what they cached, so an edit under them is lost."""
+    """Refuse to write to a pipeline that is not stopped: its workers patch what they cached, so an edit is lost.
+
+    `midway` means that some of the run has just been written.
+    """
     if store.location.snapshot_id:
         return
     if options.versions:
@@ -98,7 +102,10 @@ def check_run_state(store: Store, options: WriteOptions, midway: bool = False) -
 
 
 def check_unchanged(store: Store, versions: Versions) -> None:
-    """In a window: refuse a pipeline whose target or spec someone else has changed. It is theirs from then on."""
+    """Refuse to go on if someone changed the pipeline's target state or a spec while flowstate had it stopped.
+
+    `versions` are those that it had once stopped. After such a change, the pipeline is theirs to start.
+    """
     if (now := store.versions()) != versions:
         what = (
             "spec"

@@ -1,4 +1,4 @@
-"""Whether a run may be written at all: against the runs around it, against the spec, and against its limits."""
+"""The checks that a run may be written at all: it is not undone or a repeat, fits the spec, and is not too large."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def check_not_repeated(run: RunRecord, home: Home, options: WriteOptions) -> Non
 
 
 def check_may_write(run: RunRecord, store: Store, home: Home, options: WriteOptions) -> None:
-    """Refuse a migration that has run, and what needs an allowance that was not given."""
+    """Refuse a run that repeats a migration, writes a state that it must not, or takes a risk that was not allowed."""
     check_is_no_sample(run.header)
     if not run.size:
         return
@@ -66,7 +66,7 @@ def check_may_write(run: RunRecord, store: Store, home: Home, options: WriteOpti
 
 
 def check_spec(run: RunRecord, catalog: Catalog) -> None:
-    """Refuse a run whose states have changed in the spec, or have left it."""
+    """Refuse a run if the pipeline's spec has changed or dropped one of the states that it writes."""
     if run.specs:
         specs.check_agrees(run.specs, run.written_states, catalog)
         return

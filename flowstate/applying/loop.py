@@ -1,4 +1,4 @@
-"""The one place that writes rows. It serves a first attempt, a retry, a resumed run and an undo alike."""
+"""The loop that compares and writes rows in transactions, alike for a first attempt, a retry, a resume and an undo."""
 
 from __future__ import annotations
 
@@ -18,12 +18,15 @@ from flowstate.states.rows import StateRows
 from flowstate.storage.retry import retry
 from flowstate.storage.store import CommitFailedError, Row, RowKey, Transaction, TransactionLostError
 
-# This many lost transactions in a row mean a balancer, not a proxy that restarted.
+# This many lost transactions in a row mean that the address is a load balancer, not a proxy that restarted.
 _LOST_IN_A_ROW = 3
 
 
 class Applier:
-    """The writer of one part's changes, a batch at a time. It leaves conflicts in `comparison.conflicts`."""
+    """The writer of planned changes to a pipeline's tables, which compares each row first and records its progress.
+
+    It writes one key range of a run, a transaction at a time, and leaves conflicts in `comparison.conflicts`.
+    """
 
     def __init__(
         self, journal: Journal, lease: Lease, comparison: Comparison, rows: StateRows, options: WriteOptions
@@ -39,11 +42,11 @@ class Applier:
 
     @property
     def must_stop(self) -> bool:
-        """Whether it has met a conflict, and is not to skip those."""
+        """Whether writing must stop, because a conflict was found and the user did not ask to skip conflicts."""
         return bool(self._conflicts) and not self._options.skip_conflicts
 
     def write(self, batch: list[Change]) -> None:
-        """Compare and write some changes in one transaction, which is tried again after a passing fault."""
+        """Check some changes' rows for conflicts and write them, in one transaction. A transient fault is retried."""
         retry(partial(self._attempt, batch))
 
     def _attempt(self, batch: list[Change]) -> None:
@@ -66,7 +69,7 @@ class Applier:
         self._lost = 0
 
     def _compare_and_write(self, changes: list[Change], transaction: Transaction) -> None:
-        """Read the rows, write those that are due, and mark each change by what became of it."""
+        """Read the changes' rows, write the changes that are still needed, and record what became of each."""
         judged = self._comparison.judge(changes, transaction)
         due, landed = (changes_of(judged[verdict]) for verdict in (Verdict.WRITE, Verdict.LANDED))
         if groups := {change.group for change in due} - {change.group for change in landed}:
@@ -74,7 +77,8 @@ class Applier:
         write, fence, keep = (
             self._clear_to_go(judged[one]) for one in (Verdict.WRITE, Verdict.FENCE, Verdict.KEEP)
         )
-        if self._conflicts:  # Once marked done, these would no longer show that their group was written.
+        # A landed change in a skipped group stays sent. Once done, it would no longer show that the group was written.
+        if self._conflicts:
             landed = [change for change in landed if not self._conflicts.blocks(change.group)]
         writing, fencing = changes_of(write), changes_of(fence)
         settled = [(DONE, landed), (KEPT, changes_of(keep))]
@@ -94,7 +98,7 @@ class Applier:
         self._journal.mark(marking, self._lease)
 
     def _clear_to_go(self, compared: list[Compared]) -> list[Compared]:
-        """The changes that may be written: after a conflict, none, or with `skip_conflicts` those of other groups."""
+        """Drop the changes that conflicts forbid: all of them, or with `skip_conflicts` those of the affected keys."""
         if not self._conflicts:
             return compared
         skips = self._options.skip_conflicts
@@ -105,10 +109,10 @@ class Applier:
         ]
 
     def _commit(self, transaction: Transaction, sent: Marking, sending: list[Change]) -> None:
-        """Mark the changes as sent, and then commit.
+        """Record in the journal that the changes are sent, and then commit the transaction that writes them.
 
-        The mark must come after the transaction's start. Then a writer that takes over sees the mark and writes the
-        same rows, which makes a late commit of ours fail. See "The fence" in docs/architecture.md.
+        The record must come after the transaction's start. Then a writer that takes over sees it and writes the same
+        rows, which makes a late commit of ours fail. See "The fence" in docs/architecture.md.
         """
         earlier = [(change.status, change) for change in sending]
         self._mark(sent)
@@ -120,7 +124,10 @@ class Applier:
             raise
 
     def _send(self, changes: Sequence[Compared], transaction: Transaction) -> None:
-        """Send the rows. Deletions go last: without a transaction, a failure must not lose a moved value."""
+        """Send the changes' row writes and deletions to the cluster, without committing.
+
+        Deletions go last: without a transaction, a failure must not lose a moved value.
+        """
         rows: dict[tuple[Table, bool], list[Row]] = defaultdict(list)
         deletions: dict[Table, list[RowKey]] = defaultdict(list)
         for number, group in itertools.groupby(changes, lambda found: found[0].state):
@@ -141,7 +148,7 @@ class Applier:
                 transaction.delete(table, keys)
 
     def _read_back(self, changes: list[Change], transaction: Transaction) -> list[Change]:
-        """After a write with no transaction: the changes whose rows hold the new value. The rest are conflicts."""
+        """Verify a non-atomic write: return the changes whose rows hold the new value. The rest become conflicts."""
         confirmed = []
         for change, entry in self._comparison.look_up(changes, transaction):
             if entry.state.holds(entry.payload, change.after):

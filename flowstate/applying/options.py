@@ -1,4 +1,4 @@
-"""What the user has asked of a write, and what they have allowed it."""
+"""The options of a write: what the user has asked for, and which risks they have allowed."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ _STOP_SECONDS = 600.0
 
 @dataclass(frozen=True)
 class WriteOptions:
-    """The arguments of `apply`, and whether the pipeline was opened `read_only`.
+    """The user's options for a write: the arguments of `apply`, and whether the pipeline was opened `read_only`.
 
-    In a window, `versions` are those that the pipeline must keep.
+    While flowstate has the pipeline stopped, `versions` are the spec versions and the target that it must keep.
     """
 
     force: bool = False
@@ -55,16 +55,16 @@ class WriteOptions:
 
     @property
     def stop_seconds(self) -> float:
-        """How long draining and catching up may take."""
+        """The time limit, in seconds, for the pipeline to stop and for the plan to be updated with its last writes."""
         return _STOP_SECONDS if self.stop_timeout is None else times.parse_duration(self.stop_timeout)
 
     @property
     def window_argument(self) -> str:
-        """What a later call on the same run needs, to stop the pipeline as this one does."""
+        """The Python argument, `restart=True` or `stop=True`, to repeat in a suggested call. Empty for neither."""
         return "restart=True" if self.restart else "stop=True" if self.stop else ""
 
     def flags(self) -> list[str]:
-        """The options that a later command on the same run will need too."""
+        """The command-line flags, such as `--force`, to repeat in a suggested command to finish or undo the run."""
         switches = {"--restart": self.restart, "--stop": self.stop, "--force": self.force}
         allowed = [f"--allow {shlex.quote(name)}" for name in self.allow.names]
         return [*(flag for flag, is_on in switches.items() if is_on), *allowed]

@@ -1,4 +1,4 @@
-"""How fast a run may be written. Each batch of a shared run costs two writes to the cluster's master."""
+"""Limiting the rate of a run's transactions. If the run is kept in Cypress, each costs two writes to the master."""
 
 from __future__ import annotations
 
@@ -12,29 +12,29 @@ from flowstate.runs.journal import Journal
 
 # About how long a batch of the usual size takes to write.
 _USUAL_SECONDS = 0.5
-# A job holds a whole batch in memory, and a transaction takes at most twenty usual ones.
+# The cap on `Pace.scale`. A job holds a whole batch in memory, and a transaction takes at most twenty usual batches.
 _LARGEST_SCALE = 4
 
 
 @dataclass(frozen=True)
 class Pace:
-    """One writer's share of the rate at which a run's batches may be written: a batch every so many `seconds`."""
+    """One writer's rate limit, which keeps a run from overloading the cluster's master: a transaction per `seconds`."""
 
     seconds: float
 
     @classmethod
     def of(cls, journal: Journal, writers: int) -> Pace:
-        """The pace of each of so many writers, who work on the parts of one run at the same time."""
+        """The rate limit for each of `writers` that write a run at once: an equal share of what its journal allows."""
         return cls(writers / journal.batches_a_second)
 
     @property
     def scale(self) -> int:
-        """How many times the usual number of rows a batch is to have, so that its time goes to work, not to waiting."""
+        """How many times the usual number of rows to put in a transaction, so that a rate-limited writer stays busy."""
         return min(max(math.ceil(self.seconds / _USUAL_SECONDS), 1), _LARGEST_SCALE)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """Make the block, which writes one batch, last at least `seconds`. An error does not wait."""
+        """Enforce the rate limit: make the block, one transaction, last at least `seconds`. An error does not wait."""
         ends_at = clock.monotonic() + self.seconds
         yield
         if (left := ends_at - clock.monotonic()) > 0:

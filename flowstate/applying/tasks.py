@@ -1,4 +1,4 @@
-"""What a write does to each part of its run: first check it, and then write it."""
+"""The tasks that workers run on each key range of a run: checking it for conflicts, and writing it."""
 
 from __future__ import annotations
 
@@ -31,10 +31,11 @@ from flowstate.workers.task import Job, Task
 
 @dataclass(frozen=True)
 class CheckPart(Task[Found]):
-    """The task that checks one part against the pipeline, and returns its conflicts. It writes nothing.
+    """The worker task that checks one key range of a run against the pipeline, and returns its conflicts.
 
-    With `timers`, it refuses timers that would stop a Flow job or fire twice. With `keys`, it looks for conflicts.
-    For a move, `redone` are the parts of other runs that have dealt with rows which came after its plan.
+    It writes nothing. With `timers`, it refuses timers that would stop a Flow job or fire twice. With `keys`, it looks
+    for conflicts. For a move, `redone` are the changes of other runs that have dealt with rows which came after its
+    plan.
     """
 
     activity = "Checking"
@@ -78,7 +79,7 @@ class CheckPart(Task[Found]):
 
 @dataclass(frozen=True)
 class Written:
-    """How far writing a part came, the `conflicts` that it met, and any `error` that stopped it."""
+    """A worker's result of writing one key range of a run: its progress, its `conflicts`, and any `error` it met."""
 
     standing: Standing
     conflicts: Found = field(default_factory=Found)
@@ -87,10 +88,10 @@ class Written:
 
 @dataclass(frozen=True)
 class WritePart(Task[Written]):
-    """The task that writes one part's pending changes, and marks the part applied if none was in conflict.
+    """The worker task that writes one key range of a run, and records it as applied if nothing was in conflict.
 
-    `skips_some` means that the check found conflicts to skip. Then the keys that the plan left alone are checked
-    too, so that they are reported with the rest. A failure while writing is returned in the result, not raised.
+    `skips_some` means that the check found conflicts to skip. Then the keys that the plan left alone are checked too,
+    so that they are reported with the rest. A failure while writing is returned in the result, not raised.
     """
 
     activity = "Writing"
@@ -111,7 +112,10 @@ class WritePart(Task[Written]):
         skips_some: bool,
         lease: Lease,
     ) -> WritePart:
-        """The task for a run. A move with conflicts to skip reopens its applied parts: new rows may be there."""
+        """Create the worker task that writes a run.
+
+        For a move with conflicts to skip, it sets the applied key ranges back to unfinished: new rows may be there.
+        """
         for journal in run.journals if skips_some else ():
             if journal.status == APPLIED and is_a_move(journal.part):
                 journal.set_status(UNFINISHED, lease)
@@ -137,7 +141,10 @@ class WritePart(Task[Written]):
             return Written(journal.standing, conflicts.found())
 
     def _write_batches(self, journal: Journal, lease: Lease, comparison: Comparison, job: Job) -> bool:
-        """The apply loop. Returns whether it came to the end, with or without skipping some."""
+        """Write a journal's pending changes a transaction at a time, checking after each that the pipeline is stopped.
+
+        Returns whether it came to the end, with or without skipping some.
+        """
         store, size = self.rows.store, journal.part.size
         if size and job.has_waited:
             gate.check_run_state(store, self.options)
@@ -165,7 +172,10 @@ class WritePart(Task[Written]):
 
 
 def redone(run: RunRecord, home: Home, checks_keys: bool) -> list[Part]:
-    """The parts of other runs that have dealt with rows which came after this move's plan."""
+    """For a run that moves state, the changes of later runs that retried its skipped keys. Empty for any other run.
+
+    Rows that those runs dealt with are no conflict for the move. They are needed only if it `checks_keys`.
+    """
     is_needed = checks_keys and not run.is_draft and is_a_move(run.parts[0])
     return redos.parts_redoing(run.header, home) if is_needed else []
 
@@ -173,7 +183,10 @@ def redone(run: RunRecord, home: Home, checks_keys: bool) -> list[Part]:
 def _check_left_alone(
     journal: Journal, comparison: Comparison, live: Catalog, redone: Sequence[Part]
 ) -> None:
-    """Check what no transaction does: the keys that the plan passed over, and rows that a move would miss."""
+    """Find conflicts in rows that the plan does not write: keys that it passed over, and new rows that a move misses.
+
+    No transaction checks those.
+    """
     comparison.check_reads(journal.part.idle_reads(), None)
     for group, state, key in latecomers(journal, live, redone):
         comparison.conflicts.add_latecomer(group, state, key)

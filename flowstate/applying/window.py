@@ -1,4 +1,7 @@
-"""Stopping a pipeline for a write, and starting it again. docs/architecture.md has the table of states."""
+"""Stopping a pipeline for a write, and starting it again. The time between is called a window.
+
+docs/architecture.md has the table of its phases.
+"""
 
 from __future__ import annotations
 
@@ -36,9 +39,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 class Stop:
-    """One command's stop of a pipeline, for a `run` or for a snapshot. `home` is that of a WindowRecord.
+    """The state machine that stops a pipeline for a write or a snapshot, records that on it, and starts it again.
 
-    Call `open`, do the work, and then call `close`, `call_off` or `leave_open`. Use it in a `with` block.
+    Use it in a `with` block: call `open`, do the work, and then call `close`, `call_off` or `leave_open`. A snapshot
+    has no `run`. `home` is the pipeline's address if its runs are kept on the cluster.
     """
 
     def __init__(
@@ -54,7 +58,7 @@ class Stop:
         self._may_have_asked = self._is_given_up = False
         # Whether another command opened the window, and whether a failure may have left it open.
         self.is_taken_over = self.is_left_open = False
-        # Those that the pipeline must keep from now on.
+        # Once the stop is accepted: the spec versions and the target that the pipeline must keep.
         self.versions: Versions | None = None
 
     def __enter__(self) -> Stop:
@@ -65,11 +69,14 @@ class Stop:
 
     @property
     def seconds(self) -> float:
-        """How long the window has been open."""
+        """How many seconds have passed since flowstate began to stop the pipeline, or 0 if it has not."""
         return round(max(clock.now() - self._record.since, 0.0), 3) if self._record else 0.0
 
     def check(self) -> WindowRecord | None:
-        """Refuse a pipeline that is not ours to stop. Returns the window that this would take over, if any."""
+        """Refuse a pipeline that flowstate must not stop, such as one that someone else has paused.
+
+        Returns the record of an earlier stop for the same run or its undos, which this one would take over, if any.
+        """
         if record := own_window(self._store, self._options, self._root):
             return record
         run_state = self._store.run_state()
@@ -91,7 +98,7 @@ class Stop:
         return None
 
     def time_limit(self) -> TimeLimit:
-        """The limit on draining and catching up, from now."""
+        """Start the `--stop-timeout` clock, which limits the time to drain the pipeline and redo its changed keys."""
         seconds, option = self._options.stop_seconds, spelled("stop_timeout=", "--stop-timeout")
         message = f"Draining and catching up took over {seconds:g} s. To wait longer, give {option}."
         return TimeLimit(clock.monotonic() + seconds, message)
@@ -99,7 +106,10 @@ class Stop:
     # Stopping
 
     def open(self, limit: TimeLimit) -> None:
-        """Open the window or take it over, and wait until the pipeline has stopped. One at rest needs none."""
+        """Stop the pipeline, or take over an earlier command's stop, and wait until it has drained.
+
+        A pipeline that was stopped by other means is left as it is.
+        """
         self._take_lease()
         now, found = self._store.versions(), self.check()
         if found is None and self._store.run_state().at_rest:
@@ -147,7 +157,10 @@ class Stop:
         self._lease = transaction.id
 
     def _write(self, record: WindowRecord) -> None:
-        """Each step is recorded before it is taken, and only while the lease lasts."""
+        """Save the phase of the stop in the pipeline's attribute. It fails if our lock on the pipeline has expired.
+
+        Each step is recorded before it is taken.
+        """
         self._record = record
         self._cypress.set(attribute_of(self._store), record.describe(), [self._lease])
 
@@ -165,7 +178,10 @@ class Stop:
         self._write(replace(record, phase=STOPPED, dynamic_version=version))
 
     def _set_target(self, target: str, expected_version: int) -> int:
-        """Compare and set, so that a late or repeated request changes nothing. After a failure, look."""
+        """Set the pipeline's target state if its dynamic spec is at `expected_version`, and return the new version.
+
+        So a late or repeated request changes nothing. After a failure, it looks whether the request took effect.
+        """
         try:
             return self._store.set_target(target, expected_version)
         except AccessError:
@@ -183,7 +199,7 @@ class Stop:
     # Ending
 
     def close(self) -> None:
-        """Once the work is done: start the pipeline or, if that was asked for, leave it stopped."""
+        """End the stop once the work is done: start the pipeline again or, if that was asked for, leave it stopped."""
         if self._record is None:
             note(f"{self._path} was stopped already, and stays so.")
         elif self._options.restart:
@@ -194,25 +210,32 @@ class Stop:
             note(f"{self._path} stays stopped. {self._how_to_start}")
 
     def call_off(self) -> str:
-        """After a failure that left the rows as they were: start what this command stopped. Says how things stand."""
+        """Start the pipeline again after a failure that wrote nothing, if this command was the one that stopped it.
+
+        Returns a message that says what state the pipeline is in.
+        """
         if self._record is None or self.is_taken_over or self._is_given_up:
             return self.leave_open()
         if not self._may_have_asked:
             self._try_to_remove()
             return f"{self._path} was not stopped."
         try:
-            if self.versions is None:  # That request may yet arrive, and would stop the pipeline in silence.
+            # An unanswered request to stop may yet arrive, and stop the pipeline unnoticed.
+            if self.versions is None:
                 self._ask_to_stop(self._record)
             return f"{self._path} is {self._start(self._record)}."
         except RefusedError as refusal:
             return str(refusal)
         except FlowStateError as failure:
-            # Whoever has taken a run's window over may have written half of it, so a plain start is no advice.
+            # Whoever has taken a run's window over may have written half of it, so do not advise a start.
             self.is_left_open = True
             return f"{failure}\n{self._may_be_stopped} {'' if self._run else self._how_to_start}".rstrip()
 
     def leave_open(self) -> str:
-        """After a failure that may have left half a write, which the pipeline must not meet. Says how things stand."""
+        """Leave the pipeline stopped after a failure, since it must not run on a half-finished write.
+
+        Returns a message that says what state the pipeline is in.
+        """
         if self._record is None or self._is_given_up:
             return ""
         try:
@@ -241,13 +264,13 @@ class Stop:
             raise self._given_up(str(error)) from None
 
     def _given_up(self, reason: str) -> RefusedError:
-        """End a window that someone else's change has made void. Returns the error to raise."""
+        """Give up control of the stopped pipeline, because someone else has changed it. Returns the error to raise."""
         self._is_given_up = True
         self._try_to_remove()
         return RefusedError(f"{reason} If it is stopped, flowstate will not start it.")
 
     def _start(self, record: WindowRecord) -> str:
-        """Start it and close the window. Returns what it then is."""
+        """Start the pipeline, wait until it runs, and remove the record of the stop. Returns its state in words."""
         assert self.versions is not None
         self._write(replace(record, phase=STARTING, dynamic_version=self.versions.dynamic))
         self._check_is_ours()  # Last, since the compare-and-set does not cover the spec.
@@ -272,13 +295,13 @@ class Stop:
         self._cypress.unset(attribute_of(self._store), [self._lease])
 
     def _try_to_remove(self) -> None:
-        """For a window that is over, whose record counts for nothing if it is left."""
+        """Remove the pipeline's record of a stop that is over. A failure is ignored: a stale record is harmless."""
         with contextlib.suppress(StoreError):
             self._remove()
 
 
 def _looks() -> Iterator[int]:
-    """Counts from 1 for ever, with ever longer pauses between."""
+    """Pace a polling loop: yield 1, 2, 3… for ever, sleeping between them for a time that grows to a second."""
     pause = _FIRST_PAUSE
     for count in itertools.count(1):
         yield count

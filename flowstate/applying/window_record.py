@@ -1,4 +1,4 @@
-"""The record on a pipeline that flowstate has stopped it for a write, and whether that stop, a window, still lasts."""
+"""The attribute that records that flowstate has stopped a pipeline, and whether that stop, a window, still lasts."""
 
 from __future__ import annotations
 
@@ -41,13 +41,12 @@ class Window:
 
 @dataclass(frozen=True)
 class WindowRecord:
-    """A stop of a pipeline by flowstate, as the pipeline's attribute records it.
+    """The record, in a pipeline's attribute, that flowstate has stopped it: who did, for which run, and since when.
 
-    `root` is the first run in the chain of undos that `run` is in.
-
-    The versions are the pipeline's: from before the stop while it is STOPPING, and from after it then. `home` is
-    the pipeline's address if its runs are shared. `lease` is that of the command that wrote it, and `restarts` is
-    whether that command was to start the pipeline again.
+    `root` is the original run, if `run` is an undo, and else `run` itself. The versions are the pipeline's: from before
+    the stop while it is STOPPING, and from after it then. `home` is the pipeline's address if its runs are shared.
+    `lease` is the lock of the command that wrote the record, and `restarts` is whether that command was to start the
+    pipeline again.
     """
 
     phase: Phase
@@ -72,9 +71,9 @@ class WindowRecord:
         return Window(self.run, self.user, since)
 
     def is_open(self, store: Store) -> bool:
-        """Whether the recorded stop still lasts.
+        """Whether flowstate still has the pipeline stopped, as this record says, or the record is stale.
 
-        It is over once anyone else has changed the target or a spec. In doubt, it lasts.
+        It is stale once anyone else has changed the target state or a spec. In doubt, the stop still lasts.
         """
         assert store.cypress is not None
         now = store.versions()
@@ -130,9 +129,9 @@ def open_record(store: Store) -> WindowRecord | None:
 
 
 def own_window(store: Store, options: WriteOptions, root: str | None) -> WindowRecord | None:
-    """The record of a lasting stop that was made for the run `root` or its undos.
+    """The record that flowstate has the pipeline stopped for the run `root` or one of its undos, if it has.
 
-    A stop for anything else is refused, unless that is allowed.
+    If it has the pipeline stopped for anything else, this refuses, unless `open-window` is allowed.
     """
     record = open_record(store)
     if record is None or (root is not None and record.root == root):

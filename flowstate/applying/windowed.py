@@ -1,4 +1,4 @@
-"""A write that stops the pipeline itself: plan while it runs, stop it, catch up, write, and start it again."""
+"""A write that stops the pipeline itself: plan while it runs, stop it, plan changed keys again, write, and start it."""
 
 from __future__ import annotations
 
@@ -28,7 +28,11 @@ from flowstate.workers.task import Handle
 
 @dataclass
 class WindowedWrite(Write):
-    """A Write with `restart` or `stop`. A fresh plan has its `recipe`, and a saved one may have a `kept_recipe`."""
+    """A request to write a run that also stops the pipeline for the write, for the options `restart` and `stop`.
+
+    Once it has stopped, the keys that have changed are planned again. For that, a fresh plan has its planner in
+    `recipe`, and a saved one may have it serialized in `kept_recipe`.
+    """
 
     recipe: Recipe | None = None
     kept_recipe: bytes | None = None
@@ -39,7 +43,10 @@ class WindowedWrite(Write):
         self._caught_up = 0
 
     def check(self, runs_gate: bool, reads_keys: bool) -> Summary:
-        """Its `stopped_seconds` are those of a window that applying it would take over."""
+        """Report what `apply` would write and whether it would be refused, without stopping the pipeline or writing.
+
+        If an earlier attempt left the pipeline stopped, `stopped_seconds` in the summary says for how long.
+        """
         window = self._look() if runs_gate else None
         with self.home.newest(self.given) as run:
             self._check_may_restart(run)
@@ -48,7 +55,10 @@ class WindowedWrite(Write):
         return replace(summary, stopped_seconds=max(clock.now() - window.since, 0.001)) if window else summary
 
     def _is_needless(self) -> bool:
-        """A pipeline that is stopped already may have been written since the plan, which is then caught up."""
+        """Whether there is nothing to do: the plan is new and empty, and the pipeline need not be stopped.
+
+        If the pipeline has stopped since the plan, it may have written more first, so the plan must be updated.
+        """
         if not super()._is_needless() or self.options.stop:
             return False
         self._check_may_restart(self.given)
@@ -79,7 +89,7 @@ class WindowedWrite(Write):
         self._keep(run, lease, about, True, self.kept_recipe or (recipe.to_bytes() if recipe else None))
         with self._stop, contextlib.ExitStack() as opened:
             kept = opened.enter_context(contextlib.closing(self.home.open(run.id)))
-            if recipe:  # Any other status would say that it was caught up in this window.
+            if recipe:  # Any status but planned would say that the run was caught up in this window.
                 _set_planned(kept, lease)
             with self._called_off_on_failure():
                 kept, skips_some = self._stop_and_catch_up(kept, recipe, lease)
@@ -90,7 +100,7 @@ class WindowedWrite(Write):
     # Before the stop
 
     def _look(self) -> window_record.WindowRecord | None:
-        """Refuse a pipeline that is not ours to stop. Returns the window that this would take over, if any."""
+        """Refuse a pipeline that flowstate must not stop. Returns the record of any earlier stop to take over."""
         return self._stop.check() and self._own_window()
 
     def _pass_gate(self, run: RunRecord) -> None:
@@ -108,7 +118,10 @@ class WindowedWrite(Write):
             )
 
     def _recipe_for(self, run: RunRecord, is_in_own_window: bool) -> Recipe | None:
-        """None for a run that is only compared and written: it has begun, or a changed key is a conflict for it."""
+        """The planner with which to plan a run's changed keys again, once the pipeline has stopped.
+
+        None for a run that is only compared and written: it has begun, or a changed key is a conflict for it.
+        """
         if (
             run.is_forgotten
             or run.header.command in ONLY_ITS_KEYS
@@ -125,7 +138,10 @@ class WindowedWrite(Write):
         return self.recipe
 
     def _check_spec_is_as_planned(self, run: RunRecord, recipe: Recipe | None) -> None:
-        """An undo, or a run that has begun, goes by what it recorded of the spec, which the guards have checked."""
+        """Refuse a run if the pipeline's spec has changed at all since the run was planned.
+
+        An undo, or a run that has begun, is exempt: it goes by what it recorded of the spec.
+        """
         is_fresh = self.given.is_draft and not run.header.undoes
         planned = recipe.spec if recipe else spec_digest(self.catalog.live.spec.node) if is_fresh else None
         if planned and planned != spec_digest(self.catalog.store.spec()):
@@ -138,7 +154,10 @@ class WindowedWrite(Write):
     def _stop_and_catch_up(
         self, run: RunRecord, recipe: Recipe | None, lease: Lease
     ) -> tuple[RunRecord, bool]:
-        """The run as it is to be written, and whether it has conflicts to skip."""
+        """Stop the pipeline, and plan the keys that have changed again. With no `recipe`, check for conflicts instead.
+
+        Returns the run as it is to be written, and whether it has conflicts to skip.
+        """
         limit = self._stop.time_limit()
         self._stop.open(limit)
         self.options, self._is_stopped = replace(self.options, versions=self._stop.versions), True
@@ -157,7 +176,11 @@ class WindowedWrite(Write):
         return self.home.open(run.id) if fresh else run, False
 
     def _begin(self, run: RunRecord, lease: Lease) -> Ending:
-        """If this fails, the status may have been set all the same, and a migration would count as having run."""
+        """Record that writing the run has begun, and return the object that will report how it ends.
+
+        After a failure it sets the run back to planned: the status may have been set all the same, and a migration
+        would count as having run.
+        """
         was_planned = run.status == PLANNED
         try:
             return super()._begin(run, lease)
@@ -194,11 +217,14 @@ class WindowedWrite(Write):
     # Closing it
 
     def _follow(self, handle: Handle[Written]) -> Summary | None:
-        """The operation's launcher may be gone, and then nobody else will say that the pipeline is down."""
+        """Wait for a cluster operation that is already writing the run. If it fails, say if the pipeline is stopped.
+
+        The process that started the operation may be gone, and then nobody else will say so.
+        """
         try:
             return super()._follow(handle)
         except BaseException as error:
-            is_open = True  # In doubt, it is.
+            is_open = True  # If the record cannot be read, assume that the window is open.
             with contextlib.suppress(FlowStateError):
                 is_open = self._own_window() is not None
             if not is_open:
@@ -210,7 +236,10 @@ class WindowedWrite(Write):
         return self._close_window(summary)
 
     def _close_window(self, summary: Summary) -> Summary:
-        """For a run that is applied: take over the window that it has left open, if it has."""
+        """For a run that is already written, take over and end any stop of the pipeline that a command left behind.
+
+        With `stop`, a running pipeline is stopped even if there is none.
+        """
         if self._own_window() is None and self.options.restart:
             return summary
         with self._stop:
@@ -231,7 +260,10 @@ class WindowedWrite(Write):
         return self._completed(summary)
 
     def _check_no_other_is_unfinished(self) -> None:
-        """Undoing half of an undo brings back whatever its run had left."""
+        """Refuse to start the pipeline while another run that is linked to this one by undos is half-written.
+
+        Undoing half of an undo brings back whatever its run had left.
+        """
         history, own = self.home.history(), self.given.header
         for other in history.unfinished():
             if other.root == own.root and other.id != own.id:
@@ -257,7 +289,10 @@ class WindowedWrite(Write):
         return f"To finish the run: {finish}\nTo reverse it:     {reverse}"
 
     def _reported(self, error: BaseException, said: str, summary: Summary | None = None) -> BaseException:
-        """The error, with what has become of the pipeline."""
+        """The exception to raise for a failed write: `error`, plus what is `said` of the pipeline's state.
+
+        If the exception cannot carry that text, it is given as a warning.
+        """
         if isinstance(error, (FlowStateError, OSError, MemoryError)):
             told = as_ours(error).wrapped(after=f"\n{said}" if said else "")
             told.summary = (summary := summary or told.summary) and self._completed(summary)
@@ -278,5 +313,5 @@ def _set_planned(run: RunRecord, lease: Lease) -> None:
 
 
 def _has_not_moved(before: Standing, after: Standing) -> bool:
-    """Whether an attempt is sure to have written nothing."""
+    """Whether an attempt is sure to have written nothing, going by a run's progress `before` and `after` it."""
     return after.total(DONE, KEPT) == before.total(DONE, KEPT) and not after.total(SENT, FENCING)

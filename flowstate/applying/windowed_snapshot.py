@@ -1,4 +1,4 @@
-"""A snapshot that stops the pipeline itself: copy while it runs, stop it, catch up, and start it again."""
+"""A snapshot that stops the pipeline itself: copy while it runs, stop it, copy what has changed, and start it again."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from flowstate.storage.snapshot_head import Head
 
 
 class WindowedSnapshot:
-    """A NewSnapshot of a pipeline on a cluster, with `restart` or `stop`. Making one refuses what is known now."""
+    """The taking of a consistent snapshot of a running pipeline by stopping it briefly, for `restart` or `stop`.
+
+    Creating one already refuses a pipeline that flowstate must not stop.
+    """
 
     def __init__(self, snapshot: NewSnapshot, options: WriteOptions) -> None:
         if options.read_only:
@@ -35,7 +38,7 @@ class WindowedSnapshot:
         with self._stop:
             try:
                 head, summary = self._stop_and_catch_up(destination, since)
-                # No start is waiting, and a snapshot that cannot be saved must call the stop off.
+                # With `stop`, saving first delays no start, and a failure to save can still call the stop off.
                 if self._options.stop:
                     size = destination.publish(head)
                 failure = self._close()
@@ -73,7 +76,10 @@ class WindowedSnapshot:
             )
 
     def _close(self) -> FlowStateError | None:
-        """Close the window. A failure to do so does not spoil the snapshot, so it is returned."""
+        """Start the pipeline again, or with `stop` leave it stopped, once the snapshot's rows are copied.
+
+        A failure to do so does not spoil the snapshot, so it is returned, not raised.
+        """
         self._is_closing = True
         try:
             self._stop.close()
@@ -85,7 +91,10 @@ class WindowedSnapshot:
         return None
 
     def _call_off(self) -> str:
-        """A signal may come after the request to start, which must not be taken for someone else's."""
+        """Start the pipeline again after the snapshot has failed, and return a message on what state it is in.
+
+        A signal may come after our own request to start, which must not be taken for someone else's.
+        """
         with contextlib.suppress(FlowStateError):
             if self._is_closing and self._store.versions().target == "completed":
                 return f"{self._store.location.path} was told to start."
@@ -93,7 +102,10 @@ class WindowedSnapshot:
 
 
 def _reported(error: BaseException, said: str) -> BaseException:
-    """The error, with what has become of the pipeline."""
+    """The exception to raise for a failed snapshot: `error`, plus what is `said` of the snapshot and the pipeline.
+
+    If the exception cannot carry that text, it is given as a warning.
+    """
     if isinstance(error, (FlowStateError, OSError, MemoryError)):
         return as_ours(error).wrapped(after=f"\n{said.rstrip()}")
     warn(said.rstrip())

@@ -1,4 +1,4 @@
-"""The way of every write: pass the guards and the gate, look for conflicts, keep the backup, write the parts."""
+"""The steps of every write: check that it is safe, look for conflicts, store the backup, and have workers write it."""
 
 from __future__ import annotations
 
@@ -32,9 +32,10 @@ ONLY_ITS_KEYS = ("edit", "batch", "undo")
 
 @dataclass
 class Write:
-    """One request to write a run to a pipeline. For an undo, `undone` is the run that it reverses.
+    """One request to apply a run's planned changes to a pipeline, from the safety checks to the final summary.
 
-    A run `is_aged` if the spec and the timers may have changed since it was planned, and so are checked again.
+    For an undo, `undone` is the run that it reverses. In the methods, a run `is_aged` if the spec and the timers may
+    have changed since it was planned, and so are checked again.
     """
 
     given: RunRecord
@@ -45,7 +46,10 @@ class Write:
     undone: RunRecord | None = None
 
     def check(self, runs_gate: bool, reads_keys: bool) -> Summary:
-        """What `apply` would write, and how many conflicts it would meet. It writes nothing."""
+        """A dry run: report what `apply` would write, and how many conflicts it would meet.
+
+        `runs_gate` also checks that the pipeline may be written now. Conflicts are looked for only with `reads_keys`.
+        """
         if runs_gate:
             gate.check_takes_writes(self.catalog.store, self.options.read_only)
             try:
@@ -61,14 +65,17 @@ class Write:
             found = Found()
             if reads_keys:
                 found = self._check_parts(run, self.runner, is_aged, keys=True)
-            elif len(run.parts) == 1:  # Timers alone are not worth starting workers.
+            elif len(run.parts) == 1:  # A check of timers alone is not worth starting workers.
                 self._check_parts(run, ThisProcess(None), is_aged, keys=False)
             if found:
                 warn(str(found.error(run.header, run.standing)))
             return replace(run.remaining(), conflicts=found.rows)
 
     def apply(self, check_first: bool) -> Summary:
-        """Write the pending changes. An error that stops it has the `summary` of how far it came."""
+        """Write the run's pending changes to the pipeline. An error that stops it has the `summary` of how far it came.
+
+        `check_first` looks for conflicts in all the rows before any is written.
+        """
         gate.check_takes_writes(self.catalog.store, self.options.read_only)
         header = self.given.header
         if self._is_needless():
@@ -82,10 +89,13 @@ class Write:
             lease = self.home.lease(header, wait=True)  # That operation's launcher takes it for a moment too.
         with lease, self.home.newest(self.given) as run:
             summary = self._apply(run, lease, about, check_first)
-        return summary or self.apply(check_first)  # Again, in the pipeline's own folder.
+        return summary or self.apply(check_first)  # No summary means to begin again, in the shared home.
 
     def _apply(self, run: RunRecord, lease: Lease, about: About, check_first: bool) -> Summary | None:
-        """None if it must begin again, in another home."""
+        """Check a run, store its backup and write it, while holding its `lease`.
+
+        Returns None if the pipeline's runs have just moved to the cluster, so that the write must begin again there.
+        """
         is_aged = check_first or not run.is_draft or bool(run.header.undoes)
         if not self._is_pending(run, is_aged):
             return already_applied(run)
@@ -100,11 +110,14 @@ class Write:
     # Before anything is written
 
     def _is_needless(self) -> bool:
-        """Whether it is a fresh plan with no changes, for which no run is kept."""
+        """Whether there is nothing to write or to record, because the plan is new and has no changes."""
         return self.given.is_draft and not self.given.size and not self.given.header.counts_if_empty
 
     def _is_pending(self, run: RunRecord, is_aged: bool) -> bool:
-        """Whether anything is left to do. Only for a run that `is_aged` may the spec have changed since its plan."""
+        """Whether a run is still to be written. It refuses one that is undone, is too large, or does not fit the spec.
+
+        The spec is checked only if the run `is_aged`: only then may it have changed since the plan.
+        """
         if not guards.is_pending(run, self.home):
             return False
         for state in run.states.values():
@@ -125,7 +138,10 @@ class Write:
             self._check_run_state()
 
     def _own_window(self) -> window_record.WindowRecord | None:
-        """The open window of this run's chain. Another's is refused, unless that is allowed."""
+        """The record that flowstate has the pipeline stopped for this run, or one linked to it by undos, if it has.
+
+        A stop for anything else is refused, unless that is allowed.
+        """
         record = window_record.own_window(self.catalog.store, self.options, self.given.header.root)
         if record and record.run and not self.home.holds(record.run):
             # The same plan file, applied from another home. Only that one knows what it has written.
@@ -143,10 +159,12 @@ class Write:
         return sum(runner.map(task, len(run.parts)), Found()) if timers or keys else Found()
 
     def _check_first(self, run: RunRecord, is_aged: bool, keys: bool) -> bool:
-        """What must hold of every part before any is written. Returns whether there are conflicts to skip."""
-        if (
-            keys and run.size and not run.standing.sent
-        ):  # One that has begun was caught up, or warned of then.
+        """Check the whole run before any of it is written: its timers if it `is_aged`, and with `keys` its conflicts.
+
+        It raises for conflicts, unless they are to be skipped. Returns whether there are any to skip.
+        """
+        # A run that has begun was caught up, or got this warning when it began.
+        if keys and run.size and not run.standing.sent:
             warn_if_planned_while_running(run)
         found = self._check_parts(run, self.runner, is_aged, keys)
         if found and not self.options.skip_conflicts:
@@ -157,11 +175,14 @@ class Write:
             )
             raise error
         if keys and run.size:
-            self._check_run_state()  # That may have taken long.
+            self._check_run_state()  # The check may have taken long enough for the pipeline to start.
         return bool(found)
 
     def _has_moved_home(self) -> bool:
-        """A pipeline may have been shared meanwhile. Then every guard must be passed again, in its folder."""
+        """Whether the pipeline has just begun to keep its runs on the cluster. If so, this write switches to there.
+
+        Then every check must be passed again, against the runs that are there.
+        """
         before = self.home
         self.home = home_of(self.catalog.store, before) if isinstance(before, LocalHome) else before
         return self.home is not before
@@ -169,7 +190,10 @@ class Write:
     def _keep(
         self, run: RunRecord, lease: Lease, about: About, keeps_idle_reads: bool, recipe: bytes | None = None
     ) -> None:
-        """Put the backup in the home. A saved plan and a migration still check keys that they only read."""
+        """Store the run, with the old values that an undo needs, before anything is written.
+
+        A saved plan and a migration also keep the keys that they only read, to check them for conflicts.
+        """
         header = run.header
         if self.undone:
             self.home.keep(self.undone, lease)
@@ -182,7 +206,10 @@ class Write:
             )
 
     def _begin(self, run: RunRecord, lease: Lease) -> Ending:
-        """From here on, a migration counts as having run. Returns what will end this attempt."""
+        """Record that writing the run has begun, and return the object that will report how it ends.
+
+        From here on, a migration counts as having run.
+        """
         ending = Ending(run, self.home, self.options, self.runner, lease)
         if run.status == PLANNED:
             runs_once = run.header.migration or run.header.redoes
@@ -203,7 +230,10 @@ class Write:
         return ending.wait_for(handle)
 
     def _handle_on(self, held: HeldError) -> Handle[Written]:
-        """The operation that is writing this very run. A runner that cannot wait for one is refused."""
+        """A handle by which to wait for the cluster operation that is already writing this run.
+
+        It raises `held` if the operation is writing another run, or if our runner cannot wait for one.
+        """
         is_this_run = held.hold.run == self.given.id
         if is_this_run and (
             handle := self.runner.follow(WritePart, len(self.given.parts), held.hold, held.operation_id)
@@ -212,11 +242,17 @@ class Write:
         raise held
 
     def _after_following(self, summary: Summary) -> Summary:
-        """A WindowedWrite has a window to close then."""
+        """A hook for when a cluster operation that we waited for has written the run.
+
+        A subclass that stops the pipeline ends that stop here.
+        """
         return summary
 
     def _follow(self, handle: Handle[Written]) -> Summary | None:
-        """Wait for an operation, which has its launcher's options. None if it stopped where ours may go on."""
+        """Wait for a cluster operation that is already writing the run, and return the run's summary.
+
+        The operation has the options of whoever started it. Returns None if it stopped where ours may go on.
+        """
         options = self.options
         with contextlib.closing(self.home.open(self.given.id)) as run:
             ending = Ending(run, self.home, options, self.runner, Lease())

@@ -1,1 +1,1 @@
-"""What is kept of a write: its parts, their journals, the lease to add to those, and the homes that keep them."""
+"""The record of each write, called a run: its changes, how far they are written, and where they are kept for undo."""

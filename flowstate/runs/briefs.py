@@ -1,4 +1,8 @@
-"""A part's brief: all that a preview and the guards need of it, in a file whose size does not grow with its keys."""
+"""Small summaries of the files that hold planned changes, so that a preview need not fetch every change.
+
+A part is the changes planned for one key range. Its brief is all that a preview and the checks before a write need of
+it, in a file whose size does not grow with its keys.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from flowstate.runs.tallies import Tally
 from flowstate.storage.database import Database
 from flowstate.storage.parcel import Parcel
 
-# The changes that a brief has of each state and effect.
+# How many sample changes a brief keeps for each state and effect: create, update or delete.
 _SAMPLE = 10
 
 # The names of the codecs that read a state's values before and after.
@@ -21,7 +25,7 @@ CodecNames = list[str | None]
 
 
 def record_tallies(part: Part, tallies: Mapping[int, tuple[CodecNames, Iterable[Tally]]]) -> None:
-    """Write into a part what it does to each field, so that no reader need go through its changes."""
+    """Save in a plan's file how many keys change each field, so that a preview need not go through all the changes."""
     described = [
         [
             state,
@@ -34,7 +38,10 @@ def record_tallies(part: Part, tallies: Mapping[int, tuple[CodecNames, Iterable[
 
 
 def recorded_tallies(part: Part, state: int, names: CodecNames) -> list[Tally] | None:
-    """A state's counts by field, if they were recorded, and with the same kinds of codec."""
+    """Load from a plan's file how many keys of a state change each field.
+
+    None unless those counts were saved, and were made by codecs with these `names`.
+    """
     for number, recorded_names, own in part.outline.optional_meta("tallies") or ():
         if (number, recorded_names) == (state, names):
             return [
@@ -45,6 +52,7 @@ def recorded_tallies(part: Part, state: int, names: CodecNames) -> list[Tally] |
 
 
 def brief_of(part: Part) -> Parcel:
+    """Build a small summary of a file of planned changes: its metadata, its counts, and a few sample changes."""
     brief = Database.scratch(FORMAT.schema)
     brief.execute_many(
         "insert into meta values (?, ?)", part.outline.execute("select * from meta where name != 'recipe'")
@@ -67,7 +75,10 @@ def brief_of(part: Part) -> Parcel:
 
 
 def with_brief(part: Part) -> Part:
-    """A fresh part as a worker hands it over: with its brief, and ready for a shared home as it is."""
+    """Prepare a worker's newly planned changes to be handed over, by attaching a small summary of them.
+
+    It also renumbers the changes in writing order, so that their file can be kept on the cluster as it is.
+    """
     brief = brief_of(part)
     number_in_writing_order(part.database)
     return replace(part, brief=brief)

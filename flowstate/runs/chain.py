@@ -1,4 +1,4 @@
-"""Whether an undo still stands for what it was planned as, given the other runs of its chain."""
+"""Checks that an undo is still valid, given what has since happened to the run that it reverses."""
 
 from __future__ import annotations
 
@@ -13,13 +13,17 @@ from flowstate.runs.standing import PLANNED
 
 
 def check_undoable(header: Header, home: Home, history: History) -> None:
+    """Refuse to undo a run that a cluster operation is writing, that is undone or being undone, or is a stale undo."""
     home.check_no_operation(header)
     history.check_is_free(header.id, for_undo=True)
     check_chain(header, home, history)
 
 
 def check_chain(header: Header, home: Home, history: History) -> None:
-    """Refuse an undo whose run has since gone on, or been undone by another. So too down the chain."""
+    """Refuse a stale undo: the run that it reverses has since written more, or been reversed by another undo.
+
+    If that run is itself an undo, it is checked too, and so on.
+    """
     while header.undoes and header.undoes.run in history.runs:
         under = history.runs[header.undoes.run]
         with contextlib.closing(home.open(under.header.id)) as lower:

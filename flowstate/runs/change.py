@@ -11,7 +11,7 @@ from typing import Final
 from flowstate.flow.rows import Cells
 from flowstate.states.state import StoredPayload
 
-# The marks that a journal gives a change. One is WAITING while no commit can have written it.
+# The marks by which a journal records how far each change has come. It is WAITING while no commit can have written it.
 WAITING: Final = "w"
 # Marked just before its commit, which may or may not have landed.
 SENT: Final = "s"
@@ -23,8 +23,9 @@ KEPT: Final = "k"
 PENDING: Final = (WAITING, SENT, FENCING)
 
 
-class Verdict(enum.IntEnum):  # An Enum hashes in Python, which takes 1% of a migration.
-    """What to do with a change, given what its row holds."""
+# A plain Enum computes its hash in Python code, which takes 1% of a migration.
+class Verdict(enum.IntEnum):
+    """What to do with a planned change, given what its row holds now: write it, leave it, or report a conflict."""
 
     WRITE = enum.auto()
     # In an undo: the row is as it should be, but is written anyway, so that a late commit of the run fails.
@@ -40,10 +41,11 @@ class Verdict(enum.IntEnum):  # An Enum hashes in Python, which takes 1% of a mi
 
 @dataclass(slots=True)
 class Change:
-    """One row's payload `before` and `after` a run, and how far writing it has come.
+    """A planned change to one row: its stored value `before` and `after`, and how far writing it has come.
 
-    `seq` and `state` are numbers within its part, and `key` is encoded by `flow.order`. `packed` is the layout of the
-    row that was replaced. `status` is its mark. In an undo, `inverts` is the mark of the change that it reverses.
+    `seq` and `state` are numbers within its file, and `key` is encoded by `flow.order`. The changes of one key or call
+    share a `group`. `packed` is the layout of the row that was replaced. `status` is its mark, such as WAITING or DONE.
+    In an undo, `inverts` is the mark of the change that it reverses.
     """
 
     seq: int
@@ -61,6 +63,7 @@ class Change:
         return len(self.key) + len(self.before or b"") + len(self.after or b"")
 
     def judge(self, found: StoredPayload, holds: Callable[[StoredPayload, StoredPayload], bool]) -> Verdict:
+        """Decide whether to write this change, given the value `found` in its row. `holds` compares two values."""
         if found == self.before or holds(found, self.before):
             return Verdict.WRITE
         if not holds(found, self.after):
@@ -71,14 +74,14 @@ class Change:
         return {DONE: Verdict.KEEP, SENT: Verdict.FENCE}.get(self.inverts, Verdict.ALREADY_THERE)
 
     def inverse(self, state: int) -> Change:
-        """The change that reverses this one, in a run where its state has that id."""
+        """The change that reverses this one, for an undo in which its state has the number `state`."""
         return Change(
             self.seq, self.group, state, self.key, self.after, self.before, self.packed, self.status
         )
 
 
 def digest(payload: StoredPayload) -> bytes:
-    """A short stand-in for a value that a plan read and left alone."""
+    """A short hash of a stored value, kept to detect later that a value which a plan only read has changed."""
     if payload is None:
         return b""
     data = b"!" + payload.data if isinstance(payload, Cells) else b"=" + payload

@@ -1,4 +1,4 @@
-"""Changes as rows of a run file's `changes` table, and their numbers there."""
+"""Converting planned changes to and from the rows of a run file's SQLite table `changes`, and renumbering those."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LAYOUTS = (None, False, True)
 
 
 def renumber(database: Database, order: str) -> None:
-    """Give the changes consecutive numbers, in an SQL order."""
+    """Renumber the rows of a run file's `changes` table 1, 2, 3…, sorted by the SQL expression `order`."""
     database.execute("create temp table if not exists numbers (old integer primary key, new integer)")
     database.execute(f"insert into numbers select seq, row_number() over (order by {order}) from changes")
     database.execute("update changes set seq = -seq")
@@ -24,7 +24,10 @@ def renumber(database: Database, order: str) -> None:
 
 
 def to_row(change: Change) -> tuple[Any, ...]:
-    """A change as the `changes` table holds it. sqlite3 binds a bytearray several times as fast as bytes."""
+    """Convert a change to a row of the SQLite table `changes`.
+
+    It gives bytearrays, which sqlite3 binds several times as fast as bytes.
+    """
     before, after, flags = change.before, change.after, _LAYOUTS.index(change.packed)
     if type(before) is Cells:
         before, flags = before.data, flags | _BEFORE_IS_CELLS

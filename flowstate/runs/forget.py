@@ -1,4 +1,4 @@
-"""`history --forget`: delete the data of runs."""
+"""Deleting the saved values of past runs, for `history --forget`."""
 
 from __future__ import annotations
 
@@ -23,14 +23,20 @@ def check_can_forget(run: Header, home: Home, force: bool) -> None:
 
 
 def forget(run: Header, home: Home, force: bool) -> None:
-    """Delete a run's data. Its home's history must have been listed before."""
+    """Delete the old and new values that are saved for a run, so that it can no longer be applied or undone.
+
+    Call `home.history()` first: the working folders that it lists are deleted too.
+    """
     with home.lease(run) as lease:
         _check_is_finished(run, home, force)
         home.forget(run, lease)
 
 
 def _check_is_finished(run: Header, home: Home, force: bool) -> None:
-    """Only for a run that stopped part-way is the whole history listed, since it may have been undone."""
+    """Refuse to delete the data of a half-written run, unless it has been undone or `force` is given.
+
+    The whole history is listed only for a run that stopped part-way.
+    """
     with contextlib.closing(home.open(run.id)) as record:
         has_stopped = record.status == UNFINISHED
     if has_stopped and not force and home.history().status(run.id) == UNFINISHED:
@@ -41,7 +47,7 @@ def _check_is_finished(run: Header, home: Home, force: bool) -> None:
 
 
 def warn_of_copies(gone: Collection[Header], history: History) -> None:
-    """Name each run that stays, and holds the same values as one that is gone."""
+    """After the runs in `gone` are deleted, warn of each related run or undo that still holds the same values."""
     ids, roots = {run.id for run in gone}, {run.root for run in gone}
     for other, listing in history.runs.items():
         if other not in ids and listing.header.root in roots and not listing.is_forgotten:

@@ -1,4 +1,4 @@
-"""What a run is: all that the guards and `history` need, and none of the user's data."""
+"""A run's metadata: its id, command, pipeline, author and links to other runs. It has none of the user's values."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ def _new_id() -> str:
 
 @dataclass(frozen=True)
 class Migration:
-    """Which migration a run is. It `repeats` the earlier runs that the user knew of when they said "again"."""
+    """The identity of a migration, recorded so that it is not run twice by mistake: its script, state and shard.
+
+    `repeats` are the earlier runs that the user knew of when they asked to run it again.
+    """
 
     script: str
     digest: str
@@ -36,6 +39,7 @@ class Migration:
     is_sample: bool = False
 
     def overlaps(self, other: Migration, is_same_path: bool) -> bool:
+        """Whether two migrations run the same script on the same state, and may reach the same keys."""
         is_same_script = is_same_path or self.script == other.script or self.digest == other.digest
         is_other_shard = self.shards == other.shards and self.shard != other.shard
         return is_same_script and self.state == other.state and not is_other_shard
@@ -43,9 +47,10 @@ class Migration:
 
 @dataclass(frozen=True)
 class Reversal:
-    """An undo's link to its run. `sent` is how many of that run's changes had been sent.
+    """An undo's link to the `run` that it reverses, with how many of that run's changes had been `sent` to the cluster.
 
-    If it has several parts, `sent_by_part` says the same of each.
+    If that run is divided into key ranges, `sent_by_part` has the count for each. `root` is the original run, under all
+    the undos.
     """
 
     run: str
@@ -58,12 +63,16 @@ class Reversal:
         return cls(run.id, run.root, sum(sent), tuple(sent) if len(sent) > 1 else ())
 
     def is_of(self, sent: Sequence[int]) -> bool:
+        """Whether the run to be undone, with these counts of `sent` changes, is as it was when the undo was planned."""
         return tuple(sent) == (self.sent_by_part or (self.sent,))
 
 
 @dataclass(frozen=True)
 class Redo:
-    """A run's link to the `run` whose skipped keys it takes. `digest` is of its command, if that was typed."""
+    """A link from a run that retries skipped keys to the earlier `run` that skipped them because of conflicts.
+
+    `digest` is a hash of the retry's command line, or empty if it had none.
+    """
 
     run: str
     digest: str
@@ -84,7 +93,7 @@ class About:
         return cls(*whoami())
 
     def applied_here(self, message: str | None) -> About:
-        """The same run, as this user applies or saves it."""
+        """A copy of a run's author details with the current user, host and time, and the `message` if one is given."""
         if message is not None and (not isinstance(message, str) or len(message) > limits.MESSAGE_CHARACTERS):
             raise UsageError(f"A message is a text of at most {limits.MESSAGE_CHARACTERS:,} characters.")
         said = self.message if message is None else message.encode(errors="replace").decode()
@@ -93,9 +102,10 @@ class About:
 
 @dataclass(frozen=True)
 class Header:
-    """What a run is, and where it writes. `origin` is the pipeline that `location` is, or is a snapshot of.
+    """A run's metadata: its id, the command that made it, the pipeline that it writes to, and its links to other runs.
 
-    How it was `typed` may hold the user's data, so only a part's file records that.
+    `origin` is the pipeline that `location` is, or is a snapshot of. `typed` is the command line. That may hold the
+    user's data, so it is recorded only in the files that hold the changes.
     """
 
     command: str
@@ -134,7 +144,10 @@ class Header:
         return header
 
     def describe(self) -> Value:
-        """What `parse` reads back. Two fields keep the names that the file format gave them."""
+        """The run's metadata as a YSON map to store, which `parse` reads back.
+
+        Two fields keep the names that the file format gave them.
+        """
         node = asdict(self)
         # These are recorded beside the header, where an older release passes over them.
         del node["about"], node["typed"], node["redoes"]
@@ -150,31 +163,34 @@ class Header:
 
     @property
     def version(self) -> int:
-        """The oldest format that can hold this header."""
+        """The oldest version of the run file format that can hold this run's metadata."""
         if self.undoes and self.undoes.sent_by_part:
             return 3
         return 2 if self.migration and self.migration.is_sample else 1
 
     @property
     def began_at(self) -> float:
-        """When it was first applied, in Unix seconds. An older release recorded only when it was planned."""
+        """When the run was first applied, in Unix seconds. An older release recorded only when it was planned."""
         return (self.about.began_ns or self.time_ns) / 1e9
 
     @property
     def counts_if_empty(self) -> bool:
-        """Whether it is kept even with no changes: an undo, or a redo that settles which rows a move leaves."""
+        """Whether the run is recorded in the history even if it has no changes.
+
+        An undo is. So is a retry of a move's skipped keys, since it settles which rows the move leaves.
+        """
         return bool(self.undoes or (self.redoes and self.command == "move"))
 
     @property
     def root(self) -> str:
-        """The first run in this chain of undos."""
+        """The id of the original run that an undo, or an undo of an undo, goes back to. For any other run, its own."""
         return self.undoes.root if self.undoes else self.id
 
 
 def new_header(
     store: Store, command: str, migration: Migration | None = None, undoes: Reversal | None = None
 ) -> Header:
-    """The header of a run that is about to be planned."""
+    """Create the metadata, with a fresh id, of a run that `command` is about to plan on the pipeline in `store`."""
     was_running = store.location.is_live and not store.run_state().at_rest
     typed = typed_command()
     own = typed if typed and typed.name == command else None  # A script may make runs of its own.

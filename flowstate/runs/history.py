@@ -1,7 +1,6 @@
-"""How the runs of a home bear on each other: undo chains, and migrations that have already run.
+"""The list of past runs, and what follows from it: which are undone, and which migrations have already run.
 
-No file says "undone". A run is undone while an undo of it stands applied, so no crash can leave two
-files disagreeing.
+No file says "undone". A run is undone while an undo of it stands applied, so no crash can leave two files disagreeing.
 """
 
 from __future__ import annotations
@@ -28,9 +27,10 @@ _NAMED = 3
 
 @dataclass(frozen=True)
 class Listing:
-    """What a list of runs knows of one. `own_status` is what its parts say, which is never "undone".
+    """One run's entry in the list of past runs: its metadata, its status, and the names of its states.
 
-    Its `labels` may be a function, since parsing a run's states is slow and the guards never ask for them.
+    `own_status` ignores the run's undos, so it is never "undone". `labels` may be a function, since parsing a run's
+    states is slow and the checks before a write never ask for them.
     """
 
     header: Header
@@ -54,14 +54,17 @@ def _labels(descriptions: Sequence[bytes]) -> tuple[str, ...]:
 
 
 class Commands(NamedTuple):
-    """What to type to act on a run. `pipeline` is the address of the one that keeps it, if it is shared."""
+    """The commands that a message suggests for a run: to apply, undo, show or forget it, in the shell or in Python.
+
+    `pipeline` is the pipeline's address, if the run is kept on the cluster.
+    """
 
     run_id: str
     pipeline: str | None
 
     @property
     def arguments(self) -> str:
-        """What names the run on a command line."""
+        """The command-line arguments that identify the run: its id, and `--pipeline` if it is kept on the cluster."""
         return shlex.join([self.run_id, *(["--pipeline", self.pipeline] if self.pipeline else [])])
 
     def _spelled(self, method: str, command: str, flags: str = "") -> str:
@@ -102,9 +105,10 @@ def check_is_no_sample(header: Header) -> None:
 
 
 class History:
-    """The runs of a home at one moment, newest first, and the ids of those that could not be read.
+    """The list of recorded runs at one moment, newest first, which knows what is undone and what has already run.
 
-    `pipeline` is the address of a shared home.
+    `unreadable` are the ids of the runs that could not be read. `pipeline` is the pipeline's address, if the runs are
+    kept on the cluster.
     """
 
     def __init__(
@@ -125,14 +129,16 @@ class History:
         return UNDONE if self.undone_by(run_id) else self.runs[run_id].own_status
 
     def undone_by(self, run_id: str) -> str | None:
+        """The id of the undo that has reversed a run, and is not itself undone. None if there is none."""
         return next((undo for undo in self._undos.get(run_id, ()) if self.status(undo) == APPLIED), None)
 
     def may_be_in_place(self, run_id: str) -> bool:
-        """Whether any of a run's changes may stand: it has begun, and no undo of it stands whole."""
+        """Whether any of a run's changes may be in the pipeline now: it has begun, and is not fully undone."""
         undos = self._undos.get(run_id, ())
         return self.runs[run_id].own_status != PLANNED and not any(map(self._stands_whole, undos))
 
     def _stands_whole(self, run_id: str) -> bool:
+        """Whether all of a run's changes are in effect: it is applied, and no undo may have reversed any of them."""
         undos = self._undos.get(run_id, ())
         return self.runs[run_id].own_status == APPLIED and not any(map(self.may_be_in_place, undos))
 
@@ -145,7 +151,10 @@ class History:
         ]
 
     def warn_of_unfinished(self, pipeline: Location, but_root: str = "") -> None:
-        """Name a pipeline's unfinished runs, since its rows may be partly old and partly new."""
+        """Warn of a pipeline's half-written runs, since its rows may be partly old and partly new.
+
+        The run `but_root` and its undos are left out.
+        """
         place = pipeline.path, pipeline.snapshot_id
         found = [run for run in self.unfinished() if _pipeline(run) == place and run.root != but_root]
         for header in found[:_NAMED]:
@@ -158,22 +167,24 @@ class History:
             warn(f"These runs are unfinished too: {first_few(others, 20)}.")
 
     def _undos_above(self, run_id: str) -> Iterator[str]:
+        """The ids of a run's undos, of the undos of those, and so on."""
         for undo in self._undos.get(run_id, ()):
             yield from self._undos_above(undo)
             yield undo
 
     def has_rival(self, undo_id: str, run_id: str) -> bool:
-        """Whether another undo of the run stands, whole or in part."""
+        """Whether an undo other than `undo_id` has reversed the run `run_id`, wholly or in part."""
         others = (other for other in self._undos.get(run_id, ()) if other != undo_id)
         return any(
             self.status(other) in (APPLIED, UNFINISHED) and not self._is_abandoned(other) for other in others
         )
 
     def _is_abandoned(self, run_id: str) -> bool:
+        """Whether a run stopped part-way and can never be finished, since its data has been deleted."""
         return self.runs[run_id].is_forgotten and self.status(run_id) == UNFINISHED
 
     def check_is_free(self, run_id: str, for_undo: bool) -> None:
-        """Refuse a run that is undone, or that lies under an unfinished undo."""
+        """Refuse to apply or undo a run that is already undone, or that has a half-written undo."""
         for undo in self._undos_above(run_id):
             if self.status(undo) != UNFINISHED:
                 continue
@@ -192,7 +203,11 @@ class History:
             )
 
     def admit(self, header: Header, again: bool, fail_fast: bool) -> Header:
-        """The header for a new plan. With `again`, it names the runs that it may repeat."""
+        """Check that a new plan repeats no migration, and return the metadata to record for it.
+
+        A repeat is refused with `fail_fast`, as is a sample on a real pipeline. Without it, a repeat is only warned of.
+        With `again` it is allowed, and the metadata names the runs that it may repeat.
+        """
         if fail_fast:
             check_is_no_sample(header)
         if header.migration and again:
@@ -230,12 +245,15 @@ class History:
             )
 
     def repeats_of(self, header: Header) -> list[str]:
-        """The later runs of the same migration, as far as they stand."""
+        """The ids of the later runs of the same migration as `header`, whose changes may still be in effect."""
         same = (self.runs[run_id].header for run_id in self._repeated_by(header) if run_id in self.runs)
         return [other.id for other in same if other.time_ns > header.time_ns]
 
     def redos_of(self, run_id: str, beside: Header) -> list[Header]:
-        """The runs over the keys that a run skipped, as far as they stand, on the same pipeline as `beside`."""
+        """The runs that retried the keys which the run `run_id` skipped, and whose changes may still be in effect.
+
+        Only those on the same pipeline as `beside` count.
+        """
         return [
             header
             for header in (run.header for run in self.runs.values())
@@ -246,7 +264,10 @@ class History:
         ]
 
     def _is_same_path(self, first: Header, second: Header) -> bool:
-        """Colleagues have their checkouts in different places, so a shared home goes by the path within one."""
+        """Whether two runs kept on the cluster ran a migration script from the same relative path.
+
+        Colleagues have their checkouts in different places, so their absolute paths differ.
+        """
         return (
             self._pipeline is not None
             and first.about.script is not None
@@ -254,7 +275,7 @@ class History:
         )
 
     def _repeated_by(self, header: Header) -> list[str]:
-        """The runs of the same migration on the same state, and those that may be."""
+        """The ids of the runs that the migration in `header` would repeat, and of unreadable runs, which it might."""
         if (migration := header.migration) is None:
             return []
         earlier = [
@@ -271,5 +292,5 @@ class History:
 
 
 def _pipeline(header: Header) -> tuple[str, str]:
-    """What makes two runs' pipelines the same. One cluster has many names, so the cluster is left out."""
+    """A key that is equal for two runs on the same pipeline. One cluster has many names, so the cluster is left out."""
     return header.location.path, header.location.snapshot_id

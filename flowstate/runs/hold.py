@@ -1,4 +1,7 @@
-"""How an operation holds a shared run, and how another writer takes it back. docs/architecture.md has the reasons."""
+"""How a YTsaurus operation gets the sole right to write a run, and how another writer takes that right back.
+
+docs/architecture.md has the reasons.
+"""
 
 from __future__ import annotations
 
@@ -26,9 +29,11 @@ _SECONDS_BETWEEN_TRIES = 1.0
 
 @dataclass(frozen=True)
 class Hold:
-    """The record, in a `pipeline`'s shared `folder`, that the operation with an `alias` may write a `run`.
+    """A record in Cypress that gives the YTsaurus operation `alias` the sole right to write a `run` to a `pipeline`.
 
-    Its jobs answer on a `shelf` in its `workspace`. A chain of undos has at most one, under the id of its `root`.
+    It is an attribute of the `folder` that keeps the pipeline's runs. A run and its undos have at most one, under the
+    id of the original run, `root`. The jobs publish their results in the folder `shelf`, inside the operation's
+    `workspace`.
     """
 
     cypress: Cypress
@@ -49,32 +54,35 @@ class Hold:
         return f"{self.folder}/{self.run}"
 
     def record(self, lease: Lease) -> None:
-        """Call this before the operation starts, so that none is ever unrecorded."""
+        """Record in Cypress that the operation may write the run. Call it first, so that none runs unrecorded."""
         self.cypress.set(self._attribute, {name: getattr(self, name) for name in _RECORDED}, lease.ids)
 
     def _recorded(self) -> Hold | None:
-        """The hold that the chain has now, which may be another's."""
+        """Read from Cypress which operation may now write the run or its undos, if any. It may not be ours."""
         found = self.cypress.get(self._attribute)
         return replace(self, **found) if found else None
 
     def _live_operation(self) -> str | None:
-        """Its operation's id, unless that has ended. It is live even while no job of it runs."""
+        """The id of the operation that may write the run, or None if it has ended. It is live even with no job."""
         operation = Scheduler(self.cypress.connection).find(self.alias)
         return operation.id if operation and operation.is_live else None
 
     # For other writers
 
     def check_none_is_live(self) -> Hold | None:
-        """Refuse a chain that an operation holds. Returns the hold of one that has ended, if it is still recorded."""
+        """Raise HeldError if a YTsaurus operation is writing the run, or one of its undos.
+
+        Returns the record of an operation that has ended, if that is still there.
+        """
         if (hold := self._recorded()) and (operation_id := hold._live_operation()):
             raise HeldError(hold, operation_id)
         return hold
 
     def take_back(self, lease: Lease) -> None:
-        """For a writer that has the chain's lease: shut out the jobs of an operation that has ended.
+        """Revoke an ended operation's right to write the run, so that its late jobs write nothing. Refuse a live one.
 
-        The record goes under a lock that no part's lease can stand beside, so no job is still at work. One that
-        begins later finds no record, and writes nothing.
+        The caller has the `lease` on the run and its undos. The record is removed under a lock that conflicts with
+        every job's lock, so no job is still at work. One that begins later finds no record.
         """
         if ended := self.check_none_is_live():
             self.cypress.change(ended._drop_record, lease.ids)
@@ -89,7 +97,7 @@ class Hold:
     # For its launcher and its jobs
 
     def end_leases(self) -> None:
-        """Abort the leases of an ended operation's jobs, so that nobody has to wait for them to run out."""
+        """Release the locks that an ended operation's jobs have on the run, so that nobody waits for their expiry."""
         from flowstate.storage.cypress import MasterTransaction
 
         lockers = self.cypress.lockers(self._run_node)
@@ -98,7 +106,10 @@ class Hold:
 
     @contextlib.contextmanager
     def lease_of_part(self, number: int) -> Iterator[Lease | None]:
-        """A job's lease on its part, or None if the hold is over. It waits until an earlier job's lease has ended."""
+        """In a job, lock the run's key range `number` for writing, waiting until any earlier job has let it go.
+
+        It yields None if the job's operation may no longer write the run.
+        """
         while True:
             with self.cypress.transaction() as transaction:
                 is_taken = retry(partial(self._lock_part, transaction, number))
@@ -135,6 +146,7 @@ class HeldError(RefusedError):
 
 
 def being_written(root: str, holder: str) -> RefusedError:
+    """The error that says that another process, `holder`, is writing the run `root` or an undo of it."""
     return RefusedError(
         f"Run {root}, or an undo of it, is being written by {holder}. Wait for it to end.\n"
         "If that process has died, the run is free within 30 seconds."

@@ -1,4 +1,4 @@
-"""What a home does: it keeps runs, lists them, and gives one writer at a time the lease on each."""
+"""The interface of a home: the place that stores runs, lists them, and lets one writer at a time work on each."""
 
 from __future__ import annotations
 
@@ -22,30 +22,31 @@ class Home(ABC):
 
     @abstractmethod
     def history(self) -> History:
-        """All its runs, as they stand now."""
+        """List all the runs that are stored here, with their present statuses."""
 
     @abstractmethod
     def holds(self, run_id: str) -> bool: ...
 
     @abstractmethod
     def open(self, run_id: str) -> RunRecord:
-        """A run that it holds, with its journals as they stand now."""
+        """Open a stored run, with its changes and the latest record of which have been written."""
 
     @abstractmethod
     def lease(self, run: Header, wait: bool = False) -> Lease:
-        """Take the lease on a run and its whole chain of undos. If another has it, wait or refuse."""
+        """Take the sole right to write a run and its undos. If another process has it, `wait` or refuse."""
 
     @abstractmethod
     def lease_migrations(self) -> Lease:
-        """Wait for the lease under which a migration is checked against the others, and begins."""
+        """Wait for and take the lock that lets one migration at a time check that it is no repeat, and begin."""
 
     @abstractmethod
     def keep(
         self, run: RunRecord, lease: Lease, about: About | None = None, recipe: bytes | None = None
     ) -> None:
-        """Copy a run in, unless it is here already. `about` replaces what it says of who made it.
+        """Store a copy of a run, so that it can be resumed and undone. It does nothing if the run is stored already.
 
-        A `recipe` lets any process that has the run catch it up.
+        `about` replaces the details of its author. A `recipe` is its serialized planner, which lets any process plan it
+        again for the keys that have changed.
         """
 
     @abstractmethod
@@ -53,22 +54,25 @@ class Home(ABC):
 
     @abstractmethod
     def replace_parts(self, run: RunRecord, fresh: Mapping[int, Part], lease: Lease) -> None:
-        """Put parts that were caught up in place of those of a run that has sent nothing. Open it again after."""
+        """Replace some key ranges of a stored run with `fresh` ones that were planned again, by their numbers.
+
+        The run must have sent nothing yet. Open it again afterwards.
+        """
 
     @abstractmethod
     def forget(self, run: Header, lease: Lease) -> None:
-        """Delete a run's data. Its header stays, since the guards must know that it happened."""
+        """Delete a run's saved values. Its metadata stays: the checks on later runs must know that it happened."""
 
-    def check_no_operation(self, run: Header) -> None:  # noqa: B027 - only a shared home has any.
-        """Raise HeldError if an operation is writing this run, or another of its chain."""
+    def check_no_operation(self, run: Header) -> None:  # noqa: B027 - no operation writes to a local home.
+        """Raise HeldError if a YTsaurus operation is writing this run, or one that is linked to it by undos."""
 
     @abstractmethod
     def redo_file(self, run_id: str) -> Path:
-        """Where on this machine to save the keys that a run skipped."""
+        """The path of the local file in which to list the keys that a run skipped, so that they can be retried."""
 
     @contextlib.contextmanager
     def newest(self, run: RunRecord) -> Iterator[RunRecord]:
-        """This home's copy of a run, which knows what has been written; or else the one that is given."""
+        """Yield the stored copy of a run, which knows what has been written. If there is none, yield `run` itself."""
         if self.holds(run.id):
             with contextlib.closing(self.open(run.id)) as own:
                 yield own

@@ -1,4 +1,4 @@
-"""A part's journal: its status, and the mark on each change that says whether it has been sent or is done."""
+"""The journal that lets a write be resumed or undone: for each change, whether it is waiting, sent or done."""
 
 from __future__ import annotations
 
@@ -24,12 +24,13 @@ _PENDING, _SENT = f"status in {PENDING}", f"status in {(SENT, DONE)}"
 
 @dataclass(eq=False)
 class Journal:
-    """How far writing a part has come, kept in the part's own file. Only the holder of a Lease adds to it.
+    """The record of which changes in one key range of a run are written, kept in the file that holds those changes.
 
-    It sees only what was added through this object. To see another process's marks, open the run again.
+    Only the holder of a Lease adds to it. It sees only what was added through this object: to see another process's
+    progress, open the run again.
     """
 
-    # The most batches that all of a run's writers together may mark in a second.
+    # The most batches, of one transaction each, that all of a run's writers together may record in a second.
     batches_a_second: ClassVar[float] = math.inf
 
     part: Part
@@ -37,12 +38,12 @@ class Journal:
 
     @property
     def database(self) -> Database:
-        """The part's file, with each mark beside its change."""
+        """The SQLite file of the planned changes, where each row also says whether its change has been written."""
         return self.part.database
 
     @property
     def status(self) -> Status:
-        """Planned, unfinished or applied."""
+        """How far writing these changes has come: "planned", "unfinished" or "applied"."""
         status: Status = self._standing.status if self._standing else self.part.outline.meta("status")
         return status
 
@@ -66,7 +67,7 @@ class Journal:
         self._add(replace(self.standing, status=status), [], lease)
 
     def mark(self, marking: Marking, lease: Lease) -> None:
-        """Give changes new marks, all at once."""
+        """Record the progress of some changes, such as that they are now sent or done, in one durable write."""
         if marked := stretches(marking):
             self._add(self.standing.after(marking), marked, lease)
             for mark, changes in marking:
@@ -77,10 +78,13 @@ class Journal:
         write_to_file(self.database, standing.status, marked)
         self._standing = standing
 
-    # The changes, by their marks
+    # Selecting changes by their marks
 
     def changes(self, condition: str = "1") -> Iterator[Change]:
-        """In planning order, a page at a time, so that no read lock is held between them."""
+        """The planned changes that meet an SQL `condition`, in planning order.
+
+        They are fetched a page at a time, so that no read lock is held between pages.
+        """
         # An index by key would make SQLite sort all of a state's changes again for each page.
         statement = f"select {COLUMNS} from changes not indexed where seq > ? and {condition} order by seq"
         last = 0
@@ -99,7 +103,7 @@ class Journal:
         return self.changes(f"state = {state} and {_PENDING}")
 
     def pending_reads(self) -> Iterator[Read]:
-        """What the groups that are still to be written have read."""
+        """The values that the unwritten changes depend on: those that were read to plan them, and left alone."""
         self.database  # noqa: B018 - it brings the marks into the file.
         return self.part.reads(f"not idle and grp in (select grp from changes where {_PENDING})")
 
@@ -112,7 +116,7 @@ class Journal:
         return self.changes(_SENT)
 
     def started_groups(self) -> Iterator[int]:
-        """The groups that have a change that may have been written."""
+        """The numbers of the groups, each the changes of one key or call, that may be at least partly written."""
         return (group for (group,) in self.database.stream(f"select distinct grp from changes where {_SENT}"))
 
     def close(self) -> None:

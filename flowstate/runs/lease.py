@@ -1,4 +1,4 @@
-"""The lease: the right of one writer at a time to add to the journals of a run and of its undos."""
+"""The lease: a lock that lets one process at a time write a run or its undos, and record their progress."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Lease:
-    """A lock that is freed if its holder dies: the `descriptors` of a locked file, or master transactions' `ids`.
+    """A lock that lets one process at a time write a run, and is freed if that process dies. Use it in a `with` block.
 
-    Every write to the cluster's record of a run names those ids, and so fails once one has ended. Use it in a
-    `with` block. On a shared pipeline, `hold` is where an operation that takes it over will be recorded.
+    It is the `descriptors` of a locked file, or the `ids` of master transactions. Every write to the cluster's record
+    of a run names those ids, and so fails once one has ended. For a run kept on the cluster, `hold` is where an
+    operation that takes the lock over will be recorded.
     """
 
     ids: tuple[str, ...] = ()
@@ -27,15 +28,15 @@ class Lease:
 
     @property
     def is_held(self) -> bool:
-        """Whether this process took it and has not let it go. It may still have run out."""
+        """Whether this process took the lock and has not released it. It may still have expired."""
         return self.locks is not None
 
     def together_with(self, other: Lease) -> Lease:
-        """For a write that needs both."""
+        """Combine two locks, for a write to the cluster that must fail if either has expired."""
         return Lease(self.ids + other.ids)
 
     def hand_over(self, alias: str, workspace: str, shelf: str) -> Hold:
-        """Record that an operation, which is about to start, may write the run once this lease is released."""
+        """Record that the operation `alias`, which is about to start, may write the run once this lock is released."""
         assert self.hold is not None
         hold = replace(self.hold, alias=alias, workspace=workspace, shelf=shelf)
         hold.record(self)

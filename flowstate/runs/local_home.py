@@ -1,4 +1,4 @@
-"""The home on this machine: a private folder with a file for each run, and lock files for leases."""
+"""Storing runs on this machine: a private folder with a file for each run, and lock files that keep writers apart."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from flowstate.storage.store import Location
 
 
 class LocalHome(Home):
-    """A private folder of runs. It is created at the first write."""
+    """The private folder on this machine that stores runs, for resuming and undo. It is created at the first write."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -61,7 +61,10 @@ class LocalHome(Home):
         return record_file.read_recipe(self.run_path(run_id)) if self.holds(run_id) else None
 
     def replace_parts(self, run: RunRecord, fresh: Mapping[int, Part], lease: Lease) -> None:
-        """Each part knows when it was planned, so a kill between two does no harm."""
+        """Replace the files of some key ranges of a run with `fresh` ones that were planned again.
+
+        Each file knows when it was planned, so a kill between two does no harm.
+        """
         for number, part in fresh.items():
             record_file.replace_part(run, self.run_path(run.id), number, part)
 
@@ -79,19 +82,22 @@ class LocalHome(Home):
         return self.folder("runs") / f"{run_id}.skipped.jsonl"
 
     def note_shared(self, run_id: str, pipeline: Location) -> None:
-        """Remember which pipeline keeps a run, so that its bare id works here. The run does not depend on this."""
+        """Note locally which pipeline's cluster stores a run, so that the run can be found by its id alone.
+
+        A failure is ignored, since the run does not depend on the note.
+        """
         with contextlib.suppress(StoreError, OSError):
             (self.folder("shared") / run_id).write_bytes(yson.dumps(asdict(pipeline)))
 
     def give_up(self, run_id: str, pipeline: Location) -> None:
-        """Delete a run that its pipeline now keeps."""
+        """Delete the local files of a run that has moved to its pipeline's cluster, and note where it went."""
         self.note_shared(run_id, pipeline)
         with disk_errors(self.path):
             for path in (self.run_path(run_id), *(self.path / "runs").glob(f"{run_id}.*.part")):
                 path.unlink()
 
     def shared_runs(self, pattern: str = "*") -> dict[str, Location]:
-        """The pipeline of each shared run that was made here, by its id."""
+        """The runs that were made here and are stored on a cluster: the pipeline of each whose id matches `pattern`."""
         found = {}
         with contextlib.suppress(OSError):
             for path in (self.path / "shared").glob(pattern):
@@ -114,7 +120,10 @@ class LocalHome(Home):
         return History(listings, unreadable)
 
     def chain(self, root: str) -> list[Header]:
-        """A run and its undos, as far as they are here, newest first. A header never changes, so each is read once."""
+        """The metadata of the run `root` and of all its undos that are stored locally, newest first.
+
+        Metadata never changes, so each file is read once.
+        """
         paths = self._run_paths()
         if any(path not in self._headers and path not in self._warned_of for path in paths):
             self.history()
@@ -153,7 +162,10 @@ def _free_lock(path: Path, descriptor: int) -> None:
 
 
 def _take_lock(path: Path, wait: bool) -> int:
-    """Lock a file. A holder removes it as it leaves, so a lock counts only if its file is still there."""
+    """Lock a file exclusively, and return its descriptor. If another process has the lock, `wait` or refuse.
+
+    A holder removes the file as it leaves, so a lock counts only if its file is still there.
+    """
     while True:
         descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
         try:

@@ -1,4 +1,4 @@
-"""Marks on changes, as ranges of the changes' numbers."""
+"""A compact record of which changes are sent or done: ranges of the changes' numbers, each with a one-letter mark."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from flowstate.flow.yson import Value
 from flowstate.runs.change import FENCING, SENT
 from flowstate.runs.standing import Marking
 
-# A mark, and the first and the last number of some changes in a row that have it.
+# A range of consecutive changes that have one mark: the mark, and the numbers of the first and the last.
 Stretch = tuple[str, int, int]
 
 _UNMARKED = ""
@@ -18,10 +18,10 @@ _FEW_RANGES = 32
 
 
 class Marks:
-    """The marks of a part's changes, as the fewest ranges of their numbers."""
+    """A compact in-memory record of which changes are sent or done, as the fewest ranges of the changes' numbers."""
 
     def __init__(self, marked: Sequence[Stretch] = ()) -> None:
-        # Each mark holds from its number until the next.
+        # `_marks[i]` is the mark of the changes from number `_starts[i]` to just before the next start.
         self._starts, self._marks = [0], [_UNMARKED]
         for stretch in marked:
             self.add(stretch)
@@ -45,9 +45,10 @@ class Marks:
 
 
 def stretches(marking: Marking) -> list[Stretch]:
-    """Each unbroken sequence of changes whose mark is to be written: those that do not have it yet.
+    """Compress an update of which changes are sent or done into ranges of the changes' numbers, for the journal.
 
-    A mark that comes before a commit is written even then, since that is how each attempt proves its lease.
+    A change that has its new mark already is left out. But a mark that comes before a commit is recorded even then,
+    since that is how each attempt proves that it still has the lease.
     """
     found: list[Stretch] = []
     for mark, changes in marking:
@@ -60,7 +61,10 @@ def stretches(marking: Marking) -> list[Stretch]:
 
 
 def packed(marked: Sequence[Stretch]) -> dict[str, list[int]]:
-    """For each mark, the ends of its ranges, each as its distance from the one before."""
+    """Encode which changes are sent or done, compactly, to store in Cypress.
+
+    For each mark, such as DONE, it gives the ends of its ranges of changes, each as its distance from the one before.
+    """
     ends: dict[str, list[int]] = {}
     for mark, first, last in sorted(marked):
         ends.setdefault(mark, [0]).extend((first, last))
@@ -68,7 +72,10 @@ def packed(marked: Sequence[Stretch]) -> dict[str, list[int]]:
 
 
 def unpacked(node: Value) -> Iterator[Stretch]:
-    """The ranges that `packed` was given."""
+    """Decode the compact record, stored in Cypress, of which changes are sent or done.
+
+    Each range that it yields is a mark, such as DONE, and the numbers of the first and last change that have it.
+    """
     for mark, distances in node.items():
         ends = list(itertools.accumulate(distances))
         yield from ((mark, first, last) for first, last in zip(ends[::2], ends[1::2], strict=True))

@@ -50,15 +50,20 @@ FORMAT = FileFormat(
 )
 # In SQL: how many of some changes have each of the EFFECTS.
 TOTALS = ", ".join(f"total({test})" for test in EFFECTS)
-# The `idle` of a value that a selection's condition turned down.
+# `Read.idle` for a row whose value a selection's condition turned down.
 REJECTED = 2
-# What else a group `depends` on, for catching up and for a move's target keys: the row that it was CALLED for, or that
-# was SEEN beside the selected ones; or all the rows that a state has for a key, which it LOOKED at or CLAIMED.
+# The kinds of entry in the table `depends`, which says what else a group depends on, for catching up and for a move's
+# target keys. An entry is one row, which the group was CALLED for or which was SEEN beside the selected ones; or it is
+# all the rows that a state has for a key, which the group LOOKED at or CLAIMED.
 CALLED, SEEN, LOOKED, CLAIMED = range(4)
 
 
 class Read(NamedTuple):
-    """A value that a group read and left alone. An `idle` group changed nothing, or was REJECTED."""
+    """A row that a plan read and left alone, with a `digest` of its value to detect a later change.
+
+    `group` is the key or call that read it. `idle` is 1 if that changed nothing, and REJECTED if the selection's
+    condition turned the value down.
+    """
 
     group: int
     idle: int
@@ -69,7 +74,10 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class OtherSchema:
-    """The codec of one `side` of a state's changes, "before" or "after", where the state's own reads only the other."""
+    """The second codec of a run that changes a state's schema, whose old and new values need different codecs.
+
+    It reads one `side` of the changes, "before" or "after". The state's own codec reads the other.
+    """
 
     state: str
     codec: Value
@@ -81,10 +89,11 @@ class OtherSchema:
 
 @dataclass(eq=False)
 class Part:
-    """What was planned for one range of keys. That never changes: its Journal says how much is written.
+    """The changes that a run has planned for one range of keys, with the values that they replace, in an SQLite `file`.
 
-    `brief` is a small copy of its `file` with few of the changes, which spares a launcher from fetching them all.
-    One that `drops_idle_reads` no longer checks the keys that it read and did not change.
+    They never change: a Journal says how many are written. `brief` is a small copy of the file with few of the changes,
+    which spares the process that starts the workers from fetching them all. With `drops_idle_reads`, the keys that were
+    read and led to no change are no longer checked for conflicts.
     """
 
     file: Parcel
@@ -107,7 +116,7 @@ class Part:
 
     @property
     def outline(self) -> Database:
-        """The cheaper of its two files, for all but its changes and reads."""
+        """The database to read the plan's metadata from: its small summary file if it has one, or else the full one."""
         return (self.brief or self.file).database
 
     # What it is
@@ -127,7 +136,7 @@ class Part:
 
     @property
     def descriptions(self) -> list[bytes]:
-        """Its states, as they are stored."""
+        """The descriptions of the states that the plan touches, as unparsed YSON."""
         return [description for (description,) in self.outline.execute("select description from states")]
 
     def codec_description(self, state: int) -> Value:
@@ -135,12 +144,12 @@ class Part:
 
     @property
     def key_range(self) -> Value:
-        """Which of several parts it is, and its keys. None if it is the only one."""
+        """Which of a run's key ranges these changes cover: its number and its keys. None if the run is not divided."""
         return self.outline.optional_meta("part")
 
     @cached_property
     def specs(self) -> list[Outline]:
-        """What each spec that it was made for says of its states. Empty if there was only the live one."""
+        """How each pipeline spec that the plan was made for defines its states. Empty if it used only the live spec."""
         return list(self.outline.optional_meta("specs") or [])
 
     @cached_property
@@ -150,35 +159,35 @@ class Part:
 
     @property
     def remarks(self) -> list[str]:
-        """What its preview says beside the changes, such as the date that an age came to."""
+        """Notes to show in the plan's preview beside the changes, such as the date that an age came to."""
         return list(self.outline.optional_meta("remarks") or [])
 
     @property
     def typed(self) -> TypedCommand | None:
-        """The command that planned it, if the command line did."""
+        """The command line that planned these changes. None if they were planned from Python."""
         found = self.outline.optional_meta("typed")
         return TypedCommand(**found) if found else None
 
     @cached_property
     def is_for_a_release(self) -> bool:
-        """Whether it writes for another schema or spec, which the pipeline's present code must not meet."""
+        """Whether the changes are for a new schema or spec, so that the pipeline must not start on its present code."""
         recorded = self.outline.optional_meta("for_release")
         return self.other_schema is not None or bool(self.specs if recorded is None else recorded)
 
     @property
     def read_at(self) -> int | None:
-        """The store's timestamp from before its rows were read."""
+        """The cluster's timestamp from just before the plan read its rows, by which rows written since can be found."""
         found: int | None = self.outline.optional_meta("read_at")
         return found
 
     @cached_property
     def is_caught_up(self) -> bool:
-        """Whether it was last planned while the pipeline was stopped for it."""
+        """Whether the plan was brought up to date with newer rows after flowstate stopped the pipeline to write it."""
         return bool(self.outline.optional_meta("caught_up"))
 
     @property
     def version(self) -> int:
-        """The oldest format that can hold it."""
+        """The oldest version of the run file format that can hold these changes."""
         if self.key_range:
             return 3
         has_timers = any(state.is_timers for state in self.states.values())
@@ -188,7 +197,7 @@ class Part:
 
     @cached_property
     def effects(self) -> dict[int, tuple[int, ...]]:
-        """Created, updated and deleted rows, for each state that has changes."""
+        """How many rows the plan creates, updates and deletes, by the number of each state that it changes."""
         if (recorded := self.outline.optional_meta("effects")) is not None:
             return {state: tuple(counts) for state, *counts in recorded}
         statement = f"select {TOTALS} from changes where state = ?"
@@ -196,7 +205,7 @@ class Part:
         return {state: counts for state, counts in found.items() if any(counts)}
 
     def describe_effects(self) -> Value:
-        """What a file records, so that they need not be counted again."""
+        """The counts of created, updated and deleted rows by state, as YSON to save so that nobody recounts them."""
         return [[state, *counts] for state, counts in self.effects.items()]
 
     @property
@@ -210,18 +219,18 @@ class Part:
 
     @cached_property
     def shares_rows(self) -> bool:
-        """Whether one group writes a row that another reads or writes."""
+        """Whether the changes planned for one key or call write a row that those of another read or write."""
         return bool(self.outline.meta("outline")["shares_rows"])
 
     def first_changes(self, state: int, effect: int, count: int) -> list[Change]:
-        """A few of a state's changes, with one of the EFFECTS."""
+        """The first `count` changes to a state that create, update or delete a row, for an `effect` of 0, 1 or 2."""
         statement = (
             f"select {COLUMNS} from changes where state = ? and {EFFECTS[effect]} order by seq limit ?"
         )
         return list(map(from_row, self.outline.execute(statement, state, count)))
 
     def is_split(self, change: Change) -> bool:
-        """Whether a change's group may be written in several transactions."""
+        """Whether a change and the others planned for the same key or call may be written in separate transactions."""
         return bool(
             self.database.execute(f"select 1 from changes where seq = ? and phase != {WHOLE}", change.seq)
         )
@@ -232,8 +241,10 @@ class Part:
     # What it read
 
     def reads(self, condition: str = "1") -> Iterator[Read]:
+        """The rows that the plan read and left alone, to check for conflicts, filtered by an SQL `condition`."""
         condition += " and not idle" if self.drops_idle_reads else ""
-        if self.is_caught_up:  # A joined table never stops, so it is caught up once.
+        # A joined table goes on changing while the pipeline is stopped, so after catching up it is not checked again.
+        if self.is_caught_up:
             joined = [
                 str(number) for number, state in self.states.items() if state.is_joined and state.owns_table
             ]
@@ -241,16 +252,20 @@ class Part:
         return map(Read._make, self.database.stream(f"select * from reads where {condition}"))
 
     def idle_reads(self) -> Iterator[Read]:
+        """The rows that the plan read for keys or calls that ended in no change."""
         return self.reads("idle")
 
     def reads_of(self, groups: Set[int]) -> Iterator[Read]:
-        """What some groups of changes read. They are close together in number."""
+        """The rows that were read, and left alone, to plan these `groups` of changes.
+
+        It scans from the lowest group to the highest, so their numbers should be close together.
+        """
         self.database.execute("create index if not exists reads_by_group on reads (grp) where not idle")
         reads = self.reads(f"not idle and grp between {min(groups)} and {max(groups)}")
         return (read for read in reads if read.group in groups)
 
     def sources(self) -> Iterator[tuple[int, bytes]]:
-        """Each group that reached other keys, with the key that it was called for."""
+        """For each call that reached keys besides its own: the number of its group of changes, and its own key."""
         return self.database.stream("select grp, key from sources")
 
     def source_of(self, group: int) -> bytes | None:
@@ -260,7 +275,7 @@ class Part:
     # Keeping it
 
     def copy_to(self, copy: Database, about: About | None = None) -> None:
-        """Fill a new file with it. `about` replaces what it says of who made it."""
+        """Copy the planned changes and their metadata into a new database. `about` replaces the author's details."""
         self.database.copy_to(copy)
         if about:
             copy.set_meta("about", asdict(about))
@@ -272,13 +287,13 @@ class Part:
 
 
 def number_in_writing_order(file: Database) -> None:
-    """Number a part's changes 1, 2, 3… as they are written, so that a batch is one range of numbers."""
+    """Renumber a file's changes 1, 2, 3… in the order of writing, so that a transaction covers one range of numbers."""
     if file.execute("select max(seq) > count(*) or max(phase) > 0 from changes")[0][0]:
         renumber(file, "phase, seq")
-        file.execute("delete from meta where name = 'tallies'")  # They go by the old numbers.
+        file.execute("delete from meta where name = 'tallies'")  # Tallies refer to the old numbers.
 
 
 @lru_cache(maxsize=256)
 def _state_of(description: bytes) -> StateSpec:
-    """A run is opened many times. Parsing its states once saves 6% of a simulated schedule."""
+    """Parse a state's description from a run file. Runs are opened often: caching saves 6% of a simulated schedule."""
     return kinds.parse(yson.loads(description))

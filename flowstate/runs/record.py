@@ -1,4 +1,4 @@
-"""All that is kept of one run: its header, its parts and their journals, and what those add up to."""
+"""A whole run as it is stored: its metadata, the changes and the progress of each key range, and their totals."""
 
 from __future__ import annotations
 
@@ -18,21 +18,24 @@ from flowstate.runs.standing import Standing, overall_status
 from flowstate.states.state import StateSpec
 from flowstate.summary import Status, Summary
 
-# Above the number of any change in one part.
+# The step between the run-wide numbers of two parts' changes. It is above the number of any change in one part.
 _PART_SIZE = 2**40
 
 
 def labels_of(states: Iterable[StateSpec]) -> tuple[str, ...]:
-    """One label for each set of rows."""
+    """The names to show for some states, once each even if several describe the same stored rows."""
     return tuple({state.address: state.label for state in states}.values())
 
 
 @dataclass(eq=False)
 class RunRecord:
-    """A run, as a journal for each of its parts. Most runs have one. One that `is_draft` has only just been planned.
+    """A whole run, opened: its metadata, and for each of its key ranges a journal of the changes and their progress.
 
-    A forgotten run has none, but keeps its `last_status` and, unless an older release forgot it, how many changes
-    of each part were `last_sent`. Each part numbers its own states and changes: here they are numbered across all.
+    Most runs have one such range, or part. Each part numbers its own states and changes: here they are numbered across
+    all. A run that `is_draft` has only just been planned.
+
+    A forgotten run has no journals, but keeps its `last_status` and, unless an older release forgot it, how many
+    changes of each part were `last_sent`.
     """
 
     header: Header
@@ -54,11 +57,11 @@ class RunRecord:
         return [journal.part for journal in self.journals]
 
     def without_idle_reads(self) -> RunRecord:
-        """A draft that does not depend on the keys that it passed over, which may be many more than it changes."""
+        """A copy of a new plan that checks no conflicts on the keys that it passed over, which may be most of them."""
         return RunRecord.draft([replace(part, drops_idle_reads=True) for part in self.parts])
 
     def with_parts(self, fresh: Mapping[int, Part]) -> RunRecord:
-        """A planned run as it will be once some parts, by their numbers, are replaced."""
+        """A copy of an unwritten run, with `fresh` changes in place of those of some key ranges, by their numbers."""
         journals = [Journal(fresh[at]) if at in fresh else old for at, old in enumerate(self.journals)]
         return RunRecord(self.header, journals)
 
@@ -77,7 +80,7 @@ class RunRecord:
             )
 
     def check_is_whole(self) -> None:
-        """Refuse to copy a damaged file, which would pass for a backup."""
+        """Raise if SQLite finds one of the run's files damaged, so that no copy of it passes for a backup."""
         for journal in () if self.is_draft else self.journals:
             if (verdict := journal.database.execute("pragma quick_check(1)")[0][0]) != "ok":
                 raise journal.database.damaged(" ".join(verdict.split()))
@@ -86,7 +89,7 @@ class RunRecord:
 
     @cached_property
     def _numbers(self) -> list[dict[int, int]]:
-        """For each part, the run's number for each of its own states."""
+        """For each of the run's files, a map from that file's numbers for states to the run-wide ones."""
         found: dict[str, int] = {}
         return [
             {own: found.setdefault(state.address, len(found) + 1) for own, state in part.states.items()}
@@ -94,7 +97,10 @@ class RunRecord:
         ]
 
     def places(self, state: int) -> list[tuple[Journal, int]]:
-        """The parts that know a state, each with its own number for it. Those that change it come first."""
+        """Where a state appears in the run: the journal of each key range that has it, and its number for the state.
+
+        The ranges that change the state come first.
+        """
         found = [
             (journal, own)
             for journal, numbers in zip(self.journals, self._numbers, strict=True)
@@ -124,7 +130,7 @@ class RunRecord:
 
     @cached_property
     def specs(self) -> list[Outline]:
-        """What each spec that it was made for says of its states. Empty if there was only the live one."""
+        """How each pipeline spec that the run was made for defines its states. Empty if it used only the live spec."""
         by_spec = zip(*(part.specs for part in self.parts), strict=True)
         return [{name: said for own in outlines for name, said in own.items()} for outlines in by_spec]
 
@@ -144,7 +150,7 @@ class RunRecord:
 
     @cached_property
     def effects(self) -> dict[int, tuple[int, ...]]:
-        """Created, updated and deleted rows, for each state that has changes."""
+        """How many rows the run creates, updates and deletes, by the number of each state that it changes."""
         found = {
             state: [one.part.effects[own] for one, own in self.places(state) if own in one.part.effects]
             for state in self.states
@@ -159,7 +165,7 @@ class RunRecord:
 
     @property
     def status(self) -> Status:
-        """Planned, unfinished or applied. Whether a run is undone is for its home's history to say."""
+        """How far the run is written: "planned", "unfinished" or "applied". Only a History knows if it is undone."""
         return self.last_status or overall_status(journal.status for journal in self.journals)
 
     @property
@@ -167,17 +173,17 @@ class RunRecord:
         return Standing.overall([journal.standing for journal in self.journals])
 
     def sent_by_part(self) -> Sequence[int] | None:
-        """How many changes of each part may have been written, if that is still known."""
+        """How many changes may have been written in each of the run's key ranges. None if that is no longer known."""
         return self.last_sent if self.is_forgotten else [journal.standing.sent for journal in self.journals]
 
     def confirmed(self, standing: Standing, conflicts: int = 0) -> Summary:
-        """What the store has confirmed, when the run has come this far."""
+        """The summary to report of a run that has come as far as `standing`: the rows written, and those in doubt."""
         created, updated, deleted = standing.by_effect(DONE)
         unchanged, in_doubt = self._unchanged + standing.total(KEPT), standing.total(SENT)
         return Summary(self.id, standing.status, created, updated, deleted, unchanged, conflicts, in_doubt)
 
     def remaining(self) -> Summary:
-        """What applying the run would write."""
+        """A summary of what applying the run would still write: how many rows it would create, update and delete."""
         created, updated, deleted = self.standing.by_effect(*PENDING)
         run, status = (None, None) if self.is_draft else (self.id, self.status)
         return Summary(run, status, created, updated, deleted, self._unchanged)
@@ -189,18 +195,18 @@ class RunRecord:
     # Its changes
 
     def numbered(self, journal: Journal, changes: Iterable[Change]) -> Iterator[Change]:
-        """Some changes of one part, as the run numbers them."""
+        """Renumber changes, and their states, from the numbering of one key range's `journal` to the whole run's."""
         if (index := self.journals.index(journal)) == 0:
             return iter(changes)
         start, numbers = index * _PART_SIZE, self._numbers[index]
         return (replace(change, seq=start + change.seq, state=numbers[change.state]) for change in changes)
 
     def effective(self) -> Iterator[Change]:
-        """All but those of an undo that found the old value already there."""
+        """All the run's changes, except those of an undo whose rows already held the value to put back."""
         return itertools.chain.from_iterable(self.numbered(one, one.effective()) for one in self.journals)
 
     def sample(self, count: int) -> list[Change]:
-        """Changes from every state, and of every effect, as far as `count` allows."""
+        """Up to `count` of the run's changes to preview, spread over its states and its creates, updates, deletes."""
         kinds = [
             (state, effect)
             for state, counts in self.effects.items()

@@ -1,7 +1,8 @@
-"""A run on disk. With one part, it is that part's file. With more, it is a head that leads to theirs.
+"""Saving a run to local SQLite files, and opening it again.
 
-A plan file has the parts inside its head, so that it can be handed on. A home has them beside it, so that each
-can be written by a process of its own.
+A run of one part, or key range, is that part's file. A run of several has a head file that leads to theirs. A plan file
+has the parts inside its head, so that it can be handed on. A home has them beside it, so that each can be written by a
+process of its own.
 """
 
 from __future__ import annotations
@@ -51,7 +52,7 @@ def read_recipe(path: Path) -> bytes | None:
 
 
 def save_as_one_file(run: RunRecord, path: Path, about: About, recipe: bytes | None) -> None:
-    """Write a plan file, which appears only once it is whole and durable."""
+    """Save a run as a single plan file that can be handed on. The file appears only once it is whole and durable."""
     if len(run.parts) == 1:
         _save_part(run.parts[0], path, about, recipe)
         return
@@ -63,7 +64,7 @@ def save_as_one_file(run: RunRecord, path: Path, about: About, recipe: bytes | N
 
 
 def save_in_home(run: RunRecord, path: Path, about: About | None, recipe: bytes | None) -> None:
-    """Write a run's files. The one at `path` appears last."""
+    """Save a run in the local folder of runs, with a file for each key range. The one at `path` appears last."""
     run.check_is_whole()
     if len(run.parts) == 1:
         _save_part(run.parts[0], path, about, recipe)
@@ -83,7 +84,7 @@ def save_in_home(run: RunRecord, path: Path, about: About | None, recipe: bytes 
 
 
 def save_forgotten(run: RunRecord, path: Path) -> None:
-    """Replace a run's file with one that has none of its data."""
+    """Replace a run's file with a stub that keeps its metadata and status, but none of its keys or values."""
     with contextlib.closing(NewFile(path.parent, FORMAT)) as stub:
         _start(stub.database, FORMAT.schema, run.header, run.header.about)
         stub.database.set_meta("status", run.status)
@@ -92,7 +93,7 @@ def save_forgotten(run: RunRecord, path: Path) -> None:
 
 
 def replace_part(run: RunRecord, path: Path, number: int, part: Part) -> None:
-    """Replace the file of one part of the run at `path`, all at once."""
+    """Atomically replace the changes of key range `number` in the saved run at `path`."""
     if len(run.parts) == 1:
         _save_part(part, path, run.header.about, read_recipe(path), overwrite=True)
     else:
@@ -136,7 +137,7 @@ def _beside(head: Path, number: int) -> Path:
 
 
 def _opened(path: Path) -> Part:
-    """Once it is open, a part stays readable even if another process forgets its run, or moves it to the cluster."""
+    """Open a file of planned changes at once, so that it stays readable if another process deletes or moves its run."""
     return Part(Parcel(FORMAT, path, opened=Database.open(path, FORMAT)))
 
 

@@ -1,4 +1,4 @@
-"""Redos: runs that take the keys which another run has skipped. One is known by the name of its key file."""
+"""Redos: runs that retry the keys which another run skipped. A redo is recognized by the name of its file of keys."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _KEY_FILE = re.compile(rf"({RUN_ID.pattern})\.skipped\b")
 
 
 def linked(header: Header, keys: object) -> Header:
-    """The header of a plan for these `keys`, which says whose skipped keys they are, if they are any run's."""
+    """Link a new plan's `header` to an earlier run, if `keys` is the file of keys that the earlier run skipped."""
     path = keys.path if isinstance(keys, UserFile) else None
     if not (path and (named := _KEY_FILE.match(path.name))):
         return header
@@ -28,12 +28,12 @@ def linked(header: Header, keys: object) -> Header:
 
 
 def next_key_file(run_id: str, redos: int) -> str:
-    """A name for the keys that are left when a run has had so many redos."""
+    """The file name to suggest for the skipped keys that are left after a run's keys were retried `redos` times."""
     return f"{run_id}.skipped.{redos + 1}.jsonl"
 
 
 def check_not_repeated(header: Header, history: History) -> None:
-    """Refuse a redo while a run of that very command stands."""
+    """Refuse to retry a run's skipped keys if the same command has already done so, and is not undone."""
     assert header.redoes is not None
     standing = history.redos_of(header.redoes.run, header)
     for other in standing if header.redoes.digest else ():
@@ -55,9 +55,12 @@ def check_not_repeated(header: Header, history: History) -> None:
 
 
 def parts_redoing(move: Header, home: Home) -> list[Part]:
-    """The parts of the standing runs that have redone a move's skipped keys, or those that a redo skipped in turn."""
+    """The changes of the runs that retried the keys which a `move` skipped, or which such a retry skipped in turn.
+
+    Runs that are undone, or never began, are left out.
+    """
     history = home.history()
     same, found = set(history.repeats_of(move)), [move.id]
-    for run_id in found:  # It grows.
+    for run_id in found:  # The list grows as it is walked, so that redos of redos are found too.
         found += (redo.id for redo in history.redos_of(run_id, move) if redo.id in same)
     return [part for run_id in found[1:] for part in home.open(run_id).parts]

@@ -1,4 +1,4 @@
-"""The home on a pipeline's cluster, which all who write to that pipeline share. docs/formats.md describes it."""
+"""Storing runs in Cypress, where all who write to a pipeline share them. docs/formats.md describes the layout."""
 
 from __future__ import annotations
 
@@ -39,9 +39,10 @@ def folder_of(pipeline: Location) -> str:
 
 
 class SharedHome(Home):
-    """The folder `flowstate` of a pipeline. It also sees the runs that are still in the `local` home.
+    """The Cypress folder `flowstate` of a pipeline, which stores its runs for all users and machines.
 
-    Taking a run's lease moves it, and its undos, from there to here.
+    It also sees the runs that are still in the `local` folder. Taking a run's lease moves it, and its undos, from there
+    to here.
     """
 
     def __init__(self, cypress: Cypress, location: Location, local: LocalHome) -> None:
@@ -52,10 +53,13 @@ class SharedHome(Home):
         self._local = local
         # By the run's id: how often its parts had been replaced, and their journals.
         self._journals: dict[str, tuple[int, list[SharedJournal]]] = {}
-        self._children: list[str] = []  # As last listed.
+        self._children: list[str] = []  # The folder's nodes, as `history` last listed them.
 
     def workspace_prefix(self, name: str) -> str:
-        """How the paths begin of the folders where operations work, such as on the chain of undos with this root."""
+        """The Cypress path prefix of the temporary folders in which cluster jobs get their task and leave results.
+
+        `name` says what the work is on, such as the id of an original run.
+        """
         return f"{self.path}/work-{name}-"
 
     def redo_file(self, run_id: str) -> Path:
@@ -70,7 +74,7 @@ class SharedHome(Home):
         return self._local.holds(run_id) or self._attributes(run_id) is not None
 
     def listing(self, run_id: str) -> Listing | None:
-        """What the folder itself says of a run."""
+        """A run's metadata and status as Cypress records them, ignoring any local copy. None if it is not there."""
         return None if (found := self._attributes(run_id)) is None else self._listing(run_id, found)
 
     def _listing(self, run_id: str, attributes: Value) -> Listing:
@@ -124,7 +128,10 @@ class SharedHome(Home):
     def _journal(
         self, run_id: str, number: int, record: Value, copy: Database | None = None
     ) -> SharedJournal:
-        """One part's journal, by the run's `record`. A `copy` of the part's file saves fetching it."""
+        """Make the object that tracks the progress of key range `number` of a run that is stored in Cypress.
+
+        `record` is the run's attribute `run`. A local `copy` of the range's file saves fetching it.
+        """
         node, cypress = f"{self.path}/{run_id}/{number}", self._cypress
         brief = Parcel(FORMAT, None, node + upload.BRIEF, cypress) if record.get("has_briefs") else None
         part = Part(Parcel(FORMAT, None, node, cypress, copy), brief, bool(record.get("drops_idle_reads")))
@@ -154,7 +161,10 @@ class SharedHome(Home):
             self._journals[run.id] = record["revision"], [self._journal(run.id, 0, record, copy)]
 
     def forget(self, run: Header, lease: Lease) -> None:
-        """It also removes the chain's workspaces that `history` last saw."""
+        """Delete a run's saved values, from Cypress and from this machine. Its metadata stays.
+
+        It also removes the working folders of operations on the run and its undos, as `history` last listed them.
+        """
         node, children = f"{self.path}/{run.id}", (f"{self.path}/{name}" for name in self._children)
         workspaces = [path for path in children if path.startswith(self.workspace_prefix(run.root))]
 
@@ -204,7 +214,10 @@ class SharedHome(Home):
     # Runs from before the pipeline was shared
 
     def _adopt(self, root: str, lease: Lease) -> None:
-        """Move a run and its undos here from the local home: the newest first, so that none seems undone meanwhile."""
+        """Move the run `root` and its undos from this machine to Cypress.
+
+        The newest goes first, so that none seems undone meanwhile.
+        """
         if not (chain := self._local.chain(root)):
             return
         with self._local.lease(chain[0]):
@@ -214,7 +227,10 @@ class SharedHome(Home):
                     self._local.give_up(header.id, self._location)
 
     def _move_in(self, run_id: str, lease: Lease) -> bool:
-        """Returns whether the folder now knows all that the local copy does."""
+        """Upload a local run to Cypress, or add its progress to the copy that is there.
+
+        Returns whether Cypress now knows all that the local copy does.
+        """
         with contextlib.closing(self._local.open(run_id)) as run:
             if (listing := self.listing(run_id)) is None:
                 self.keep(run, lease, recipe=self._local.recipe(run_id))
@@ -235,6 +251,7 @@ class SharedHome(Home):
         return True
 
     def _stays(self, run_id: str, reason: str) -> bool:
+        """Warn that a run's local copy must be kept, since it disagrees with the one in Cypress. Returns False."""
         warn(
             f"Run {run_id} {reason}. Only {self._local.run_path(run_id)} knows what this home wrote, so it stays."
         )
@@ -242,13 +259,13 @@ class SharedHome(Home):
 
 
 def _journals(attributes: Value) -> list[Value]:
-    """What a run's attributes record of each part."""
+    """The recorded progress of each of a run's key ranges, in order, taken from the run's Cypress attributes."""
     parts = attributes["parts"]
     return [parts[f"{number}"] for number in range(sum(map(str.isdigit, parts)))]
 
 
 def _sent(attributes: Value) -> list[int] | None:
-    """How many changes of each part of a forgotten run had been sent, if that is known."""
+    """From the Cypress attributes of a run whose data is deleted: how many changes each key range sent, if known."""
     if "sent" in attributes["run"]:  # It was forgotten before it came here.
         return list(attributes["run"]["sent"] or ()) or None
     standings = list(map(recorded_standing, _journals(attributes)))

@@ -1,4 +1,4 @@
-"""The journal of a part of a shared run: an attribute in Cypress, beside a file that never changes."""
+"""Recording the progress of a run that is stored on the cluster, in Cypress attributes beside its unchanging files."""
 
 from __future__ import annotations
 
@@ -23,10 +23,11 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False, kw_only=True)
 class SharedJournal(Journal):
-    """A journal whose every addition is one write to its `attribute`, which fails once the lease has ended.
+    """The record of which changes in one key range of a run are written, kept in a Cypress `attribute`.
 
-    Usually each write replaces all the marks. Once they make many ranges, it appends to a log instead, until the part
-    is applied. The marks also go into this process's copy of the part's file, so that SQL can select changes by them.
+    Every addition is one write, which fails once the lease has ended. Usually it replaces the marks, such as sent or
+    done, of all the changes. Once they make many ranges, it appends to a log instead, until all is applied. The marks
+    also go into this process's copy of the file of changes, so that SQL can select changes by them.
     """
 
     # A master allows a user 100 writes a second by default. Two for each batch leave room for notes of progress, and
@@ -42,7 +43,7 @@ class SharedJournal(Journal):
     _is_in_doubt: bool = field(default=False, metadata=NOT_SENT)
 
     def catch_up(self, recorded: Value) -> None:
-        """Load the status and the marks from the attribute's `recorded` value."""
+        """Refresh our view of which changes are written, from the value `recorded` in the Cypress attribute."""
         log = _log(recorded)
         marks = Marks(
             [one for entry in log for one in unpacked(entry["marks"])] if log else recorded["marks"]
@@ -53,7 +54,7 @@ class SharedJournal(Journal):
 
     @property
     def status(self) -> Status:
-        if not self._status:  # It has just come from another process.
+        if not self._status:  # The journal was sent from another process, without its marks.
             if (recorded := self.cypress.get(self.attribute)) is None:
                 raise StoreError(f"{self.attribute}, which says how far the run has come, is gone.")
             self.catch_up(recorded)
@@ -75,7 +76,10 @@ class SharedJournal(Journal):
         return self.part.database
 
     def _add(self, standing: Standing, marked: Sequence[Stretch], lease: Lease) -> None:
-        """A write that failed may yet arrive, and would replace any later one. So none follows it."""
+        """Record in Cypress the new status and counts, and the ranges of changes whose progress is newly `marked`.
+
+        A write that failed may yet arrive, and would replace any later one. So none follows it.
+        """
         if self._is_in_doubt:
             raise StoreError(f"The cluster did not confirm the last write to {self.attribute}.")
         self._is_in_doubt = True
@@ -87,14 +91,14 @@ class SharedJournal(Journal):
         self.cypress.set(path, value, lease.ids)
         self._status, self._standing, self._is_in_doubt = standing.status, standing, False
         if had_log and not self._log_entries:
-            with contextlib.suppress(StoreError):  # One that stays only keeps an older release out.
+            with contextlib.suppress(StoreError):  # A notice that stays only keeps an older release out.
                 for notice in self._notices():
                     self.cypress.unset(notice, lease.ids)
         if self._is_in_copy:
             write_to_file(self.part.database, standing.status, marked)
 
     def _write_for(self, standing: Standing, marked: Sequence[Stretch]) -> tuple[str, Value]:
-        """Add some marks in memory. Returns the path and the value of the write that records them."""
+        """Note some changes' new progress in memory, and return the Cypress path and value that will record it."""
         for stretch in marked:
             self._marks.add(stretch)
         if standing.status == APPLIED or (self._marks.are_few and not self._log_entries):
@@ -106,10 +110,10 @@ class SharedJournal(Journal):
         return f"{self.attribute}/log/{self._log_entries - 1}", describe(standing, packed(marked))
 
     def _notices(self) -> Iterator[str]:
-        """For an undo: the paths that say, in each run under it, that this part has a log.
+        """The Cypress paths of the flags that keep older releases away from the runs that this undo reverses.
 
-        A release that knows no log leaves the undo out, and would take those runs as never undone. It refuses a run
-        whose `parts` has such a key.
+        They are set while the undo's progress is kept as a log. A release that knows no log leaves the undo out, and
+        would take those runs as never undone. It refuses a run whose `parts` has such a key.
         """
         folder, run_id, _, number = self.attribute.rsplit("/", 3)
         under = self.part.header.undoes and self.part.header.undoes.run
@@ -118,11 +122,11 @@ class SharedJournal(Journal):
             under = (record["header"]["undoes"] or {}).get("run")
 
     def close(self) -> None:
-        """Its home keeps the copy, so that a part is fetched once. It vanishes with the last reference."""
+        """Do nothing: the downloaded file of changes stays open for reuse, and vanishes with its last reference."""
 
 
 def describe(standing: Standing, marks: Value) -> Value:
-    """A journal's attribute, or one entry of its log."""
+    """The YSON map that records a write's progress in Cypress: its status, its changes' `marks`, and their counts."""
     return {"status": standing.status, "marks": marks, "counts": standing.rows()}
 
 
@@ -132,7 +136,7 @@ def recorded_status(recorded: Value) -> Status:
 
 
 def recorded_standing(recorded: Value) -> Standing | None:
-    """None if the attribute has no counts."""
+    """Parse a write's status and counts of changes from its Cypress attribute. None if that has no counts."""
     newest = _newest(recorded)
     return Standing.of(newest["status"], newest["counts"]) if "counts" in newest else None
 

@@ -1,4 +1,4 @@
-"""Finding out whether a pipeline's runs are shared, and sharing them."""
+"""Choosing where a pipeline's runs are stored, locally or shared on its cluster, and moving them to the cluster."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _VERSION, _VERSION_ATTRIBUTE = 1, "flowstate_format_version"
 
 
 def home_of(store: Store, local: LocalHome) -> Home:
-    """Where a store's runs are kept. A folder that cannot be seen is an error, and is not taken for absent."""
+    """Find where a pipeline's runs are stored: in its Cypress folder if it has one, or else in the `local` folder.
+
+    A folder that cannot be seen is an error, and is not taken for absent.
+    """
     if store.cypress is None or not store.cypress.exists(folder_of(store.location)):
         return local
     found = store.cypress.get(f"{folder_of(store.location)}/@", attributes=[_VERSION_ATTRIBUTE]) or {}
@@ -26,7 +29,10 @@ def home_of(store: Store, local: LocalHome) -> Home:
 
 
 def share(store: Store, local: LocalHome, dry_run: bool) -> int:
-    """Create a pipeline's folder, and move the local runs of it there. Returns how many those were."""
+    """Create the Cypress folder that stores a pipeline's runs for everyone, and move its local runs there.
+
+    Returns how many were moved.
+    """
     if store.cypress is None:
         raise UsageError(f"{store.location} is a snapshot. Only a pipeline on a cluster can be shared.")
     if dry_run:

@@ -1,4 +1,4 @@
-"""What a run remembers of the specs that it was made for, so that it applies on either side of a release."""
+"""What a run records of the pipeline specs that it was made for, so that it applies before or after a release."""
 
 from __future__ import annotations
 
@@ -14,16 +14,17 @@ from flowstate.states import kinds
 from flowstate.states.catalog import Catalog
 from flowstate.states.state import StateSpec
 
-# What one spec says of some states, by `_name`. It says None of a state whose computation it lacks.
+# How one spec defines some states, keyed by `_name`. The value is None if the spec lacks the state's computation.
 Outline = dict[str, Value]
 
 
 def outline(spec: PipelineSpec, states: Iterable[StateSpec]) -> Outline:
+    """Summarize how a pipeline's spec defines some states, to compare with the live spec when a run is applied."""
     return {_name(state): _describe(spec, state) for state in states if state.computation}
 
 
 def _name(state: StateSpec) -> str:
-    """An internal state and an external one may share a label."""
+    """A unique name for a state in a spec. Its label is not enough: an internal and an external one may share it."""
     return f"table {state.label}" if state.owns_table else state.label
 
 
@@ -41,7 +42,7 @@ def _describe(spec: PipelineSpec, state: StateSpec) -> Value:
 
 
 def check_agrees(outlines: Sequence[Outline], written: Sequence[StateSpec], live: Catalog) -> None:
-    """Refuse a pipeline whose spec is none of a run's, as far as the states that it writes go."""
+    """Refuse to write if the live spec defines the `written` states unlike every spec that the run was made for."""
     now = outline(live.spec, written)
     differing = [[name for name in now if not _agrees(now[name], then.get(name))] for then in outlines]
     if all(differing):
@@ -67,13 +68,16 @@ def _key(description: Value) -> KeySchema:
 
 
 def variants(outlines: Sequence[Outline], state: StateSpec) -> list[StateSpec]:
-    """A recorded state under each key that the run's specs give it. A re-key in place has rows of both."""
+    """A state, and a copy of it for each other key schema that a run's specs give it.
+
+    A run that changes a state's key in place has rows of both schemas.
+    """
     keys = (_key(found) for then in outlines if (found := then.get(_name(state))))
     return [state, *(replace(state, key=key) for key in keys if key != state.key)]
 
 
 def fitting(states: Sequence[StateSpec], key: StoredKey) -> StateSpec:
-    """Of a state's `variants`, the one to show a key by."""
+    """Choose the key schema to display a stored `key` by: of a state's variants, the first that fits, or the first."""
     if len(states) == 1:
         return states[0]
     return next((state for state in states if state.key.fits(state.owner(key))), states[0])

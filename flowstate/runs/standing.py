@@ -1,4 +1,4 @@
-"""How far a run, or a part of one, has come: its status, and how many of its changes have each mark."""
+"""How far writing a run has come: its status, and how many of its changes are waiting, sent or done."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ APPLIED: Final = "applied"
 # Only a history can say this of a run, since it depends on the run's undos.
 UNDONE: Final = "undone"
 
-# A change creates, updates or deletes its row. These tell which, in SQL.
+# A change creates, updates or deletes its row. These SQL conditions tell which, in that order.
 EFFECTS = ("before is null", "before is not null and after is not null", "after is null")
 
 # New marks, each with the changes that get it.
@@ -26,14 +26,21 @@ Marking = Sequence[tuple[str, Sequence[Change]]]
 
 @dataclass(frozen=True)
 class Standing:
-    """A `status`, and the number of changes for each mark and index in EFFECTS."""
+    """How far writing a run, or one key range of it, has come: its `status`, and counts of its changes.
+
+    `numbers` is keyed by a change's mark, such as WAITING or DONE, and by its index in EFFECTS: create, update or
+    delete.
+    """
 
     status: Status
     numbers: Mapping[tuple[str, int], int]
 
     @classmethod
     def of(cls, status: Status, rows: Iterable[Sequence[Value]]) -> Standing:
-        """From rows of a mark and its created, updated and deleted rows. Rows with one mark add up."""
+        """Build the counts of how many changes are waiting, sent or done, from stored or queried `rows`.
+
+        A row is a mark, such as DONE, and its numbers of creates, updates and deletes. Rows with the same mark add up.
+        """
         numbers: Counter[tuple[str, int]] = Counter()
         for mark, *counts in rows:
             numbers.update({(mark, effect): int(count) for effect, count in enumerate(counts)})
@@ -46,7 +53,7 @@ class Standing:
         )
 
     def rows(self) -> list[list[Value]]:
-        """What `of` reads back."""
+        """The counts of how many changes are waiting, sent or done, as lists to store, which `of` reads back."""
         return [[mark, *self.by_effect(mark)] for mark in sorted({mark for mark, _ in self.numbers})]
 
     def by_effect(self, *marks: str) -> list[int]:
@@ -61,7 +68,7 @@ class Standing:
         return self.total(SENT, DONE)
 
     def after(self, marking: Marking) -> Standing:
-        """The same, once these changes have their new marks."""
+        """The counts of waiting, sent and done changes, as they will be once the update in `marking` is recorded."""
         numbers = Counter(self.numbers)
         for mark, changes in marking:
             moving = Counter(
@@ -75,6 +82,6 @@ class Standing:
 
 
 def overall_status(statuses: Iterable[Status]) -> Status:
-    """A run is planned or applied only if all its parts are."""
+    """Combine the statuses of a run's key ranges into the run's: the one that they all have, or else "unfinished"."""
     first, *others = set(statuses)
     return UNFINISHED if others else first

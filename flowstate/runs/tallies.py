@@ -1,4 +1,4 @@
-"""One state's changes, counted by field."""
+"""Counting how many keys of a state have each field added, changed or removed, to summarize a plan."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ _MOST_FIELDS = 100
 
 @dataclass(slots=True)
 class Tally:
-    """The keys with one kind of change to one field: how many, the first, and its types if they change."""
+    """A count of the `keys` whose field at `path` has one kind of `change`: added, changed or removed.
+
+    `first` is an example, and `types` are the field's old and new types, if they differ.
+    """
 
     path: tuple[Value, ...]
     change: str
@@ -25,7 +28,7 @@ class Tally:
 
 
 class Tallies:
-    """A Tally for each kind of change to each field. Iterating gives the commonest first."""
+    """A counter of how many keys have each field added, changed or removed. Iterating gives the commonest first."""
 
     def __init__(self) -> None:
         self._tallies: dict[tuple[tuple[Value, ...], str], Tally] = {}
@@ -35,7 +38,7 @@ class Tallies:
         return iter(sorted(self._tallies.values(), key=lambda tally: -tally.keys))
 
     def add(self, change: Change, fields: Sequence[FieldChange]) -> None:
-        """Count a change by the `fields` that differ. With none, it is one of the whole value."""
+        """Count one row's change under each of the `fields` that differ, or under the whole value if there are none."""
         if change.before is None or change.after is None:
             fields = [((), ADDED if change.before is None else REMOVED, None)]
         for path, kind, types in fields or [((), CHANGED, None)]:
@@ -45,7 +48,10 @@ class Tallies:
                 tally.last = change
 
     def merge(self, other: Tally) -> None:
-        """Count another part's keys too. One whose fields now count as their parent may be counted twice."""
+        """Add another worker's count of the keys that change one field to these totals for the whole plan.
+
+        A key whose fields now count as their parent may be counted twice.
+        """
         path, kind = other.path, other.change
         (
             self._tallies.get((path, kind)) or self._new(path, kind, other.types, other.first)
@@ -54,7 +60,10 @@ class Tallies:
     def _new(
         self, path: tuple[Value, ...], kind: str, types: tuple[str, str] | None, change: Change
     ) -> Tally:
-        """Past the first hundred, a field counts as a change of its parent; and so on up, if those are as many."""
+        """Start the count of one kind of change to a field, or return its parent's if too many fields are counted.
+
+        Past the first hundred, a field counts as a change of its parent; and so on up, if those are as many.
+        """
         if path not in self._paths and len(self._paths) > _MOST_FIELDS:
             path, kind, types = path[:-1], CHANGED, None
             while path not in self._paths and len(self._paths) > 2 * _MOST_FIELDS:

@@ -1,4 +1,4 @@
-"""Bringing a run into a pipeline's shared folder."""
+"""Uploading a run to the Cypress folder where a pipeline's runs are shared."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from flowstate.storage.database import Database, temporary_file
 if TYPE_CHECKING:
     from flowstate.storage.cypress import Cypress, MasterTransaction
 
-# A part's brief has the name of the part's file, and then this.
+# The suffix that turns the name of a part's file into that of its brief, the small summary beside it.
 BRIEF = ".brief"
 RECIPE = "recipe"
 
@@ -31,9 +31,9 @@ RECIPE = "recipe"
 def send(
     run: RunRecord, about: About, recipe: bytes | None, cypress: Cypress, path: str, lease: Lease
 ) -> Database | None:
-    """Make the nodes of a run at `path`, all at once. Parts that jobs have left on the cluster are only moved.
+    """Upload a run to the Cypress `path`, in one transaction. Files that jobs left on the cluster are only moved.
 
-    For a run of one part, it returns the file that it sent, so that nobody need fetch that again.
+    For a run of one key range, it returns the file that it sent, so that nobody need fetch that again.
     """
     run.check_is_whole()
     staged = [part for part in run.parts if part.file.node]
@@ -60,7 +60,10 @@ def send(
 def replace(
     fresh: Mapping[int, Part], record: Value, about: About, cypress: Cypress, path: str, lease: Lease
 ) -> Database | None:
-    """Give the run at `path` some new parts and a new `record`, all at once. It returns what `send` does."""
+    """Replace some key ranges of the run at the Cypress `path`, and its metadata `record`, in one transaction.
+
+    For a run of one key range, it returns the file that it sent, so that nobody need fetch that again.
+    """
     has_briefs, sent = bool(record.get("has_briefs")), None
 
     def swap(transaction: MasterTransaction) -> None:
@@ -98,7 +101,10 @@ def _attributes(run: RunRecord, about: About, has_briefs: bool) -> dict[str, Val
 def _put(
     transaction: MasterTransaction, part: Part, about: About, node: str, with_brief: bool
 ) -> Database | None:
-    """Move or send a part. Returns the file that it sent, for a part that has no brief to be known by."""
+    """Put a file of planned changes at a Cypress `node`: move it if it is on the cluster, or else upload it.
+
+    `with_brief` puts its small summary beside it. Without that, the uploaded file is returned, open.
+    """
     if part.file.node and part.brief:
         transaction.move(part.file.node, node)
         transaction.move(part.brief.node, node + BRIEF)
@@ -116,7 +122,10 @@ def _put(
 
 
 def unshared_marks(local: Journal, shared: Journal) -> Iterator[Marking]:
-    """The marks that a shared run lacks and a local copy has, if two homes applied one plan. A page at a time."""
+    """The progress that a run's `local` copy has recorded and its copy on the cluster lacks, a page at a time.
+
+    The two differ if one plan was applied from two places.
+    """
     with contextlib.closing(local.database.scratch_copy()) as copy:
         number_in_writing_order(copy)
         pairs = zip(Journal(Part.of(copy)).changes(), shared.changes(), strict=True)

@@ -1,4 +1,4 @@
-"""Where one run is: its pipeline, and the home or the file that has it."""
+"""Finding a run's pipeline, and the place that stores the run: a local folder, Cypress or a plan file."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from flowstate.storage.store import Location, Store
 
 @dataclass
 class Whereabouts:
-    """What is known of where a run is. The rest is looked up when it is needed.
+    """A locator for one run, which finds its pipeline and the place that stores the run when they are first needed.
 
     `address` is its pipeline as it was reached, if not as it was recorded. `path` is the file that it was found in.
     """
@@ -39,12 +39,15 @@ class Whereabouts:
         return self.address or self.listing.shared_in or self.listing.header.location
 
     def store(self) -> Store:
-        """Its pipeline. By default that is opened anew, since the one that made the run may have been closed."""
+        """The pipeline that the run writes to. By default it is opened anew, since the original may be closed."""
         self.known_store = self.known_store or reopen_store(self.location, self.client_config)
         return self.known_store
 
     def home_for_writing(self) -> Home:
-        """A writer always looks on the cluster, and writes only to the path that the run was made for."""
+        """The place to record the run in when it is applied or undone. It always asks the cluster if runs are shared.
+
+        It refuses a pipeline whose path is not the one that the run was made for.
+        """
         if (made_for := self.listing.header.location.path) != self.location.path:
             raise RefusedError(
                 f"Run {self.listing.header.id} was made for {made_for}, not {self.location.path}.\n"
@@ -55,7 +58,7 @@ class Whereabouts:
         return self.known_home
 
     def home(self) -> Home:
-        """A reader asks the cluster only for a run that is not in the local home."""
+        """The place to read the run from. The cluster is asked only if the run is not in the local folder."""
         if (
             self.known_home is None
             and not self.listing.shared_in
@@ -65,7 +68,10 @@ class Whereabouts:
         return self.look()
 
     def look(self) -> Home:
-        """Its pipeline's home, or the local one if the run can be read without that."""
+        """Find where the run's pipeline stores its runs, by asking the cluster the first time.
+
+        If that fails, and the run can be read without the cluster, it warns and gives the local folder.
+        """
         if self.known_home is None:
             try:
                 self.known_home = home_of(self.store(), self.local) if self.location.cluster else self.local
@@ -77,12 +83,12 @@ class Whereabouts:
         return self.known_home
 
     def home_for_forgetting(self) -> Home:
-        """One that is only local is not moved to the cluster just to be forgotten."""
+        """The place to delete the run's data from. A run that is only local is not uploaded just to be deleted."""
         home = self.home()
         is_only_local = isinstance(home, SharedHome) and home.listing(self.listing.header.id) is None
         return self.local if is_only_local else home
 
     def open(self) -> RunRecord:
-        """A home's copy wins over a file, since it knows what has been written."""
+        """Open the run. A copy in a folder of runs wins over a plan file, since it knows what has been written."""
         home, run_id = self.home(), self.listing.header.id
         return open_run(self.path) if self.path and not home.holds(run_id) else home.open(run_id)

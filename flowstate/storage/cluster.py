@@ -1,4 +1,4 @@
-"""A pipeline on a YTsaurus cluster."""
+"""Reading and writing the tables, specs and run state of a live pipeline on a YTsaurus cluster."""
 
 from __future__ import annotations
 
@@ -42,11 +42,11 @@ _CHAOS_TABLE = "chaos_replicated_table"
 
 
 class NotAPipelineError(UsageError):
-    """A node that has no @pipeline_format_version. It may be a snapshot."""
+    """A Cypress node was opened as a Flow pipeline, but has no @pipeline_format_version. It may be a snapshot."""
 
 
 class ClusterStore:
-    """The store of a pipeline on a cluster. Reads outside a transaction are retried."""
+    """Access to the tables, specs and run state of a live pipeline. Reads outside a transaction are retried."""
 
     scope: Scope | None = None
     is_partial = is_sample = False
@@ -103,7 +103,7 @@ class ClusterStore:
     def set_target(self, target: str, expected_version: int) -> int:
         parameters = {"pipeline_path": self._path, "flow_command": "set-pipeline-dynamic-spec"}
         change = {"spec": target, "path": "/target_state", "expected_version": expected_version}
-        self._has_controller = True  # What it last saved may lag behind this request.
+        self._has_controller = True  # Ask it again: what it last saved may lag behind this request.
         return int(self._connection.call("flow_execute", parameters, yson.dumps(change))["version"])
 
     def timestamp(self, table: Table | None = None) -> int:
@@ -116,7 +116,7 @@ class ClusterStore:
         return view
 
     def as_saved(self) -> ClusterStore:
-        """The same store, whose specs and run state are those that the controller last saved."""
+        """A view of the pipeline that reads the specs and run state that its controller last saved, without asking."""
         view = copy.copy(self)
         view._has_controller = False
         return view
@@ -125,12 +125,16 @@ class ClusterStore:
         return self._versioned(command, row)[0]
 
     def _versioned(self, command: str, row: str) -> tuple[Value, int]:
+        """Fetch a pipeline's spec or dynamic spec with its version, by a controller `command` or from a saved `row`."""
         answer = self._ask_controller(command)
         found, name = (self._saved(row)[0], "value") if answer is None else (answer, "spec")
         return dig(found, name), int(dig(found, "version") or 0)
 
     def _ask_controller(self, command: str) -> Value:
-        """The controller's answer, or None. One that fails is not asked again: each try may cost seconds."""
+        """Send a command to the pipeline's Flow controller, and return its answer, or None if it gives none.
+
+        A controller that fails is not asked again: each try may cost seconds.
+        """
         if not self._has_controller:
             return None
         answer = self._connection.ask_controller(self._path, command)
@@ -138,7 +142,10 @@ class ClusterStore:
         return answer
 
     def _saved(self, *names: str) -> list[Value]:
-        """What the controller last saved. A stopped pipeline often has none running."""
+        """Read the documents with these `names`, such as the spec, that the pipeline's controller last saved.
+
+        A stopped pipeline often has no controller running to ask.
+        """
         fetch = partial(self._look_up, tables.saved_by_controller(self._path), extra={})
         pages = paging.look_up(fetch, [[name] for name in names], paging.PageSize(len(names)))
         return [dig(row, "value") for rows in pages for row in rows]
@@ -176,7 +183,7 @@ class ClusterStore:
         return list(_attributes(self.connection_to(table), table.path, "pivot_keys").get("pivot_keys") or [])
 
     def expect_table(self, table: Table) -> None:
-        """On a cluster, tables are their owner's to create."""
+        """Do nothing. A snapshot creates a missing table at its first write, but on a cluster only its owner does."""
 
     def lookup(self, table: Table, keys: Sequence[RowKey], stamped: bool = False) -> Page:
         if self._since is not None:
@@ -223,14 +230,17 @@ class ClusterStore:
 
     @cached_property
     def _cluster_name(self) -> Value:
-        """None if the cluster has none, or hides it from this user."""
+        """The name of the pipeline's cluster. None if it has none, or hides it from this user."""
         try:
             return self.cypress.get("//sys/@cluster_name")
         except AccessError:
             return None
 
     def connection_to(self, table: Table) -> Connection:
-        """A table's `cluster` is a name. If it is not this one's, the client's aliases and suffix resolve it."""
+        """The connection to the cluster that holds a table.
+
+        Another cluster's name is resolved by the client's aliases and suffix.
+        """
         if not table.cluster or table.cluster == self._cluster_name:
             return self._connection
         if table.cluster not in self._others:
@@ -243,7 +253,10 @@ class ClusterStore:
 
 
 class _ClusterTransaction:
-    """A tablet transaction. Unless `atomic` there is none, and writes land at once. Use keeps it alive, not pings."""
+    """A tablet transaction that reads and writes a pipeline's rows. It is kept alive by use, not by pings.
+
+    Unless `atomic`, no transaction is started, and each write lands at once.
+    """
 
     def __init__(self, connection: Connection, atomic: bool, is_chaos: Callable[[str], bool]) -> None:
         self._connection = connection
@@ -275,7 +288,7 @@ class _ClusterTransaction:
 
     def commit(self, lease: str | None = None) -> None:
         if self._within:
-            # A chaos table refuses a master transaction as a prerequisite. The batch's mark is the fence then.
+            # A chaos table refuses a master transaction as a prerequisite. Then only the journal stops a late commit.
             takes_lease = lease and not any(map(self._is_chaos, self._written))
             fence = {"prerequisite_transaction_ids": [lease]} if takes_lease else {}
             self._connection.call("commit_transaction", self._within | fence)
@@ -300,7 +313,7 @@ def _lookup(connection: Connection, table: Table, keys: Sequence[RowKey], extra:
 
 
 def _key_rows(table: Table, keys: Sequence[RowKey]) -> bytes:
-    """Keys as a request's body, without the expression columns: a table refuses to be given those."""
+    """Encode keys as the body of a lookup or a deletion, without the computed columns, which a table refuses."""
     given = {column.name: index for index, column in enumerate(table.keys) if not column.expression}
     return yson.dumps_rows(
         list(given), [[key[index] for key in keys] for index in given.values()], table.key_names
@@ -308,6 +321,7 @@ def _key_rows(table: Table, keys: Sequence[RowKey]) -> bytes:
 
 
 def _stamp(page: Page) -> Page:
+    """Replace each row's timestamps of cells with WRITTEN_AT, the time of its last write in Unix seconds."""
     rows = list(filter(None, page.rows))
     names = [name for name in rows[0] if name.startswith("$timestamp:")] if rows else []
     for row in rows:
@@ -317,11 +331,15 @@ def _stamp(page: Page) -> Page:
 
 
 def _time_columns(table: Table) -> list[str]:
-    """Flow writes only the cells that change, so each has its own time."""
+    """The names of the pseudo-columns that give the write time of each value column of a table.
+
+    Flow writes only the cells that change, so each has its own time.
+    """
     return [f"$timestamp:{column.name}" for column in table.values]
 
 
 def _mark_newer(page: Page, table: Table, since: int) -> Page:
+    """Set IS_NEWER in each row of a page that has a cell written after the timestamp `since`."""
     rows = list(filter(None, page.rows))
     for name in _time_columns(table):
         for row in [row for row in rows if (row.get(name) or 0) > since]:

@@ -1,4 +1,4 @@
-"""The SQLite files that we keep: private, versioned, and visible only once they are whole."""
+"""The SQLite files that hold runs and snapshots: private to their owner, versioned, and visible only once whole."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _SCRATCH = "a temporary file (TMPDIR chooses its folder)"
 
 @dataclass(frozen=True)
 class FileFormat:
-    """One kind of file, in its newest version."""
+    """One kind of SQLite file that flowstate writes: its name in messages, its id, newest version and tables."""
 
     noun: str
     application_id: int
@@ -35,7 +35,7 @@ class FileFormat:
 
 
 class Database:
-    """A connection whose errors are ours."""
+    """A connection to an SQLite database, which turns SQLite's errors into flowstate's, with advice for the user."""
 
     def __init__(self, address: str, name: str) -> None:
         self._name = name
@@ -56,14 +56,14 @@ class Database:
 
     @classmethod
     def scratch(cls, schema: str) -> Database:
-        """A database in the temporary folder, which is gone when it is closed or the process dies."""
+        """Create a temporary SQLite database with a `schema`. It is gone when it is closed or the process dies."""
         database = cls("", _SCRATCH)
         database.start_filling(schema)
         return database
 
     @classmethod
     def take_over(cls, file: NewFile, file_format: FileFormat) -> Database:
-        """Keep a temporary file open as a scratch database, which it stays once the file's name is gone."""
+        """Reopen a temporary SQLite file as a scratch database, which stays usable after the file is unlinked."""
         database = cls.open(file.path, file_format)
         database.execute("pragma journal_mode = off")
         database.execute("pragma synchronous = off")
@@ -71,14 +71,17 @@ class Database:
 
     @property
     def version(self) -> int:
-        """The version of its format."""
+        """The version of flowstate's file format that this SQLite file is written in."""
         return int(self.execute("pragma user_version")[0][0])
 
     def set_version(self, version: int) -> None:
         self.execute(f"pragma user_version = {version}")
 
     def start_filling(self, schema: str) -> None:
-        """Create the tables. Nobody sees the file until it is complete, so it needs no journal."""
+        """Create the tables of a new SQLite database, and begin the transaction that fills it.
+
+        Nobody sees the file until it is complete, so it needs no journal.
+        """
         with self._translating():
             self._connection.executescript(
                 "pragma journal_mode = off; pragma synchronous = off; begin;"
@@ -130,7 +133,7 @@ class Database:
             raise self.damaged(f"its {name} is unreadable") from None
 
     def optional_meta(self, name: str) -> Value:
-        """A row that older files lack, or None."""
+        """Read a value from the file's table of metadata, or None if it is absent, as it may be in an older file."""
         return self.meta(name) if self.execute("select 1 from meta where name = ?", name) else None
 
     def set_meta(self, name: str, value: Value) -> None:
@@ -144,7 +147,7 @@ class Database:
             self._connection.backup(other._connection)
 
     def scratch_copy(self) -> Database:
-        """A copy in the temporary folder, which is gone when it is closed or the process dies."""
+        """Copy the SQLite database to a temporary one, which is gone when it is closed or the process dies."""
         copy = Database("", _SCRATCH)
         copy.execute("pragma journal_mode = off")
         copy.execute("pragma synchronous = off")
@@ -175,7 +178,10 @@ class Database:
 
 
 class PartialFile:
-    """A private file that is filled under a hidden name in `folder`, and then published or dropped."""
+    """A file that appears atomically: it is filled under a hidden name in `folder`, and then published or deleted.
+
+    Only its owner can read it.
+    """
 
     def __init__(self, folder: Path) -> None:
         with disk_errors(folder):
@@ -203,18 +209,21 @@ class PartialFile:
 
 
 class NewFile:
-    """A database in a PartialFile."""
+    """A new SQLite file that is filled under a hidden name in `folder`, and gets its real name once it is whole."""
 
     def __init__(self, folder: Path, file_format: FileFormat) -> None:
         self._file = PartialFile(folder)
         self.path = self._file.path
         self._format = file_format
         self.database = Database(f"{self.path.as_uri()}?nolock=1", f"a new {file_format.noun} in {folder}")
-        # Nobody sees it until it is whole, and another process would take a journal for an abandoned file.
+        # Nobody sees it until it is whole, and another process would delete SQLite's journal as an abandoned file.
         self.database.execute("pragma journal_mode = off")
 
     def finish(self, version: int) -> None:
-        """Make it whole. `version` is the oldest format that can hold it, so that older releases can read it."""
+        """Stamp the new SQLite file with its format and `version`, commit it, and close it.
+
+        `version` is the oldest format that can hold its contents, so that older releases can read it.
+        """
         for name, value in (("application_id", self._format.application_id), ("user_version", version)):
             # A copy has them already, and a needless write would count as an edit.
             if self.database.execute(f"pragma {name}") != [(value,)]:
@@ -223,7 +232,7 @@ class NewFile:
         self.database.close()
 
     def publish(self, path: Path, version: int, overwrite: bool = False) -> None:
-        """Finish it, and give it its name."""
+        """Commit and close the new SQLite file, and atomically give it its real name, `path`."""
         self.finish(version)
         self._file.publish(path, overwrite)
 
@@ -233,7 +242,10 @@ class NewFile:
 
 
 def temporary_file(file_format: FileFormat) -> contextlib.closing[NewFile]:
-    """A new file on its way to somewhere else. If this process is killed, the next one removes it."""
+    """Create an SQLite file in the temporary folder, which is deleted when the `with` block ends.
+
+    If this process is killed, the next one removes the file.
+    """
     return contextlib.closing(NewFile(Path(tempfile.gettempdir()), file_format))
 
 
@@ -245,7 +257,10 @@ def check_absent(path: Path) -> None:
 
 
 def remove_abandoned(folder: Path) -> None:
-    """Delete the partial files of killed processes, which hold users' data. A live one holds its lock."""
+    """Delete the half-written files that killed processes left in a folder, since they hold users' data.
+
+    A live process keeps its file locked, so that one stays.
+    """
     for path in folder.glob(f"{_PARTIAL}*"):
         with contextlib.suppress(OSError), path.open("rb") as stream:
             if stream.read(1):
@@ -264,7 +279,7 @@ def disk_errors(path: Path) -> Iterator[None]:
 
 
 def _link(source: Path, path: Path) -> bool:
-    """Give a file a second name, which unlike a rename never replaces a file. False where there are no links."""
+    """Hard-link `source` as `path`, which unlike a rename never replaces a file. False if links are not supported."""
     try:
         os.link(source, path)
     except OSError:
@@ -274,7 +289,7 @@ def _link(source: Path, path: Path) -> bool:
 
 
 def _check_header(path: Path, file_format: FileFormat) -> None:
-    """Refuse a file that is not ours, before SQLite opens it and may write to it."""
+    """Refuse a file that is of another format, too new or cut short, before SQLite opens it and may write to it."""
     noun = file_format.noun
     try:
         with path.open("rb") as stream:
