@@ -169,9 +169,8 @@ class Run(Changes):
                 with runners.for_planning(header, len(run.parts)) as runner:
                     undo = replay.plan_undo(run, header, self._choices, runner)
             except UsageError:
-                with (
-                    self._record() as now
-                ):  # If it was forgotten meanwhile, that is why a part's file is gone.
+                # If the run was forgotten meanwhile, that is why a part's file is gone.
+                with self._record() as now:
                     now.check_has_data()
                 raise
         return Plan(undo, self._catalog, self._settings, runners, self)

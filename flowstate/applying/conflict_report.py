@@ -138,6 +138,7 @@ class Found:
             if keys.database.execute("select 1 from lines limit 1")
         ]
         with disk_errors(path.parent):
+            # An earlier list may name keys that have been written since, and redoing those would change them twice.
             for stale in path.parent.glob(f"{path.stem}*.jsonl"):
                 stale.unlink()
             if lists:

@@ -58,9 +58,8 @@ def _difference(
     elif old and new and old.name == new.name:
         sides = (reading.codec.by_field(reading.value) for reading in (old, new))
         found = _fields(next(sides), next(sides), room)
-        yield from (
-            line for line in found if line[0] != "!" or old.name == "yson"
-        )  # A schema fixes the types.
+        # Only YSON can change a field's type: a schema fixes it.
+        yield from (line for line in found if line[0] != "!" or old.name == "yson")
     elif isinstance(before, bytes) and isinstance(after, bytes) and not old and not new:
         start = max(_shared_length(before, after) - 12, 0)
         yield from itertools.chain(_excerpt("-", before, start), _excerpt("+", after, start))

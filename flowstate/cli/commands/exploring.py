@@ -79,9 +79,8 @@ def browse_command(given: Arguments) -> None:
     from flowstate.cli.browsing import Backend
 
     browser = Browser(Backend(given))
-    logging.getLogger("flowstate.requests").setLevel(
-        logging.WARNING
-    )  # --verbose would write over the screen.
+    # --verbose would write over the screen.
+    logging.getLogger("flowstate.requests").setLevel(logging.WARNING)
     try:
         with reporting.to_command_line(browser.warn):
             browser.run()
