@@ -1,4 +1,4 @@
-"""A short way to the text YSON of a plain value, which is what most states hold.
+"""A fast writer of text YSON for plain values, with no attributes or escapes, which is what most states hold.
 
 The library's writer asks every node for attributes, and the value must be walked beforehand to see that it is safe to
 write. For a value of 80 bytes those two take 7 µs, and this one walk takes 3: a twelfth of a migration.
@@ -13,7 +13,7 @@ _UNESCAPED = bytes(range(32, 127)).replace(b"\\", b"")
 
 
 class _NotPlainError(Exception):
-    """A value that is left to the library's writer."""
+    """Raised for a value that the fast YSON writer cannot handle, so that the library's writer is used instead."""
 
 
 def is_plain(payload: bytes) -> bool:
@@ -22,7 +22,7 @@ def is_plain(payload: bytes) -> bool:
 
 
 def dumps(value: Value, depth: int) -> bytes | None:
-    """The very bytes of `yson.dumps(value)`, or None unless the value is plain.
+    """Quickly encode a plain value as text YSON, to the very bytes of `yson.dumps(value)`. None if it is not plain.
 
     A plain value has only the types that `yson.loads` gives, and at most `depth` levels. It has no attributes, no
     string that needs an escape, and no double that needs an exponent.

@@ -1,4 +1,4 @@
-"""The value cells of an internal state's row: plain, packed, or packed and patched."""
+"""Packing and unpacking the value in a row of Flow's state table: plain, compressed, or compressed with a patch."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ _Patch = Callable[[bytes, bytes], bytes]
 
 @dataclass(frozen=True)
 class Cells:
-    """A row's value cells exactly as they are stored, in binary YSON.
+    """The value columns of a state's row exactly as they are stored, in binary YSON, for backing the row up.
 
-    They stand in for the payload of a row that could not be written back from one: it does not unpack,
-    for the given `reason`, or it would not fit in a cell once repacked.
+    They stand in for a value from which the row could not be written back: it does not unpack, for the given `reason`,
+    or it would not fit in a cell once repacked.
     """
 
     data: bytes
@@ -38,12 +38,12 @@ class Cells:
 
 
 def pack(state: bytes) -> dict[str, Value]:
-    """The cells for a state's YSON."""
+    """Compress a state's YSON into the cells that Flow stores for it, with an empty patch."""
     return {"compressed": compression.compress(state), "compressed_patch": b""}
 
 
 def unpack(row: Mapping[str, Value]) -> bytes:
-    """The YSON in a row whose `state` is null. No bytes means no state."""
+    """Decompress and patch the YSON in a packed row, one whose `state` cell is null. No bytes means no state."""
     cell = row.get("format")
     decompress_base, decompress_patch, apply_patch = (
         _DEFAULT_METHODS if cell is None else _methods(*_format(cell))
@@ -58,7 +58,7 @@ def unpack(row: Mapping[str, Value]) -> bytes:
 
 
 def packing(row: Mapping[str, Value]) -> str:
-    """How a row is laid out, in a few words."""
+    """Describe for people how a row stores its value: "plain", or the name of its compression and of any patch."""
     if row.get("state") is not None:
         return "plain"
     try:
@@ -84,7 +84,7 @@ def _format(cell: Value) -> list[str]:
     names = [cell.get(name, default) for name, default in _FORMAT_DEFAULTS.items()]
     if not all(isinstance(name, str) for name in names):
         raise DecodeError("its format holds a codec that is not a name")
-    return ["".join(name) for name in names]  # Plain strings: one with attributes has no hash.
+    return ["".join(name) for name in names]  # Plain strings: one with attributes is not hashable.
 
 
 @lru_cache(maxsize=64)

@@ -1,7 +1,7 @@
-"""YSON as Python values, with their types kept. The only user of `yt.yson`.
+"""Parsing, writing and comparing YSON as Python values, with their types kept. The only user of `yt.yson`.
 
-A loaded value is made of None, bool, int, YsonUint64, float, str, list and dict. A string that is
-not UTF-8 is a YsonStringProxy, and a node with attributes is the Yson… subclass of its type.
+A loaded value is made of None, bool, int, YsonUint64, float, str, list and dict. A string that is not UTF-8 is a
+YsonStringProxy, and a node with attributes is the Yson… subclass of its type.
 """
 
 from __future__ import annotations
@@ -40,13 +40,13 @@ _KINDS: dict[type, str] = {
 }
 _LEAVES = frozenset({type(None), bool, int, float, str, bytes})
 _BINARY_MARKERS = bytes(range(1, 7))
-# Stands between values that are parsed or written together. No stored value can know it.
+# Separates values that are parsed or written together. It is random, so that no stored value can imitate it.
 SENTINEL = int.from_bytes(os.urandom(8), "big") >> 2 | 1 << 62
 _BINARY_SEPARATOR = b";" + yson.dumps(SENTINEL, yson_format="binary") + b";"
 
 
 class YsonError(ValueError):
-    """Bytes that are not YSON, or a value that YSON cannot hold."""
+    """The error for bytes that are not YSON, or for a value that YSON cannot hold."""
 
     def __init__(self, message: str, offset: int | None = None) -> None:
         super().__init__(message)
@@ -67,7 +67,10 @@ def loads(data: bytes) -> Value:
 
 
 def loads_each(payloads: Sequence[bytes]) -> list[Value]:
-    """A value, or a YsonError, for each payload. Four times as fast as a loop over `loads`."""
+    """Parse many YSON documents at once. A bad one gives a YsonError in its place, unraised.
+
+    It is four times as fast as a loop over `loads`.
+    """
     values = _loads_together(payloads) if len(payloads) > 1 else None
     if values is None:
         values = []
@@ -75,12 +78,13 @@ def loads_each(payloads: Sequence[bytes]) -> list[Value]:
             try:
                 values.append(loads(payload))
             except YsonError as error:
-                # The one that was raised has a traceback, which would keep this whole page in a cycle.
+                # A copy: the raised error's traceback would keep this whole page in a reference cycle.
                 values.append(YsonError(str(error), error.offset))
     return values
 
 
 def _loads_together(payloads: Sequence[bytes]) -> list[Value] | None:
+    """Parse many YSON documents in one call of the parser. None unless each is exactly one valid value."""
     separator = b";%d;" % SENTINEL
     try:
         items = loads_rows(separator.join(payloads) + separator)
@@ -100,7 +104,10 @@ def loads_rows(data: bytes) -> list[Value]:
 
 
 def whole_rows(data: bytes) -> bytes:
-    """The leading rows of a list fragment that was cut at an arbitrary byte."""
+    """The leading complete rows of a YSON list fragment that was cut at an arbitrary byte.
+
+    The last row that parses is left out too, since it may be cut short.
+    """
     pieces: list[bytes] = []
     with contextlib.suppress(yson.YsonError):
         pieces.extend(yson.loads(data, yson_type="list_fragment", raw=True))
@@ -108,7 +115,7 @@ def whole_rows(data: bytes) -> bytes:
 
 
 def dumps(value: Value, binary: bool = False) -> bytes:
-    """Encode a value that was loaded, or that has passed `check_depth`."""
+    """Encode a value as YSON, text or binary. It must have come from the parser, or have passed `check_depth`."""
     try:
         data: bytes = yson.dumps(value, yson_format="binary") if binary else yson.dumps(value)
     except (yson.YsonError, TypeError, ValueError, RuntimeError) as error:
@@ -117,7 +124,10 @@ def dumps(value: Value, binary: bool = False) -> bytes:
 
 
 def dumps_each(values: Sequence[Value], are_keys: bool = False) -> list[bytes]:
-    """The binary form of each value. Keys have no attributes, and not looking for any halves their cost."""
+    """Encode many values as binary YSON at once, giving the bytes of each.
+
+    `are_keys` promises that they have no attributes, and not looking for any halves the cost.
+    """
     if len(values) < 2:
         return [dumps(value, binary=True) for value in values]
     items = [SENTINEL] * (2 * len(values))
@@ -133,7 +143,10 @@ def dumps_each(values: Sequence[Value], are_keys: bool = False) -> list[bytes]:
 def dumps_rows(
     names: Sequence[str], columns: Sequence[Sequence[Value]], key_names: Sequence[str] = ()
 ) -> bytes:
-    """A list fragment of maps. A column at a time takes half as long as a row at a time."""
+    """Encode table rows, given as named columns, as a binary YSON list fragment of maps.
+
+    A column at a time takes half as long as a row at a time.
+    """
     holes: list[list[bytes]] = []
     fields = [
         _literal(name) + b"=" + _template(column, name in key_names, holes)
@@ -145,9 +158,10 @@ def dumps_rows(
 
 
 def _template(column: Sequence[Value], are_keys: bool, holes: list[list[bytes]]) -> bytes:
-    """What a column's cells have in common, with a `%b` for each part that varies. Those go to `holes`.
+    """Build a `%` template for the YSON of a column's cells: what they share, with a `%b` for each piece that varies.
 
-    The writer takes longer over a list or a map than over its items, so keys and envelopes are taken apart.
+    The encoded pieces are appended to `holes`. The writer takes longer over a list or a map than over its items, so
+    keys and maps of one item are taken apart.
     """
     if len(column) > 1 and all(map(is_, column, repeat(column[0]))):
         return _literal(column[0])
@@ -169,7 +183,7 @@ def _literal(value: Value) -> bytes:
 
 
 def check_depth(value: Value, limit: int = limits.DEPTH) -> None:
-    """Refuse a value that the writer mishandles: it nests too deeply, holds itself, or has a name twice."""
+    """Refuse a value that the YSON writer mishandles: it nests too deeply, holds itself, or has a map key twice."""
     if type(value) not in _LEAVES and not _is_within(value, limit):
         raise YsonError(f"it nests deeper than {limit} levels")
 
@@ -204,7 +218,7 @@ def _is_within(node: Value, levels: int) -> bool:
 
 
 def _check_names(names: Iterable[Value]) -> None:
-    """Python holds "a" and b"a" apart, and YSON does not."""
+    """Refuse a map that has one key both as str and as bytes: Python holds "a" and b"a" apart, and YSON does not."""
     seen = set()
     for name in names:
         if kind(name) == "string":
@@ -219,7 +233,7 @@ def is_binary(payload: bytes) -> bool:
 
 
 def kind(value: Value) -> str:
-    """A value's YSON type: null, boolean, int64, uint64, double, string, list or map; else its class."""
+    """The name of a value's YSON type: null, boolean, int64, uint64, double, string, list or map; else of its class."""
     found = _KINDS.get(type(value)) or next(
         (name for base, name in _KINDS.items() if isinstance(value, base)), type(value).__name__
     )
@@ -250,7 +264,7 @@ def to_bytes(string: Value) -> bytes:
 
 
 def from_bytes(data: bytes) -> Value:
-    """The string that `loads` gives for these bytes."""
+    """Turn bytes into a string as the YSON parser would: a str if they are UTF-8, and otherwise a YsonStringProxy."""
     try:
         return data.decode()
     except UnicodeDecodeError:
@@ -258,7 +272,7 @@ def from_bytes(data: bytes) -> Value:
 
 
 def same(first: Value, second: Value) -> bool:
-    """Whether two loaded values are equal, types included: 1, 1u, 1.0 and %true all differ."""
+    """Whether two parsed YSON values are equal, types included: 1, 1u, 1.0 and %true all differ."""
     plain = type(first)
     if plain is type(second) and (plain is str or plain is int):
         return bool(first == second)

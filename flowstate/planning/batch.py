@@ -1,4 +1,4 @@
-"""The batch: where a plan's reads and writes become groups of changes."""
+"""Collecting the reads and writes of a plan in memory, and turning the writes that alter a value into changes."""
 
 from __future__ import annotations
 
@@ -29,33 +29,35 @@ from flowstate.values import field_changes
 from flowstate.values.codec import Codec
 from flowstate.values.field_changes import FieldChange
 
-# What a planner does for one entry, through the batch's slots.
+# What a planner does for one entry. It reads and writes rows through `Batch.slot`.
 Step = Callable[[Entry], None]
 
 _MOST_SLOTS = 4 * paging.PAGE_ROWS
 _MOST_BYTES = 2 * paging.PAGE_BYTES
+# How many values are watched for an edit that a script makes after their call has ended.
 _WATCHED = 8
 
 
 class Batch:
-    """The rows that a plan has touched lately. It decides which writes are changes, and moves them to a draft.
+    """An in-memory buffer of the rows that a plan has lately read or written.
 
-    What is done between two calls of `end_group` is one group. In the summary, `unchanged` counts the
-    groups that changed nothing; with `counts_rows`, the rows that were left alone.
+    It decides which writes really change a value, and moves those to the draft, the plan's temporary file. What is done
+    between two calls of `end_group` is one group: changes that are committed together. In the summary, `unchanged`
+    counts the groups that changed nothing; with `counts_rows`, the rows that were left alone.
     """
 
     def __init__(self, catalog: Catalog, counts_rows: bool = False) -> None:
         self.catalog = catalog
         self.draft = Draft()
         self._is_open = True
-        self.summary = Summary()  # For its contexts to show, once it is written.
-        self.created: list[tuple[StateSpec, StoredKey]] = []  # By the last page.
+        self.summary = Summary()  # What `ctx.summary` shows, once the batch is written.
+        self.created: list[tuple[StateSpec, StoredKey]] = []  # The rows that the last page created.
         self._counts_rows = counts_rows
         self._prefetch = Prefetch(catalog)
         self._slots: dict[tuple[str, bytes], Slot] = {}
         self._bytes = self._seq = 0
         self._group = 1
-        self._key: StoredKey = None  # The key that the group in hand was called for.
+        self._key: StoredKey = None  # The key that the current group is planned for.
         self._key_id = b""
         self._touched: list[Slot] = []
         # For each group since the last flush: the slots that it touched, and those that it wrote.
@@ -65,17 +67,22 @@ class Batch:
         self._watched: list[tuple[Slot, Codec, Value, bytes]] = []
 
     def plan_scan(self, scan: Scan, step: Step) -> None:
+        """Plan changes for a whole scan, by calling `step` for each entry that it selects."""
         for page in scan.pages():
             self.add_unselected(page)
             self.plan_page(page.selected, step, scan.bad_rows)
 
     def plan_values(self, page: Page, step: Step, bad_rows: BadRows) -> None:
-        """Plan a scan's page, passing over named keys that hold no value."""
+        """Plan changes for one page of a scan, by calling `step` for each selected entry that holds a value."""
         self.add_unselected(page)
         self.plan_page([entry for entry in page.selected if entry.payload is not None], step, bad_rows)
 
     def plan_page(self, page: Sequence[Entry], step: Step, bad_rows: BadRows | None = None) -> None:
-        """The one loop over keys. What `step` does for the entries of one key is one group."""
+        """Call `step` for each entry of a page, and add the changes that it makes to the plan.
+
+        The changes for one key are a group, to be committed together. An entry that does not decode goes to `bad_rows`,
+        or without that raises. Every planner's loop over keys is this one.
+        """
         prefetch = self._prefetch = Prefetch(self.catalog, page)
         self.created = []
         for index, (entry, (key, key_id)) in enumerate(zip(page, prefetch.owners, strict=True)):
@@ -93,7 +100,10 @@ class Batch:
             self.flush()
 
     def add_unselected(self, page: Page) -> None:
-        """Record what a scan read and did not select: if that changes or goes, the plan may miss its key."""
+        """Record in the plan the rows that a scan read but did not select.
+
+        If such a row changes or goes, its key may come to be selected, and the plan would miss it.
+        """
         draft = self.draft
         rejected = enumerate(page.rejected, self._group)
         draft.add_reads(
@@ -115,17 +125,26 @@ class Batch:
             self._group += 1
 
     def depend_on_row(self, entry: Entry) -> None:
-        """Record the entry that the group in hand was called for, if it has not read or written that row."""
+        """Record in a migration's plan that a key must be planned again if the row that selected it changes.
+
+        A row that the script has read or written is recorded already.
+        """
         slot = self._slots.get((entry.state.address, self._key_id))
         if slot is None or slot.touched_by != self._group:
             self.draft.add_dependency(self._group, self._key_id, CALLED, entry.state, self._key_id)
 
     def depend_on_key(self, state: StateSpec, key: StoredKey, kind: int) -> None:
-        """Record that the group in hand has LOOKED at, or CLAIMED, whatever rows a state has for a key."""
+        """Record in the plan that the changes being planned depend on whatever rows a `state` has for `key`.
+
+        `kind` is LOOKED if those rows were listed, or CLAIMED if the plan writes there.
+        """
         self.draft.add_dependency(self._group, self._key_id, kind, state, order.encode(key))
 
     def slot(self, state: StateSpec, key: StoredKey) -> Slot:
-        """The slot of a row, which now counts as touched by the current group."""
+        """The object through which a plan reads and writes one row.
+
+        The changes being planned now depend on that row.
+        """
         if not self._is_open:
             raise UsageError("This batch has ended. Use its accessors inside the with block.")
         key_id = self._key_id if key is self._key and self._key_id else order.encode(key)
@@ -146,7 +165,10 @@ class Batch:
         return slot
 
     def _drop_if_no_change(self, slot: Slot) -> None:
-        """Drop an earlier group's write if it only re-encoded the same value, so that the groups share no row."""
+        """Discard a row's pending write from the plan if it only re-encodes the value that is stored.
+
+        The key that wrote the row and the one that now uses it then share no change, and can be committed apart.
+        """
         assert slot.write is not None
         if slot.group in self._groups and not self._changed(slot.write.codec, [slot]):
             self._groups[slot.group][1].remove(slot)
@@ -155,7 +177,10 @@ class Batch:
             slot.is_change = True
 
     def end_group(self) -> None:
-        """Turn the current group's live values into writes, and begin the next group."""
+        """Close the current group of changes, which will be committed together, and begin the next.
+
+        Values that were edited in place are encoded now, and become writes.
+        """
         touched, written = self._touched, []
         if self._key_id and (len(touched) != 1 or touched[0].id != self._key_id):
             self._note_other_keys([slot for slot in touched if slot.id != self._key_id])
@@ -180,7 +205,10 @@ class Batch:
             self.flush()
 
     def _note_other_keys(self, others: list[Slot]) -> None:
-        """For a group that reached beyond the key that it was called for."""
+        """Record in the plan that a script, called for one key, has also used the rows of other keys.
+
+        A few of their values are kept, to notice a script that edits one after its call has ended.
+        """
         if others:
             self.draft.add_source(self._group, self._key_id)
         for slot in others[: _WATCHED - len(self._watched)]:
@@ -188,19 +216,22 @@ class Batch:
                 self._watched.append((slot, *live, _encoded(*live)))
 
     def stored_timers(self, state: StateSpec, key: StoredKey) -> list[Entry]:
-        """A key's timers as the store holds them."""
+        """A key's timers as they are stored, without the plan's changes. The plan records that it depends on them."""
         self.depend_on_key(state, key, LOOKED)
         return self._prefetch.timers(state, key)
 
     def guard_absence(self, states: Sequence[StateSpec], key: StoredKey) -> None:
-        """Make the group in hand a conflict if its key gains a value in one of these states, which hold none."""
+        """Record that a key holds no value in these states, so that its changes conflict if it gains one."""
         for state in states:
             if state.can_hold(key):
                 slot = self.slot(state, key)
                 slot.stored = slot.stored or Entry(state, key, None, None)
 
     def seal(self, header: Header, remarks: Sequence[str] = (), key_range: Value = None) -> Part:
-        """Finish the draft, and return it as a part. `remarks` are for its preview."""
+        """Finish planning, check the timers that would be written, and return the planned changes.
+
+        `remarks` are lines for the preview. `key_range` is given if this is one of several parts of a run.
+        """
         outlines = [outline(spec, self.draft.changed_states()) for spec in self.catalog.specs()]
         self.draft.note_specs(
             outlines, is_for_a_release=bool(self.catalog.next and self.catalog.next.given_spec)
@@ -211,17 +242,20 @@ class Batch:
         return part
 
     def close(self) -> None:
-        """Refuse any further use of its accessors."""
+        """End the batch of edits, so that any further use of its state accessors raises UsageError."""
         self._is_open = False
 
     def changed_too_late(self) -> Slot | None:
-        """A row whose value the caller kept, and changed after its group had ended. Only a sample is watched."""
+        """Find a row whose value a script kept and edited after its call had ended, so that the edit is lost.
+
+        Only a sample of values is watched.
+        """
         return next(
             (slot for slot, codec, value, was in self._watched if _encoded(codec, value) != was), None
         )
 
     def flush(self) -> None:
-        """Move the ended groups to the draft."""
+        """Move the buffered changes and reads from memory to the plan's temporary file."""
         written: dict[tuple[StateSpec, Codec], list[Slot]] = {}
         for slot in self._slots.values():
             if slot.write:
@@ -235,7 +269,7 @@ class Batch:
         self._bytes = self._prefetch.fetched_bytes = 0
 
     def _fetch_and_add_changes(self, state: StateSpec, codec: Codec, slots: list[Slot]) -> None:
-        """A write that did not need the old value fetches it only now, with many others."""
+        """Fetch in bulk the old values of rows that were written without being read, and plan their changes."""
         waiting = iter(slots)
         for entries in self.catalog.rows.look_up(state, [slot.key for slot in slots]):
             page = list(itertools.islice(waiting, len(entries)))
@@ -271,9 +305,10 @@ class Batch:
             self.draft.count_fields(codec, changes, list(changed.values()))
 
     def _changed(self, codec: Codec, slots: Sequence[Slot]) -> dict[Slot, list[FieldChange] | None]:
-        """The slots whose writes are changes. A value that decodes the same, types included, is none.
+        """Pick out the rows whose pending write really changes the value, each with the fields that differ.
 
-        Each has the fields that differ, where comparing shows those.
+        A write that decodes to the same value, types included, is no change. The fields are None where comparing did
+        not show them.
         """
         changed: dict[Slot, list[FieldChange] | None] = {}
         fields: list[FieldChange]
@@ -314,6 +349,7 @@ class Batch:
             )
 
     def _add_reads(self) -> None:
+        """Record in the plan a digest of each row that was read and left alone, and update the unchanged count."""
         reads = []
         for group, (touched, written) in self._groups.items():
             changed = [slot for slot in written if slot.is_change]

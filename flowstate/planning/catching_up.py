@@ -1,4 +1,4 @@
-"""Catching a plan up with what was written since it was made: planning again, for only the keys that need it."""
+"""Catching up: bringing a plan up to date by planning again only the keys that have changed since it was made."""
 
 from __future__ import annotations
 
@@ -29,7 +29,11 @@ _GROUPS = "select grp from changes union select grp from reads union select grp 
 
 @dataclass(frozen=True)
 class CaughtUp:
-    """How many `keys` of a part were planned again, and the `part` that replaces it, unless it stays as it is."""
+    """The result of bringing one key range of a plan up to date with the pipeline's latest writes.
+
+    `keys` counts the keys that were planned again. `part` replaces the range's old changes, or is None if they stay as
+    they are. `reads_outside` names a key that was read outside the range, by the address of each such state.
+    """
 
     keys: int
     part: Part | None = None
@@ -41,7 +45,7 @@ class CaughtUp:
 
 @dataclass(frozen=True)
 class CatchUpPart(Task[CaughtUp]):
-    """Make a part what it would be if the `planning` were done now."""
+    """The task that brings one key range of a plan up to date, as if the `planning` were done now."""
 
     activity = "Catching up"
 
@@ -67,10 +71,10 @@ class CatchUpPart(Task[CaughtUp]):
         return CaughtUp(count, _sealed(whole.part.database, now, whole.reads_outside), whole.reads_outside)
 
     def _plan_only(self, keys: OnlyKeys, planner: Planner, old: Part) -> Planned | None:
-        """The plan of these keys alone. None if it may depend on the other keys' calls."""
+        """Plan again for only the given keys. None if the result may depend on other keys, so all must be redone."""
         if old.outline.optional_meta("entangled") or planner.criteria.limit is not None:
             return None
-        warnings: list[str | Tally] = []  # They speak of these keys as if there were no others.
+        warnings: list[str | Tally] = []  # Held back: they describe only these keys, not the whole plan.
         try:
             with reporting.gathering_warnings(warnings):
                 return replace(planner, criteria=replace(planner.criteria, only=keys)).plan(
@@ -86,6 +90,7 @@ class CatchUpPart(Task[CaughtUp]):
 
 
 def _sealed(file: Database, read_at: int, reads_outside: Mapping[str, str]) -> Part:
+    """Mark a plan's file as brought up to date at the timestamp `read_at`, and commit it."""
     for name, value in {"read_at": read_at, "reads_outside": dict(reads_outside), "caught_up": True}.items():
         file.set_meta(name, value)
     file.set_version((part := Part.of(file)).version)
@@ -94,7 +99,10 @@ def _sealed(file: Database, read_at: int, reads_outside: Mapping[str, str]) -> P
 
 
 def catch_up(run: RunRecord, recipe: Recipe, header: Header, runner: Runner) -> tuple[int, dict[int, Part]]:
-    """How many keys of a run were planned again, and the new parts by their numbers."""
+    """Bring a planned run up to date, by planning again the keys that have changed since it was made.
+
+    Returns how many keys that was, and the run's replacement parts by their numbers.
+    """
     task = CatchUpPart(PlanPart(recipe.planner, header, recipe.first), run.parts)
     results = runner.map(task, len(run.parts))
     fresh = {number: result.part for number, result in enumerate(results) if result.part}

@@ -1,4 +1,4 @@
-"""Finding the keys of a part that must be planned again, by the write times of the rows that it depends on."""
+"""Finding the keys that must be planned again because rows that a plan depends on were written after it was made."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _UNLISTED = f"""
     select state, key, max(was_there), max(digest) from {_KNOWN} where (state, key) in unlisted
     group by state, key order by state, key
 """
-# The keys whose groups depend on what was touched. A group that kept to its own key has no source.
+# The keys whose groups depend on a changed row. A group that used only its own key has no row in `sources`.
 _DEPENDENT = f"""
     select ifnull(sources.key, changes.key) from changes left join sources using (grp)
         where (state, changes.key) in touched
@@ -49,9 +49,10 @@ _DEPENDENT = f"""
 
 
 class _Unlisted:
-    """The keys of one state that a part depends on, less those that a scan lists. Both come in order.
+    """Finds the keys of one state that a plan depends on but a fresh scan does not list, such as deleted ones.
 
-    Walking the two together takes half the time of storing the listed keys and joining them.
+    Both sets of keys come in order. Walking the two together takes half the time of storing the listed keys and joining
+    them.
     """
 
     def __init__(self, copy: Database, state: int) -> None:
@@ -60,7 +61,7 @@ class _Unlisted:
         self._page: list[bytes] = []
 
     def up_to(self, listed: list[bytes]) -> Iterator[bytes]:
-        """Those that the scan has passed with these keys."""
+        """The plan's keys that a scan has skipped, up to the last of the sorted keys that it has just `listed`."""
         met = set(listed)
         while page := self._page or list(itertools.islice(self._known, paging.PAGE_ROWS)):
             passed = bisect.bisect_right(page, listed[-1])
@@ -74,7 +75,10 @@ class _Unlisted:
 
 
 class ChangedKeys:
-    """One search for what has changed `since` a part was planned. It works in temporary tables of a `copy` of it."""
+    """A search for the keys of a plan whose rows have changed `since` the timestamp at which it was made.
+
+    It works in temporary tables of a `copy` of the plan's file.
+    """
 
     def __init__(self, copy: Database, states: dict[int, StateSpec], catalog: Catalog, since: int) -> None:
         self._copy = copy
@@ -85,7 +89,10 @@ class ChangedKeys:
         self._times = catalog.written_since(since)
 
     def find(self, scan: Scan | None) -> None:
-        """Fill the table `dirty` with the keys to plan again. It reads no value but those on another cluster."""
+        """Find the keys that must be planned again, and put them in the temporary SQLite table `dirty`.
+
+        It goes by write times, and reads no values but those on another cluster.
+        """
         for name, columns in _TABLES.items():
             self._copy.execute(f"create temp table {name} {columns}")
         unlisted = {number: _Unlisted(self._copy, number) for number in self._states}
@@ -112,7 +119,10 @@ class ChangedKeys:
                     self._add("touched", number, map(order.encode, newer))
 
     def _look_up(self, state: StateSpec, known: Iterable[tuple[int, bytes, bool, bytes]]) -> Iterator[bytes]:
-        """The rows that have changed. Another cluster has a clock of its own, so there it goes by value."""
+        """Look up rows that a plan depends on, and yield the keys of those written or deleted since it was made.
+
+        Another cluster has a clock of its own, so a row there is compared by its value's digest.
+        """
         for page in paging.in_pages(known, lambda row: len(row[1])):
             cancelling.check_current()
             keys = [order.decode(key) for _, key, _, _ in page]
@@ -139,7 +149,7 @@ class ChangedKeys:
             yield from (order.encode(state.owner(state.key_of(row))) for row in rows if IS_NEWER in row)
 
     def _add(self, table: str, state: int, keys: Iterable[bytes]) -> None:
-        """sqlite3 binds a bytearray several times as fast as bytes."""
+        """Insert a state's encoded keys into a temporary table, as bytearrays: sqlite3 binds those much faster."""
         self._copy.execute_many(
             f"insert or ignore into {table} values ({state}, ?)", zip(map(bytearray, keys))
         )

@@ -1,4 +1,4 @@
-"""`clear`: remove the selected keys from some states, and perhaps their timers with them."""
+"""Planning `clear`, which removes the selected keys from some states, and perhaps their timers with them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ from flowstate.values import codecs
 
 @dataclass(frozen=True)
 class Clear(Planner):
-    """The removal of each key's value, and `with_timers` of the timers of each key that keeps no state."""
+    """The planner of `clear`, which removes each selected key's value.
+
+    `with_timers`, it also removes the timers of each key that is left with no state.
+    """
 
     with_timers: bool
 
@@ -58,7 +61,10 @@ class Clear(Planner):
 
 
 def _with_all_states_and_timers(catalog: Catalog, scope: Scope) -> Scope:
-    """What must be read to know whether a key keeps a state, and so its timers."""
+    """Widen a scope to its computations' timers and all their states.
+
+    A key loses its timers only if it keeps no state, so all of those must be read.
+    """
     timers = names.with_timers(catalog, scope).timers
     declared = [f"{name}/*" for name in timers if name in catalog.spec.computations]
     own = names.scope(catalog, declared).labels if declared else frozenset()
@@ -66,10 +72,10 @@ def _with_all_states_and_timers(catalog: Catalog, scope: Scope) -> Scope:
 
 
 def _whole_keys(scan: Scan, page: Page, context: Scope | None) -> Iterator[Entry]:
-    """For each key: its selected entries, and its timers if it keeps no state.
+    """The entries of a page for `clear` to handle: each key's selected ones, and its timers if it keeps no state.
 
-    Where a key goes for its age, or loses its timers, the declared states that it lacks come too, as entries
-    with no payload. Those are only read, so that gaining one is a conflict.
+    Where a key goes for its age, or loses its timers, the declared states that it lacks come too, as entries with no
+    payload. Those are only read, so that gaining one is a conflict.
     """
     if not page.read:
         return

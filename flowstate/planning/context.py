@@ -1,4 +1,4 @@
-"""What a batch or a migration is handed: accessors for the states of one computation."""
+"""The `ctx` object that a user's migration script or batch of edits gets, to read and write a computation's states."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ Message = TypeVar("Message")
 
 
 class Context:
-    """The `ctx` of a batch or a migration: it gives accessors that read and write one computation's states.
+    """The `ctx` of a migration script or a batch of edits: it gives accessors for one computation's states.
 
     A key is a scalar, a sequence, a mapping by column, a Key, or a message with `.key`.
     """
@@ -39,12 +39,15 @@ class Context:
 
     @property
     def summary(self) -> Summary:
-        """What the batch wrote, once its `with` block has ended."""
+        """The counts of what a batch of edits wrote, available once its `with` block has ended."""
         return self._batch.summary
 
     @property
     def next(self) -> Context:
-        """This computation's context in the spec that a migration writes into. `computation` gives any other's."""
+        """The context for writing this computation's states under the new spec that a migration was given.
+
+        Call `computation` on the result to reach another computation of that spec.
+        """
         if self._catalog.next is None:
             raise UsageError(
                 f"ctx.next is the context in another spec. Name one with {spelled('to_spec=', '--to-spec')}."
@@ -53,23 +56,23 @@ class Context:
         return self._next
 
     def state(self, name: str, key: object) -> StateAccessor[Any]:
-        """The accessor for a key's YSON value in an internal or native state."""
+        """The accessor that reads and writes a key's YSON value in the internal or native state `name`."""
         return self._internal(name, key, codecs.YSON)
 
     def raw_state(self, name: str, key: object) -> StateAccessor[bytes]:
-        """The accessor for a key's exact bytes in an internal state."""
+        """The accessor that reads and writes a key's value as exact bytes, in the internal state `name`."""
         return self._internal(name, key, codecs.RAW)
 
     def proto_state(self, name: str, key: object, proto_class: type[Message]) -> StateAccessor[Message]:
-        """The accessor for a key's message, of `proto_class`, in an internal state."""
+        """The accessor that reads and writes a key's value as a protobuf message, in the internal state `name`."""
         return self._internal(name, key, codecs.for_class(proto_class))
 
     def external_state(self, name: str, key: object) -> ExternalStateAccessor:
-        """The accessor for a row of the table under `external_state_managers/<name>`."""
+        """The accessor for a key's row in an external state: the table under `external_state_managers/<name>`."""
         return self._external(name, key, is_joined=False)
 
     def joined_external_state(self, name: str, key: object) -> ExternalStateAccessor:
-        """The read-only accessor for a row of the table under `external_state_joiners/<name>`."""
+        """The read-only accessor for a key's row in a joined state: the table under `external_state_joiners/<name>`."""
         return self._external(name, key, is_joined=True)
 
     def timers(self, key: object) -> list[TimerAccessor]:
@@ -78,7 +81,7 @@ class Context:
         return live_timers(self._batch, state, stored_key(state.key, key))
 
     def computation(self, name: str) -> Context:
-        """Another computation's context, in the same batch."""
+        """The context for the states of another computation. Its edits are written along with this context's."""
         if name not in self._others:
             names.check_computation(self._catalog, name)
             self._others[name] = Context(self._batch, name, self._catalog)
@@ -109,7 +112,7 @@ class Context:
 
     def _resolve(self, name: str, external: bool) -> StateSpec:
         catalog = self._catalog
-        if not self._computation:  # A migration of a partition state.
+        if not self._computation:  # A migration of a partition state has no computation.
             return names.resolve(catalog, name, is_partition=True)
         state = names.in_computation(catalog, self._computation, name, external)
         if external and catalog.scope is not None and catalog is not self._batch.catalog:
@@ -117,7 +120,10 @@ class Context:
         return catalog.covered(state)
 
     def _expect_table(self, state: StateSpec) -> None:
-        """Start an empty table in a snapshot for a state that only the next spec has, with its namesake's columns."""
+        """Let a snapshot start an empty table for an external state that only the new spec declares.
+
+        The table takes its columns from the old spec's external state of the same name.
+        """
         earlier = self._batch.catalog
         for other in earlier.declared:
             if (

@@ -1,4 +1,4 @@
-"""`convert`: rewrite a state's values from one schema to another, by the names of their fields."""
+"""Planning `convert`, which rewrites a state's values from one schema to another, matching fields by name."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from flowstate.values.proto.renaming import Rules
 
 @dataclass(frozen=True)
 class Convert(Planner):
-    """A conversion from the schema that values `was` in, to the state's own."""
+    """The planner of `convert`, which rewrites a state's values in its new protobuf schema. `was` is the old format."""
 
     was: CodecChoice
     renames: Mapping[str, str]
@@ -84,6 +84,6 @@ def _message_type(codec: Codec) -> Any:
 
 
 class _UnconvertedError(DecodeError):
-    """A stored value that the new schema cannot hold."""
+    """The error for a stored value that cannot be converted, because the new schema cannot hold it."""
 
     cause = "that the new schema cannot hold"

@@ -1,4 +1,4 @@
-"""A run, or one part of it, while it is being planned."""
+"""The temporary SQLite file that collects a plan's changes, and what they depend on, while it is being made."""
 
 from __future__ import annotations
 
@@ -41,12 +41,15 @@ CONTESTED_KEYS = (
 
 
 class Draft:
-    """The changes planned so far, in a temporary file that has no name: a killed process leaves nothing."""
+    """A plan under construction: the changes so far, and the reads that they depend on.
+
+    They are in a temporary file that has no name, so a killed process leaves nothing.
+    """
 
     def __init__(self) -> None:
         self.unchanged = 0
         self.shares_rows = False
-        # Whether some groups bear on each other in any way, so that none can be planned again by itself.
+        # Whether some groups depend on each other in any way, so that none can be planned again by itself.
         self.is_entangled = False
         # The lowest and the highest key whose timers were looked at.
         self.timer_owners: dict[StateSpec, tuple[bytes, bytes]] = {}
@@ -65,7 +68,10 @@ class Draft:
         self._is_indexed = self._has_timer_arrivals = self._is_out_of_order = False
 
     def state_id(self, state: StateSpec) -> int:
-        """The number of a state in this run. Two states that are the same rows have one."""
+        """The number that stands for a state in the plan's file, assigned on first use.
+
+        Two states that are the same rows share a number.
+        """
         if state.address not in self._states:
             number = self._states[state.address] = len(self._states) + 1
             self.database.execute(
@@ -74,7 +80,7 @@ class Draft:
         return self._states[state.address]
 
     def describe_state(self, state: StateSpec, codec: Codec) -> None:
-        """Record the name under which rows are written, and the codec that shows them."""
+        """Record in the plan the state under whose name rows are written, and the codec that displays their values."""
         if self._described.get(state.address) != (state, codec):
             self._described[state.address] = state, codec
             self.record_state(state, codec.describe())
@@ -88,20 +94,23 @@ class Draft:
         )
 
     def note_specs(self, outlines: list[Outline], is_for_a_release: bool) -> None:
-        """Record the specs that the run is made for, if the live one is not the only one."""
+        """Record in the plan the outlines of the pipeline specs that it is made for, unless the live one is all."""
         if outlines:
             self.database.set_meta("specs", outlines)
             self.database.set_meta("for_release", is_for_a_release)
 
     def note_old_codec(self, state: StateSpec, codec: Codec) -> None:
-        """Record the codec that reads what a state held before, where the run changes its schema."""
+        """Record the codec that reads a state's old values, in a plan that changes their schema."""
         self.note_other_schema(OtherSchema(state.label, codec.describe(), "before"))
 
     def note_other_schema(self, other: OtherSchema) -> None:
         self.database.set_meta("other_schema", asdict(other))
 
     def add(self, changes: Iterable[Change]) -> None:
-        """Add changes. One replaces an earlier one with its `seq`. A group's changes have consecutive numbers."""
+        """Add changes to the plan, replacing any earlier change with the same `seq`.
+
+        Changes that are committed together must have consecutive numbers.
+        """
         values = f"{WHOLE}, ?, ?, ?, ?, ?, ?, ?, ?, ?"
         statement = f"insert or replace into changes (phase, {COLUMNS}) values ({values})"
         self.database.execute_many(statement, map(to_row, changes))
@@ -109,7 +118,10 @@ class Draft:
     def count_fields(
         self, codec: Codec, changes: Sequence[Change], fields: Sequence[list[FieldChange] | None]
     ) -> None:
-        """Spare the preview from decoding one state's changes again. None is a change whose fields are not known."""
+        """Count which fields one state's changes alter, so that the preview need not decode the values again.
+
+        `fields` has an item for each change, which is None if its fields are not known.
+        """
         first_codec, tallies = self._counted.setdefault(changes[0].state, (codec, Tallies()))
         if codec is not first_codec or None in fields:
             self._uncounted.add(changes[0].state)
@@ -118,7 +130,7 @@ class Draft:
             tallies.add(change, own or ())
 
     def add_late(self, change: Change) -> None:
-        """Add a change to a group that has ended."""
+        """Add a change for a key whose planning has already ended. It is put in order when the plan is finished."""
         self._is_out_of_order = True
         self.add([replace(change, seq=self.database.execute("select max(seq) + 1 from changes")[0][0])])
 
@@ -126,7 +138,7 @@ class Draft:
         self.database.execute("delete from changes where seq = ?", seq)
 
     def find(self, state: StateSpec, key: bytes) -> tuple[Change, Codec] | None:
-        """The change to a row so far, and the codec that last wrote its state."""
+        """The change planned so far for a row, and the codec that last wrote its state. None if there is no change."""
         if state.address not in self._described:
             return None
         self._index()
@@ -138,7 +150,7 @@ class Draft:
         return [state for state, _ in self._described.values()]
 
     def changes_by_key(self, state: StateSpec) -> Iterator[Change]:
-        """A state's changes in key order. The draft may be changed meanwhile, at keys that have gone by."""
+        """The changes planned for a state, in key order. The caller may meanwhile edit those at keys already seen."""
         self._index()
         statement, last = (
             f"select {COLUMNS} from changes where state = ? and key > ? order by key limit ?",
@@ -149,7 +161,7 @@ class Draft:
             yield from map(from_row, rows)
 
     def note_timer_arrival(self, state: StateSpec, key: StoredKey) -> None:
-        """Remember that a timer was moved here, since the store cannot tell."""
+        """Remember that the plan moves a timer to this key, since reading the store would not show it there."""
         self._has_timer_arrivals = True
         self.database.execute(
             "insert or ignore into arrivals values (?, ?)", self.state_id(state), order.encode(key)
@@ -160,7 +172,7 @@ class Draft:
         self.timer_owners[state] = min(keys), max(keys)
 
     def timer_arrivals(self, state: StateSpec, owner: StoredKey) -> list[StoredKey]:
-        """The timers that were moved to a key."""
+        """The row keys of the timers that the plan has so far moved to the key `owner`."""
         if not self._has_timer_arrivals:
             return []
         statement = "select key from arrivals where state = ? and key >= ? and key < ?"
@@ -170,7 +182,7 @@ class Draft:
         ]
 
     def _index(self) -> None:
-        """Index the changes by row. Most plans never look back, and do not pay for it."""
+        """Index the planned changes by row, on first need. Most plans never look a change up, and do not pay for it."""
         if not self._is_indexed:
             self.database.execute("create index changes_by_key on changes (state, key)")
             self._is_indexed = True
@@ -179,19 +191,22 @@ class Draft:
         self.database.execute_many("insert into reads values (?, ?, ?, ?, ?)", reads)
 
     def add_source(self, group: int, key: bytes) -> None:
-        """Record the key that a group was called for, since it reached other keys."""
+        """Record which key a group of changes was planned for. Only a group that used other keys' rows needs this."""
         self._sources.append((group, key))
         if len(self._sources) >= paging.PAGE_ROWS:
             self._write_buffers()
 
     def add_dependency(self, group: int, owner: bytes, kind: int, state: StateSpec, key: bytes) -> None:
-        """Record what else the group for the key `owner` must be planned again for, if it changes."""
+        """Record that the changes planned for the key `owner` must be planned again if `key` changes in `state`.
+
+        `kind` says how they depend on it: CALLED, SEEN, LOOKED or CLAIMED.
+        """
         self._depends.append((group, owner, kind, self.state_id(state), key))
         if len(self._depends) >= paging.PAGE_ROWS:
             self._write_buffers()
 
     def share_rows(self, *groups: int) -> None:
-        """Note that these groups write one row, so that they cannot stay apart."""
+        """Record that these groups of changes write the same row, so that none can be committed as a unit by itself."""
         self.shares_rows = True
         self._sharing.update(groups)
 
@@ -202,11 +217,14 @@ class Draft:
         self._sources, self._sharing, self._depends = [], set(), []
 
     def split(self, groups: Iterable[int]) -> None:
-        """Let these groups be written in several transactions."""
+        """Allow each of these groups of changes, normally one transaction's, to be spread over several transactions."""
         self.database.execute_many("insert or ignore into split values (?)", ((group,) for group in groups))
 
     def seal(self, header: Header, remarks: Sequence[str] = (), key_range: Value = None) -> Part:
-        """Decide which groups must be split, and give the finished part. One of several has a `key_range`."""
+        """Finish the plan's file, deciding which groups of changes must be spread over several transactions.
+
+        `remarks` are lines for the preview. `key_range` is given if this is one of several parts of a run.
+        """
         self._write_buffers()
         execute = self.database.execute
         if execute("select 1 from sources limit 1"):
@@ -227,9 +245,8 @@ class Draft:
             phase = f"case when after is null then {SPLIT_DELETE} else {SPLIT_WRITE} end"
             execute(f"update changes set phase = {phase} where grp in split")
         part = self._finish(header, remarks, key_range)
-        if not (
-            self.shares_rows or timers
-        ):  # Otherwise a change may have been replaced since it was counted.
+        # With shared rows or timers, a change may have been replaced since its fields were counted.
+        if not (self.shares_rows or timers):
             part.counted = {
                 state: found for state, found in self._counted.items() if state not in self._uncounted
             }
@@ -258,7 +275,10 @@ class Draft:
         return part
 
     def _split_readers_from_writers(self) -> None:
-        """A row that one group read and another wrote is shared. Its change guards it, not its digest."""
+        """Find the rows that one group of changes reads and another writes, and let both span several transactions.
+
+        The read's digest is dropped: the change to that row already checks its old value.
+        """
         self._index()
         execute = self.database.execute
         pairs = "from reads r cross join changes c using (state, key)"

@@ -15,7 +15,7 @@ from flowstate.values.yson_codec import ColumnsCodec
 
 
 class Payload:
-    """The columns of an external row that are not null. It reads as the SDK's Payload does."""
+    """A row of an external state, as a read-only map of its columns that are not null. It mirrors Flow's SDK."""
 
     def __init__(self, codec: ColumnsCodec, columns: Mapping[str, Any]) -> None:
         self._codec = codec
@@ -25,12 +25,18 @@ class Payload:
         return self._fixed
 
     def __getitem__(self, column: str) -> Any:
-        """A column's value. A string gives str, or bytes if it is not UTF-8. A null raises KeyError."""
+        """The value of a column in an external state's row. A null raises KeyError.
+
+        A string gives str, or bytes if it is not UTF-8.
+        """
         value = self._columns()[column]
         return yson.to_bytes(value) if isinstance(value, yson.ByteString) else value
 
     def get(self, column: str, value_type: type | None = None) -> Any:
-        """A column's value, or None. As in the SDK, a string is bytes unless `value_type` is str."""
+        """The value of a column in an external state's row, or None if it is null.
+
+        As in Flow's SDK, a string is bytes unless `value_type` is str.
+        """
         value = self._columns().get(column)
         if yson.kind(value) != "string":
             return value
@@ -40,11 +46,11 @@ class Payload:
         return column in self._columns()
 
     def keys(self) -> list[str]:
-        """The names of the columns that are not null."""
+        """The names of the columns that are not null in this row of an external state."""
         return list(self._columns())
 
     def to_dict(self) -> dict[str, Any]:
-        """The row as a dict by column, without the null ones."""
+        """This row of an external state as a dict by column name, without the null columns."""
         return {name: self[name] for name in self._columns()}
 
     def to_builder(self) -> PayloadBuilder:
@@ -63,7 +69,10 @@ class PayloadBuilder:
         self._columns = dict(columns)
 
     def set(self, column: str, value: Any) -> PayloadBuilder:
-        """Set a column; None makes it null. Raises UsageError for an unknown column or a wrong type."""
+        """Set a column of the row being built; None makes it null.
+
+        Raises UsageError for an unknown column or a wrong type.
+        """
         described = self._codec.column(column)
         if value is None:
             self._columns.pop(column, None)
@@ -72,13 +81,16 @@ class PayloadBuilder:
         return self
 
     def finish(self) -> Payload:
-        """The `Payload` with the columns that were set. The builder is empty afterwards."""
+        """Return the row that was built, with the columns that were set. The builder is empty afterwards."""
         columns, self._columns = self._columns, {}
         return Payload(self._codec, {name: value for name, value in columns.items() if value is not None})
 
 
 class ExternalStateAccessor(Payload):
-    """One key's row in an external or joined state. It reads as a `Payload`, and only `set` and `clear` write."""
+    """Reads and writes one key's row in an external or joined state.
+
+    It reads as a `Payload` does, and only `set` and `clear` write.
+    """
 
     def __init__(self, batch: Batch, state: StateSpec, key: StoredKey, codec: ColumnsCodec) -> None:
         super().__init__(codec, {})
@@ -91,7 +103,7 @@ class ExternalStateAccessor(Payload):
         return {} if value is ABSENT else value
 
     def set(self, value: Payload | Mapping[str, Any]) -> None:
-        """Replace the row: columns left out become null. A row with only nulls is removed."""
+        """Replace the key's row in the external table. Columns left out become null; a row of only nulls is removed."""
         self._state.check_not_joined()
         if isinstance(value, PayloadBuilder):
             raise UsageError("set takes a payload, not its builder. Call .finish() on it.")
@@ -99,5 +111,5 @@ class ExternalStateAccessor(Payload):
         self._batch.slot(self._state, self._key).set_payload(self._codec, payload)
 
     def clear(self) -> None:
-        """Remove the key's row from the table."""
+        """Remove the key's row from the external state's table."""
         self.set({})

@@ -1,4 +1,4 @@
-"""Planning a run a part at a time, wherever a runner does that."""
+"""Planning a write one key range at a time, in this process or in parallel workers."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from flowstate.workers.task import Job, Runner, Task
 
 @dataclass(frozen=True)
 class PlanPart(Task[Planned]):
-    """Plan the keys of one range. `first` is range 0, and holds the boundaries of all the ranges."""
+    """The task that plans a write's changes for one key range. `first` is range 0, and holds every range's bounds."""
 
     activity = "Planning"
 
@@ -28,6 +28,7 @@ class PlanPart(Task[Planned]):
     first: KeyRange
 
     def planner_of(self, number: int) -> Planner:
+        """The planner, narrowed to the keys of range `number`."""
         keys = replace(self.first, number=number) if self.first.count > 1 else None
         return (
             replace(self.planner, criteria=replace(self.planner.criteria, part=keys))
@@ -46,7 +47,10 @@ class PlanPart(Task[Planned]):
 
 @dataclass(frozen=True)
 class CheckTimerIds(Task[None]):
-    """Compare the timers that some parts write. It is a task, so that their rows do not pass through a launcher."""
+    """The task that refuses a plan if two of its key ranges write timers with the same stream and id.
+
+    Being a task, it runs in a worker, so the rows do not pass through the process that launched it.
+    """
 
     activity = "Checking"
 
@@ -57,7 +61,10 @@ class CheckTimerIds(Task[None]):
 
 
 def cut(planner: Planner, most: int) -> KeyRange:
-    """Cut a write's keys into no more than `most` ranges. Returns the first, which holds all the boundaries."""
+    """Divide the keys that a write selects into at `most` so many ranges, to be planned in parallel.
+
+    Returns the first range, which holds the bounds of them all.
+    """
     if most == 1:
         return KeyRange(0, 1, ())
     planner.check_can_be_cut()
@@ -65,7 +72,7 @@ def cut(planner: Planner, most: int) -> KeyRange:
 
 
 def plan_in_parts(planner: Planner, header: Header, first: KeyRange, runner: Runner) -> RunRecord:
-    """The draft of a run, with a part for each key range."""
+    """Plan a write on a runner, one key range at a time, and gather the results as a run that is yet to be applied."""
     planned = runner.map(PlanPart(planner, header, first), first.count)
     run = RunRecord.draft([one.part for one in planned])
     check_independent(run, {name: key for one in planned for name, key in one.reads_outside.items()})

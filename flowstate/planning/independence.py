@@ -1,4 +1,4 @@
-"""The rule that lets a migration's parts run in any order: none sees what another writes."""
+"""Checks that the key ranges of a parallel migration can run in any order: none reads what another writes."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _LIST = order.encode_prefix([])
 
 
 def dependent_parts(reason: str) -> RefusedError:
+    """The error that refuses a parallel write because its key ranges depend on each other."""
     return RefusedError(
         f"{reason} The parts of a run must not depend on each other, so nothing was written.\n"
         + spelled(
@@ -29,7 +30,7 @@ def dependent_parts(reason: str) -> RefusedError:
 
 
 def check_writes_inside(part: Part, keys: KeyRange, schema: KeySchema) -> None:
-    """Refuse a part that writes any but its own `keys` of the migrated `schema`."""
+    """Refuse the changes planned for one key range if any is outside those `keys`, or under another key `schema`."""
     for number in part.effects:
         if name := _key_outside(part, "changes", number, keys, schema):
             raise dependent_parts(f"The migration writes {name}, outside the keys of its part.")
@@ -38,9 +39,10 @@ def check_writes_inside(part: Part, keys: KeyRange, schema: KeySchema) -> None:
 def reads_outside(
     part: Part, keys: KeyRange, schema: KeySchema, timer_owners: Mapping[StateSpec, Iterable[bytes]]
 ) -> dict[str, str]:
-    """A key that a part read outside its own, by the address of each such state.
+    """Find the states in which the plan for one key range read keys outside that range.
 
-    Looking at the timers of a key that has none leaves no read, so `timer_owners` has the outermost such keys.
+    Returns the name of one such key, by each state's address. Looking at the timers of a key that has none leaves no
+    read, so `timer_owners` has the lowest and the highest key whose timers were looked at.
     """
     start, end = keys.encoded(schema)
     found = {
@@ -56,6 +58,7 @@ def reads_outside(
 
 
 def check_independent(run: RunRecord, read_outside: Mapping[str, str]) -> None:
+    """Refuse a run in which one key range may read what another writes, or two may bring in timers with one id."""
     for state in run.written_states:
         if name := read_outside.get(state.address):
             raise dependent_parts(

@@ -1,4 +1,4 @@
-"""The YSON, raw and protobuf accessors."""
+"""The accessor through which a script reads and writes a key's YSON, raw or protobuf value in an internal state."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class StateAccessor(Generic[Held]):
         self._is_writable = is_writable
 
     def get(self) -> Held | None:
-        """The key's value, or None if it has none. Raises `DecodeError` if it does not decode."""
+        """The key's value in this state, or None if it has none. Raises `DecodeError` if it does not decode."""
         value: Any = self._batch.slot(self._state, self._key).get(self._codec, self._is_writable)
         if value is None:
             value = yson.Entity()  # A stored `#` is a value.
@@ -44,7 +44,7 @@ class StateAccessor(Generic[Held]):
     def get_or_default(self, default: Held | None = None) -> Held:
         """The key's value, or else `default`, which later `get` calls return too. It is stored only if it is changed.
 
-        For protobuf the default is an empty message. None is never attached.
+        For protobuf the default is an empty message. A default of None is only returned, never stored.
         """
         value: Any = self.get()
         if value is not None:
@@ -60,9 +60,9 @@ class StateAccessor(Generic[Held]):
         return value  # type: ignore[no-any-return]
 
     def set(self, value: Held) -> None:
-        """Store `value`, which stays live. A value that encodes to no bytes removes the row.
+        """Make `value` the key's value. Later edits to that object are written too.
 
-        The YSON accessor takes `bytes` as already encoded.
+        A value that encodes to no bytes removes the row. The YSON accessor takes `bytes` as already encoded.
         """
         slot = self._slot_to_write()
         if not self._is_encoded(value):
@@ -73,13 +73,14 @@ class StateAccessor(Generic[Held]):
             slot.clear(self._codec)
 
     def clear(self) -> None:
-        """Remove the key's value."""
+        """Remove the key's value from this state."""
         self._slot_to_write().clear(self._codec)
 
     def read_only(self) -> StateAccessor[Held]:
-        """A read-only accessor for the same key.
+        """A read-only accessor for the same key and state.
 
-        It gives the same object untracked, attaches no default, and cannot set or clear.
+        It gives the same value object, but does not watch it for edits. It remembers no default, and cannot set or
+        clear.
         """
         return (
             StateAccessor(self._batch, self._state, self._key, self._codec, False)

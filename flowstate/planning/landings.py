@@ -1,4 +1,4 @@
-"""Where the rows of a move land, kept on disk to find the ones that would overwrite something."""
+"""Checking that a `move` loses no value: no two keys land on one, and none lands on a value that stays."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ _SCHEMA = """
     create table keys (new blob, old blob, primary key (new, old)) without rowid;
     create table rows (role integer, address text, key blob, primary key (role, address, key)) without rowid;
 """
-# A row that held a value and is a target; one that its value leaves; one that a value comes to.
+# The roles of a row: a destination that already holds a value; a row that a value leaves; a row that one comes to.
 _HELD, _LEFT, _REACHED = range(3)
 
 
 class Landings:
-    """The old and the new place of each row that a move has planned."""
+    """An on-disk record of the old and the new place of each row of a `move`, to find values that it would lose."""
 
     def __init__(self, route: Route) -> None:
         self._route = route
@@ -34,7 +34,7 @@ class Landings:
         self._targets: dict[str, StateSpec] = {}
 
     def add(self, moves: Sequence[tuple[Entry, Entry]]) -> None:
-        """Record pairs of a source and its target, as they are stored."""
+        """Record planned moves, each as a pair: the stored entry that moves, and what its destination holds now."""
         self._targets |= {state.address: state for state in {new.state for _, new in moves}}
         going = [
             (old, new)
@@ -57,7 +57,7 @@ class Landings:
         self._database.execute_many("insert or ignore into rows values (?, ?, ?)", rows)
 
     def is_reached(self, entry: Entry) -> bool:
-        """Whether a value has been planned to come to this row."""
+        """Whether the `move` has already planned to bring another key's value to this entry's row."""
         statement = f"select 1 from rows where role = {_REACHED} and address = ? and key = ?"
         address = entry.state.address
         return address in self._targets and bool(
@@ -65,12 +65,12 @@ class Landings:
         )
 
     def has_chains(self) -> bool:
-        """Whether a value moves onto a row whose own moves on."""
+        """Whether a `move` brings any value to a row whose own value moves elsewhere."""
         with_role = "select address, key from rows where role = ?"
         return bool(self._database.execute(f"{with_role} intersect {with_role} limit 1", _LEFT, _REACHED))
 
     def check(self, catalog: Catalog) -> None:
-        """Refuse two keys that land on one, and a target that keeps a value of its own."""
+        """Refuse a `move` that would lose values: two keys land on one, or a destination keeps a value of its own."""
         if lines := self._collisions() or self._overwritten() or self._merged(catalog):
             advice = (
                 f"Merging is a script's job: see {spelled('plan_migrate(to_spec=)', 'migrate --to-spec')}."
@@ -98,7 +98,10 @@ class Landings:
         ]
 
     def _merged(self, catalog: Catalog) -> list[str]:
-        """A whole computation's new keys must hold no value, external row or timer, unless those move on."""
+        """An error line for a new key that already holds something, when a whole computation moves to new keys.
+
+        Any value, external row or timer counts, unless it moves away too. The list is empty if there is no such key.
+        """
         route = self._route
         if not route.claims_keys:
             return []
@@ -112,7 +115,7 @@ class Landings:
         return []
 
     def _staying_in(self, catalog: Catalog, holder: StateSpec) -> Iterator[Entry]:
-        """What the new keys hold in one table, and will still hold after the move."""
+        """The entries that a move's destination keys already hold in one table, and that will not move away."""
         stays = "new not in (select old from keys)" if self._route.vacates(holder) else "1"
         statement = f"select distinct new from keys where {stays} order by 1"
         is_new = f"select 1 from keys where new = ? and {stays}"
@@ -126,7 +129,10 @@ class Landings:
 def held_by(
     catalog: Catalog, holder: StateSpec, keys: Iterator[StoredKey], is_one: Callable[[bytes], object]
 ) -> Iterator[Entry]:
-    """What some sorted keys hold in one table, but for Flow's own states. `is_one` knows them, encoded, from others."""
+    """The entries that some sorted `keys` hold in the table of the state `holder`, but for Flow's system states.
+
+    The read may bring other keys' rows too, so `is_one` tells whether an encoded key is one of `keys`.
+    """
     for row in itertools.chain.from_iterable(read_ranges(catalog, holder, keys, are_whole=True)):
         state = holder if holder.name != ANY_NAME else catalog.stored(row["computation_id"], row["name"])
         key = holder.key_of(row)

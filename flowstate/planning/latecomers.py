@@ -1,6 +1,7 @@
-"""Rows that come after a move's plan: to its source, where they would stay, or to a new key, which would be merged.
+"""Finding a move's latecomers: rows that were written after the `move` was planned, and that it would mishandle.
 
-A move records what it selected, as data. Applying it selects again, and runs none of the user's expressions.
+One in the source would stay behind, and one under a new key would be merged with the moved rows. A move records what it
+selected, as data. Applying it selects again, and runs none of the user's expressions.
 """
 
 from __future__ import annotations
@@ -46,7 +47,10 @@ _KNOWN = """
 
 
 def record_source(draft: Database, number: int, route: Route, scan: Scan) -> None:
-    """Record the selection of a move. Its source has this `number` in the run."""
+    """Record in a move's plan which keys it selects, so that applying it can look for rows that came later.
+
+    `number` stands for the source state in the plan's file.
+    """
     source = route.source
     criteria, schema, scope, catalog = scan.criteria, source.key, scan.scope, scan.catalog
     listed = criteria.keys.source if criteria.keys else None
@@ -86,18 +90,21 @@ def _create_tables(database: Database) -> None:
 
 
 def record_passed(draft: Database, entries: Iterable[Entry]) -> None:
-    """Record rows that the move saw, and meant to leave."""
+    """Record in a move's plan the rows that it saw and meant to leave, so that they are not later taken as new."""
     rows = ((entry.state.label, order.encode(entry.key)) for entry in entries if entry.payload is not None)
     draft.execute_many("insert into passed values (?, ?)", rows)
 
 
 def drop_source(draft: Database) -> None:
-    """Let a move have no latecomers."""
+    """Remove the recorded selection from a move's plan, so that applying it does not look for rows that came later."""
     draft.execute("delete from meta where name = 'source'")
 
 
 def copy_source(part: Part, draft: Database, numbers: dict[int, int]) -> None:
-    """Carry a move's selection and claims over to a plan that is made from it, where its states have new `numbers`."""
+    """Copy a move's recorded selection, and the new keys that it needs empty, into a plan that is derived from it.
+
+    `numbers` gives each state's number in the new plan.
+    """
     if record := part.database.optional_meta("source"):
         draft.set_meta("source", record | {"state": numbers[record["state"]]})
         _create_tables(draft)
@@ -112,7 +119,10 @@ def copy_source(part: Part, draft: Database, numbers: dict[int, int]) -> None:
 
 
 def reverse_source(journal: Journal, draft: Database, numbers: dict[int, int]) -> None:
-    """Carry it over to an undo. That has no latecomers, but undoing it is the move again, as far as that had come."""
+    """Copy a move's recorded selection into the plan of its undo, flagged as reversed.
+
+    An undo looks for no late rows. But undoing the undo is the move again, as far as that had come, and does.
+    """
     copy_source(journal.part, draft, numbers)
     if record := draft.optional_meta("source"):
         draft.set_meta("source", record | {"is_reversed": not record.get("is_reversed")})
@@ -125,7 +135,7 @@ def reverse_source(journal: Journal, draft: Database, numbers: dict[int, int]) -
 
 
 def is_a_move(part: Part) -> bool:
-    """Whether it can have latecomers."""
+    """Whether some planned changes are a `move` that must be checked for rows written after it was planned."""
     record = part.outline.optional_meta("source")
     return bool(record) and not record.get("is_reversed")
 
@@ -133,9 +143,10 @@ def is_a_move(part: Part) -> bool:
 def latecomers(
     journal: Journal, catalog: Catalog, redone: Sequence[Part]
 ) -> Iterator[tuple[int, int, bytes]]:
-    """The keys that have gained a row in a move's source or target: each one's group, a state's number, and the key.
+    """Find the rows that have appeared in a move's source or destination since it was planned.
 
-    A row of the source is none if one of the `redone` parts has put it there, or has seen it and left it.
+    Yields for each the group of changes that it affects, its state's number, and its encoded key. A row of the source
+    does not count if one of the `redone` parts, of other runs, has put it there, or has seen it and left it.
     """
     if not is_a_move(journal.part):
         return
@@ -150,7 +161,11 @@ def latecomers(
 def _in_source(
     part: Part, catalog: Catalog, record: Value, known: Database
 ) -> Iterator[tuple[int, int, bytes]]:
-    """A key that the move takes keeps its group, so that its states stay together. Any other gets a new one."""
+    """Find the keys that have gained a row in a move's source, by running its recorded selection again.
+
+    Yields a group of changes, the state's number and the key. A key that the move takes keeps its group, so that its
+    states stay together. Any other gets a new one.
+    """
     number, new_groups = record["state"], itertools.count(-1, -1)
     with tempfile.TemporaryFile() as key_file:
         key_file.writelines(piece for (piece,) in part.database.stream("select data from key_file"))
@@ -164,7 +179,10 @@ def _in_source(
 def _in_target(
     journal: Journal, catalog: Catalog, computation: str | None, known: Database
 ) -> Iterator[tuple[int, int, bytes]]:
-    """What the new keys have gained in this computation, as far as their groups are still to be written."""
+    """Find the rows that a move's new keys have gained in the destination `computation` since it was planned.
+
+    Yields a group of changes, the state's number and the row's key. Groups that are written already do not count.
+    """
     if not computation:
         return
     pending = f"select grp from changes where status in {PENDING}"
@@ -191,7 +209,7 @@ def _is_known(known: Database, entry: Entry) -> bool:
 
 
 def _known(journal: Journal) -> Database:
-    """The rows that the plan has accounted for, and the group of each key that it takes."""
+    """A scratch database of the rows that a move's plan accounts for, and the group of changes of each moved key."""
     known, part, states = Database.scratch(_KNOWN), journal.part, journal.part.states
     _add_known(known, part, journal.database, f"after is not null or status != '{DONE}'")
     leaving = part.database.stream("select state, key, grp from changes where after is null")
@@ -201,7 +219,10 @@ def _known(journal: Journal) -> Database:
 
 
 def _add_known(known: Database, part: Part, file: Database, condition: str) -> None:
-    """Add the rows that a move has read or passed, and those of its changes that meet a condition."""
+    """Add to the `known` database the rows that a plan accounts for, so that they are not taken as late arrivals.
+
+    Those are the rows that it read or meant to leave, and those of its changes that meet an SQL `condition`.
+    """
     found = file.stream(
         f"select state, key from changes where {condition} union all select state, key from reads"
     )
@@ -211,7 +232,10 @@ def _add_known(known: Database, part: Part, file: Database, condition: str) -> N
 
 
 def _selected(scan: Scan) -> Iterator[Entry]:
-    """What the scan finds but for Flow's own states. Its warnings were given when the move was planned."""
+    """The entries with a value that a scan selects, leaving out Flow's system states unless it is of one state.
+
+    The scan's warnings are dropped, since they were given when the move was planned.
+    """
     pages = scan.pages()
     while True:
         with reporting.gathering_warnings([]):

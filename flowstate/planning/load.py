@@ -1,4 +1,4 @@
-"""`import`: set many keys from a file, or from any other source of keys and values."""
+"""Planning `import`, which sets many keys from a file, or from any other source of keys and values."""
 
 from __future__ import annotations
 
@@ -32,9 +32,12 @@ _Given = tuple[bytes, dict[str, int]]
 
 @dataclass(frozen=True)
 class Load(Planner):
-    """The values that some source gives its keys. It is read once, however often they are planned."""
+    """The base of the `import` planners, which set keys to the values that a file or a table gives them.
 
-    # What an error calls a place in the source.
+    The source is read only once, however often the write is planned.
+    """
+
+    # The word with which an error names a place in the source: "line" or "row".
     unit: ClassVar[str]
 
     # The source, sorted on disk once it is read. That brings a key that is given twice together.
@@ -46,11 +49,14 @@ class Load(Planner):
 
     @abstractmethod
     def read(self) -> Iterator[tuple[bytes, int, str]]:
-        """Each encoded key, its place, and its value as a text that `payload` reads."""
+        """Read the import's source. Yields each encoded key, its line or row number, and its value as text."""
 
     @abstractmethod
     def payload(self, source: str, like: Value, replacing: bytes | None) -> bytes:
-        """The payload for a text from `read`, in place of the value `like`, whose payload is `replacing`."""
+        """Encode one imported value, given as the text `source`, into the bytes to store.
+
+        `like` is the key's present value, and `replacing` is that value's stored bytes.
+        """
 
     @cached_property
     def codec(self) -> Codec:
@@ -96,6 +102,7 @@ class Load(Planner):
             batch.plan_page(entries, put)
 
     def _one_payload(self, entry: Entry, like: Value, sources: dict[str, int]) -> bytes:
+        """The bytes to import for a key. Raises if the source gives that key two different values."""
         first: tuple[bytes, int] | None = None
         for source, line in sources.items():
             try:
@@ -117,7 +124,7 @@ class Load(Planner):
 
 @dataclass(frozen=True)
 class Import(Load):
-    """The values in a `file`, for the keys that it names."""
+    """The planner of `import` from a `file`, which sets each key in the file to the value given there."""
 
     unit = "line"
 

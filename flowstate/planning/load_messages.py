@@ -1,4 +1,4 @@
-"""Protobuf messages from a table's cells. The types that an export gives the fields say how to read each cell.
+"""Building protobuf messages from the rows of an imported table. Each cell is read by the type that `export` gives.
 
 The cells are written over a copy of the stored message, so what a table cannot say stays: unknown fields above all.
 """
@@ -26,7 +26,7 @@ _INT32, _INT64 = ColumnType("int32"), ColumnType("int64")
 
 
 class MessageReader:
-    """Makes a codec's messages of rows."""
+    """Builds protobuf messages, of a codec's type, from the rows of a table that is being imported."""
 
     def __init__(self, codec: Codec) -> None:
         self._class = type(codec.decode(b""))
@@ -35,7 +35,7 @@ class MessageReader:
         self._is_whole = self._type.names != tuple(_fields(self._class.DESCRIPTOR))
 
     def read(self, cells: dict[str, Value], like: Value) -> Value:
-        """The message for a row's `cells`, by field, in place of the message `like`, if there is one."""
+        """Build a protobuf message from a row's `cells`, over a copy of the stored message `like` if there is one."""
         message = self._class() if like is None else reflection.copied(like)
         try:
             if self._is_whole:
@@ -68,7 +68,7 @@ def _inside(step: object) -> Iterator[None]:
 
 
 def _write(message: Any, cell_type: ColumnType, cell: Value, is_stored: bool) -> None:
-    """Make a message what its cell says. Unless it `is_stored`, it is new and empty."""
+    """Fill a protobuf message in place from a table cell. Unless it `is_stored`, the message is new and empty."""
     own = cell_type.present
     message.SetInParent()
     try:
@@ -86,7 +86,10 @@ def _write(message: Any, cell_type: ColumnType, cell: Value, is_stored: bool) ->
 
 
 def _write_json(message: Any, cell: Value, is_stored: bool) -> None:
-    """JSON loses a little, such as the sign of a zero in a Struct, so a message that it describes is left alone."""
+    """Fill a protobuf message from a cell that holds its JSON form.
+
+    JSON loses a little, such as the sign of a zero in a Struct, so a stored message that matches is left alone.
+    """
     if not (is_stored and _has_json(message, cell)):
         message.CopyFrom(ProtoCodec(type(message)).from_yson(cell, message if is_stored else None))
 
@@ -126,7 +129,7 @@ def _clear(message: Any, field: Any) -> None:
         is_value = field.message_type.full_name == reflection.VALUE and not reflection.is_repeated(field)
         if is_value and _has_json(reflection.get(message, field), None):
             return  # A Value that holds null is exported as null.
-        unknown.carry_field(message, type(message)(), field)  # It refuses to lose any.
+        unknown.carry_field(message, type(message)(), field)  # Raises if unknown fields would be lost.
     reflection.clear(message, field)
 
 
@@ -141,7 +144,7 @@ def _write_list(message: Any, field: Any, item_type: ColumnType, cells: list[Val
             if field.message_type is None:
                 items.append(_scalar(field, item_type, cell))
             elif is_stored and unknown.find(items[index]):
-                # Only its place says which item this is, so its unknown fields stay only if it is the same.
+                # Only its index identifies an item, so its unknown fields are kept only if the rest is unchanged.
                 before = _exported(items[index])
                 _write(items[index], item_type, cell, True)
                 if not yson.same(before, _exported(items[index])):
@@ -194,7 +197,10 @@ def _scalar(field: Any, cell_type: ColumnType, cell: Value) -> Any:
 
 
 def _enum_number(enum: Any, cell_type: ColumnType, cell: Value) -> int:
-    """From a name, or from a number. An export spells a number that has no name as text."""
+    """The number of the protobuf enum value that a cell gives, by name or by number.
+
+    An export spells a number that has no name as text, so that is accepted too.
+    """
     if yson.kind(cell) not in ("int64", "uint64"):
         name = cell_type.convert(cell)
         if "\0" not in name and name in enum.values_by_name:

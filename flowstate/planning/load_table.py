@@ -1,4 +1,4 @@
-"""`import //table`: set many keys from a static table whose columns are those that `export` writes."""
+"""Planning `import //table`, which sets many keys from a static table with the columns that `export` writes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _AS_TEXT = "latin-1"
 
 @dataclass(frozen=True)
 class ImportTable(Load):
-    """The values in a `table`, for the keys that it names."""
+    """The planner of `import` from a static `table`, which sets each row's key to the value in that row."""
 
     unit = "row"
 
@@ -83,7 +83,7 @@ class ImportTable(Load):
 
     @cached_property
     def _value_of(self) -> Callable[[Row, Value], Value]:
-        """What makes a value of a row's cells, given the value that it replaces."""
+        """The function that builds a state's value from an imported row's cells and the value that it replaces."""
         if self.codec.has_schema:
             from flowstate.planning.load_messages import MessageReader
 
@@ -94,7 +94,10 @@ class ImportTable(Load):
 
 
 class _Columns:
-    """What each of a table's columns is to a state. `cleared` names the fields that have none."""
+    """Matches the columns of an imported table to a state's key columns and value fields, and refuses a misfit.
+
+    `cleared` names the fields that have no column, and so will be cleared.
+    """
 
     def __init__(self, state: StateSpec, codec: Codec, columns: Sequence[Column]) -> None:
         self._schema = schema = state.key
@@ -138,7 +141,7 @@ class _Columns:
         return schema.build_from(by_name | {name: row.get(name) for name in self._hashes})
 
     def cells(self, row: Row) -> Row:
-        """The value's cells that are not null, by the names of their fields."""
+        """The cells of an imported row that make up the value and are not null, by the names of the value's fields."""
         return {field: cell for name, field in self._values.items() if (cell := row.get(name)) is not None}
 
 

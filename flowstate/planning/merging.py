@@ -1,4 +1,4 @@
-"""Putting the groups that were planned again into a part, in place of their old ones."""
+"""Merging the changes of keys that were planned again into an existing plan, in place of their old changes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from flowstate.planning.draft import CONTESTED_KEYS
 from flowstate.runs.part import CALLED, REJECTED, Part
 from flowstate.storage.database import Database
 
-# The groups of the keys in the table `dirty`. One that kept to its own key has no source.
+# The groups of the keys in the table `dirty`. A group that used only its own key has no row in `sources`.
 _GOING = """
     select grp from sources where key in dirty
     union select grp from changes where key in dirty and grp not in (select grp from sources)
@@ -25,7 +25,10 @@ _SHARED_ROW = """
 
 
 def merge(copy: Database, old: Part, new: Part) -> bool:
-    """Replace the groups of the `dirty` keys in a `copy` of the old part. False if new and old bear on each other."""
+    """In a `copy` of the `old` plan, replace the changes of the keys in its table `dirty` with the `new` plan's.
+
+    Returns False if the new and the remaining changes depend on each other: the copy is then of no use.
+    """
     last_group = max(
         copy.execute(f"select ifnull(max(grp), 0) from {table}")[0][0] for table in _GROUP_TABLES
     )
@@ -45,7 +48,7 @@ def merge(copy: Database, old: Part, new: Part) -> bool:
 
 
 def _unchanged_going(copy: Database) -> int:
-    """What the old groups had added to the count of keys, or of rows, that were left alone."""
+    """How many of the keys, or rows, that a plan counts as unchanged are among those being planned again."""
     reads = f"select grp from reads where grp in going and idle != {REJECTED}"
     if copy.meta("counts_rows"):
         return int(copy.execute(f"select count(*) from ({reads})")[0][0])
@@ -55,7 +58,10 @@ def _unchanged_going(copy: Database) -> int:
 
 
 def _state_numbers(copy: Database, old: Part, new: Part) -> dict[int, int]:
-    """The old part's number for each state of the new. One that only the new writes is described as there."""
+    """Map each state's number in the `new` plan to its number in the `old`, adding missing states to the `copy`.
+
+    A state that only the new plan writes takes its description from there.
+    """
     known, numbers = {state.address: number for number, state in old.states.items()}, {}
     for own, description, codec in new.database.execute("select * from states"):
         address = new.states[own].address
@@ -88,6 +94,9 @@ def _append(copy: Database, new: Part, states: dict[int, int], last_group: int) 
 
 
 def _reaches_old_groups(copy: Database, last_group: int) -> bool:
-    """Groups can meet only where some have gone beyond their own key."""
+    """Whether the changes just merged into a plan, the groups after `last_group`, share rows with the older ones.
+
+    Only a group that has gone beyond its own key can share a row. Two that contest a key's rows count too.
+    """
     has_reached = copy.execute("select 1 from sources limit 1")
     return bool((has_reached and copy.execute(_SHARED_ROW, last_group)) or copy.execute(CONTESTED_KEYS))

@@ -1,4 +1,4 @@
-"""`migrate`: call the user's function for each key, and make one run of all that it does."""
+"""Planning `migrate`, which calls the user's function for each key, and gathers all its edits into one plan."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ from flowstate.values.files.script import Script, users_traceback
 
 @dataclass(frozen=True)
 class Migrate(Planner):
-    """A script's calls. `was` is the codec of the stored values, if the script writes them in another."""
+    """The planner of `migrate`, which calls a user's `script` for each selected key and collects its edits.
+
+    `was` is the codec of the stored values, if the script writes them in another.
+    """
 
     script: Script
     was: CodecChoice | None

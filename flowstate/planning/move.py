@@ -1,4 +1,4 @@
-"""`move`: take a state's payloads, or all of a computation's, to another name or key."""
+"""Planning `move`, which takes the values of a state, or of a whole computation, to another name or key."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ from flowstate.values.codec import Codec
 
 @dataclass(frozen=True)
 class Move(Planner):
-    """A move `to` a state or a computation of `catalog.next`."""
+    """The planner of `move`, which takes values `to` another state or computation, or to keys made by `columns`.
+
+    The destination is looked up in `catalog.next`.
+    """
 
     to: str
     columns: Columns
@@ -77,7 +80,7 @@ class Move(Planner):
 
     def plan(self, header: Header) -> Planned:
         route, catalog, scan = self._route, self.catalog, self.scan()
-        # A native state's name is taken at its word where it is the source's own.
+        # A destination with the source's own name is no typo, even if it is a native state that no spec declares.
         is_renamed = route.source.name != route.destination.name
         batch = Batch(replace(catalog, undeclared=catalog.undeclared or not is_renamed))
         latecomers.record_source(batch.draft.database, batch.draft.state_id(route.source), route, scan)
@@ -92,7 +95,7 @@ class Move(Planner):
             scan.finish("Nothing was written.")
             landings.check(catalog)
             batch.draft.shares_rows |= landings.has_chains()
-        if selected == self.criteria.limit:  # It is meant to leave all other rows.
+        if selected == self.criteria.limit:  # A move that reached its limit means to leave all other rows.
             latecomers.drop_source(batch.draft.database)
         move.warn_of_what_stays()
         merge_equal_triggers(batch)
@@ -101,14 +104,14 @@ class Move(Planner):
 
 
 class _Move:
-    """A move while it is being planned."""
+    """The working state of a `move` while it is planned: for each page, it clears old rows and fills new ones."""
 
     def __init__(self, route: Route, scan: Scan, batch: Batch, landings: Landings) -> None:
         self._route = route
         self._scan = scan
         self._batch = batch
         self._landings = landings
-        # Where a new key must hold nothing, so that two keys are not merged.
+        # The states in which a new key must hold nothing, so that two keys are not merged.
         self._holders = route.holders() if route.claims_keys else []
         self._strays = 0
         self._flows_own: Counter[str] = Counter()
@@ -141,7 +144,7 @@ class _Move:
         latecomers.record_passed(batch.draft.database, passed)
 
     def _codec(self, state: StateSpec) -> Codec:
-        """Payloads are compared as bytes, whatever they hold."""
+        """The codec with which a move compares a state's values: as bytes, unless they are table cells."""
         return codecs.OPAQUE if state.holds_bytes else state.own_codec
 
     def _movable(self, page: Page) -> list[Entry]:
@@ -164,7 +167,10 @@ class _Move:
         return fitting
 
     def _new_keys(self, entries: list[Entry]) -> list[tuple[Entry, StoredKey]]:
-        """Each entry with its key in the target. One whose value is needed, and cannot be read, is a bad row."""
+        """Pair each entry to be moved with its new key.
+
+        If the key is made from a value that does not decode, the entry is reported as a bad row and left out.
+        """
         rekeying, scan = self._route.rekeying, self._scan
         if rekeying.keeps_keys:
             return [(entry, entry.key) for entry in entries]
@@ -182,7 +188,7 @@ class _Move:
         return found
 
     def _targets(self, keys: list[tuple[Entry, StoredKey]]) -> list[Entry]:
-        """What each new key holds now."""
+        """Look up what the destination holds now, for each pair of an entry to be moved and its new key."""
         wanted: dict[StateSpec, list[StoredKey]] = {}
         for entry, key in keys:
             wanted.setdefault(entry.state, []).append(key)

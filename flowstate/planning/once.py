@@ -1,4 +1,4 @@
-"""What `migrate`, `convert` and `move` share: each runs once."""
+"""The guards that keep a `migrate`, a `convert` or a `move` from being applied to the same keys twice."""
 
 from __future__ import annotations
 
@@ -25,9 +25,10 @@ def migration_header(
     digest: str,
     path: str | None = None,
 ) -> Header:
-    """The header of a migration of the state `label`. Another is the same if its `name` or its `digest` is.
+    """Build the header of a run that migrates the state `label`, with what is needed to recognize a repeat.
 
-    In a shared home, so is one with the same `path` from the current folder.
+    Another migration is the same if its `name` or its `digest` is. Where runs are shared on the cluster, so is one with
+    the same `path` from the current folder.
     """
     shard, is_sample = criteria.shard, criteria.sample is not None or catalog.store.is_sample
     migration = Migration(name, digest, label, shard.index, shard.count, is_sample=is_sample)
@@ -38,9 +39,10 @@ def migration_header(
 def admitted(
     header: Header, aliases: Sequence[str], history: History, again: bool, fail_fast: bool
 ) -> Header:
-    """A migration's header, once it is held against past runs. Of a repeat, it warns or, to `fail_fast`, refuses.
+    """Check a new run's header against past runs, and return the header to plan with.
 
-    `aliases` are other digests that a run of it may have recorded.
+    A repeated migration gets a warning or, to `fail_fast`, is refused; `again` allows it. `aliases` are other digests
+    that an earlier run of the migration may have recorded.
     """
     if header.migration and aliases and not again:
         header = _as_recorded(header, header.migration, aliases, history)
@@ -48,9 +50,9 @@ def admitted(
 
 
 def _as_recorded(header: Header, migration: Migration, aliases: Sequence[str], history: History) -> Header:
-    """The header with the digest under which its migration has run, if it has, so that every guard finds that run.
+    """Give a migration's header the digest that an earlier run of it recorded, if any, so that guards find that run.
 
-    A rehearsal may be applied to the pipeline that its snapshot is of, so that one's runs count too.
+    A plan made on a snapshot may be applied to the snapshot's pipeline, so that pipeline's runs count too.
     """
     for location in (header.location, header.origin):
         for digest in (migration.digest, *aliases):
@@ -63,7 +65,7 @@ def _as_recorded(header: Header, migration: Migration, aliases: Sequence[str], h
 
 
 def check_within_shard(created: list[tuple[StateSpec, StoredKey]], migrated: StateSpec, shard: Shard) -> None:
-    """Another shard would take a key that this one created for one of its own, and migrate it again."""
+    """Refuse a migration of one shard that creates keys in another, since that shard would migrate them again."""
     is_ours = shard.test(migrated.key)
     for state, key in created if shard.count > 1 else ():
         is_migrated = state.address == migrated.address or (

@@ -1,4 +1,4 @@
-"""The warning for a move on a pipeline that is only paused."""
+"""The warning against running `move` on a pipeline that is paused rather than stopped."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from flowstate.storage.store import Store
 
 
 def warn_of_replays(store: Store) -> None:
-    """For a move: say what goes wrong if the pipeline is only paused."""
+    """Warn, before a `move`, that a pipeline which is only paused will replay messages under the old name or key."""
     if store.run_state().effective == "paused":
         warn(
             f"{store.location.path} is paused, so it will replay messages under the old name or key. A move "

@@ -1,4 +1,4 @@
-"""The planner of a write to a selection: a value that says what to change, and can plan any range of its keys."""
+"""The base class of the planners, which work out the changes of a write command, and the result that they return."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ from flowstate.workers.task import NOT_SENT
 
 @dataclass(frozen=True)
 class Planned:
-    """A newly planned part, with what the launcher must compare across all the parts.
+    """The result of planning one key range: its changes, and what must be compared with the other ranges' results.
 
-    `doubts` are warnings that hold if every part has them. `reads_outside` names a key that it read outside
-    its range, by the address of each such state. `codecs` are those that its preview will use.
+    `doubts` are warnings to give only if every range has them. `reads_outside` names a key that was read outside the
+    range, by the address of each such state. `codecs` are those that the preview will use.
     """
 
     part: Part
@@ -36,14 +36,20 @@ class Planned:
     codecs: Codecs = field(default_factory=Codecs, metadata=NOT_SENT)
 
     def as_sent(self) -> Planned:
-        """The copy that a worker sends back. It has field counts and a brief, so a preview need not fetch the part."""
+        """The form of a planning result that a worker sends back: with field counts and a small sample of changes.
+
+        A preview can then be shown without fetching all the changes.
+        """
         review.count_for_preview(self.part, self.codecs)
         return replace(self, part=with_brief(self.part))
 
 
 @dataclass(frozen=True)
 class Planner(ABC):
-    """A write over the keys that `criteria` select in some `states`. Another process can be told to plan a part."""
+    """The base of the objects that work out a write command's changes, for the keys that `criteria` select.
+
+    A planner is plain data, so it can be sent to another process to plan one range of the keys.
+    """
 
     catalog: Catalog
     states: StateSpec | Scope
@@ -51,36 +57,39 @@ class Planner(ABC):
 
     @abstractmethod
     def header(self) -> Header:
-        """The run's header. It raises what can be refused before any key is read."""
+        """Build the header that describes the planned run. Raises for whatever can be refused before a key is read."""
 
     @abstractmethod
     def plan(self, header: Header) -> Planned: ...
 
     def scan(self) -> Scan:
-        """The pass over its keys."""
+        """The scan that reads the keys which this write selects."""
         return Scan(self.catalog, self.states, self.criteria, writes=True)
 
     def scan_for_new_keys(self) -> Scan | None:
-        """The pass that finds the keys that it would select now. None if it takes its keys from elsewhere."""
+        """The scan that finds the keys which this write would select now, for bringing an older plan up to date.
+
+        None if the keys come from elsewhere, such as an imported file.
+        """
         return self.scan()
 
     def code(self) -> list[str]:
-        """For people: the expressions and scripts that planning runs."""
+        """Descriptions, to show the user, of the expressions and scripts that planning this write will run."""
         return [f"the condition {self.criteria.where.test}"] if self.criteria.where else []
 
     def digest_aliases(self) -> Sequence[str]:
-        """For a migration: other digests that an earlier run of it may have recorded."""
+        """Other digests by which an earlier run may have recorded this same migration, for detecting a repeat."""
         return ()
 
-    def check_can_be_cut(self) -> None:  # noqa: B027 - most can.
-        """Refuse a write whose parts are sure to depend on each other."""
+    def check_can_be_cut(self) -> None:  # noqa: B027 - most writes can be cut.
+        """Refuse to divide this write into parallel key ranges if they are sure to depend on each other."""
 
     def sources(self) -> list[StateSpec]:
-        """The states that it reads from end to end."""
+        """The states whose tables this write scans, which decide where its keys are cut into ranges."""
         return list(itertools.chain(*self.scan().every_source))
 
     def seal(self, batch: Batch, header: Header, *remarks: str) -> Part:
-        """The finished part. `remarks` are for its preview."""
+        """Finish planning, and return the changes that `batch` has collected. `remarks` are lines for the preview."""
         keys = self.criteria.part
         return batch.seal(header, [*self.criteria.remarks(), *remarks], keys and keys.describe())
 

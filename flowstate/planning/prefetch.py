@@ -1,4 +1,4 @@
-"""Reading ahead for a plan. What a script reads for one key it will read for the next, so we fetch by the page."""
+"""Reading ahead while planning: what a script reads for one key is fetched for the rest of the page's keys too."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _Pattern = tuple[int, ...]
 
 
 class _Window:
-    """Some entries of one state, and the lookups that will bring the following ones."""
+    """A read-ahead cache for one state: the current page of entries, and the lookups that bring the next pages."""
 
     def __init__(self, coming: Sequence[bytes] = (), pages: Iterator[list[Entry]] | None = None) -> None:
         self.entries: dict[bytes, Entry] = {}
@@ -30,7 +30,10 @@ class _Window:
         self._pages = pages or iter(())
 
     def advance_to(self, key_id: bytes) -> Entry | None:
-        """Fetch pages until the key's entry comes. None if it was in an earlier page, which is not kept."""
+        """Fetch pages until one has this encoded key, and return its entry.
+
+        None if the key is not expected, or was in an earlier page, which is not kept.
+        """
         while key_id in self._coming:
             self.entries = {order.encode(entry.key): entry for entry in next(self._pages)}
             self._coming.difference_update(self.entries)
@@ -49,7 +52,10 @@ class _Window:
 
 
 class Prefetch:
-    """The page of entries that a plan is working through, and what has been fetched for their keys."""
+    """A read-ahead cache for the page of entries being planned.
+
+    When a script first reads another state for one key, that state is fetched for the page's later keys too.
+    """
 
     def __init__(self, catalog: Catalog, page: Sequence[Entry] = ()) -> None:
         keys = list(map(itemgetter(1), page))
@@ -72,12 +78,15 @@ class Prefetch:
         }
 
     def find(self, state: StateSpec, key_id: bytes) -> Entry | None:
-        """The entry, if it is in the page itself."""
+        """A state's entry for an encoded key, if it is in the page being planned. Nothing is fetched."""
         window = self._own.get(state.address)
         return window.entries.get(key_id) if window else None
 
     def take_decoded(self, state: StateSpec, key_id: bytes, codec: Codec) -> Value:
-        """The stored value or its DecodeError, once, from a parse of many. None if it is not at hand."""
+        """Take a row's decoded value, or its DecodeError, from a cache that decodes a whole page at once.
+
+        Each is given only once, since the caller may edit it. None if it is not in the cache.
+        """
         for window in self._windows.get(state.address, {}).values():
             if key_id in window.entries:
                 return window.take_decoded(key_id, codec)
@@ -98,7 +107,7 @@ class Prefetch:
         return windows[pattern].advance_to(key_id)
 
     def timers(self, state: StateSpec, key: StoredKey) -> list[Entry]:
-        """A key's stored timers, which are read together with those of the following keys."""
+        """Fetch a key's stored timers. Those of the keys to be planned next are read with them, and cached."""
         if (state.address, order.encode(key)) not in self._timers:
             pattern = self._pattern(state, key)
             keys = [key, *([] if pattern is None else self._following(state, pattern))]
@@ -108,6 +117,10 @@ class Prefetch:
         return self._timers[state.address, order.encode(key)]
 
     def _pattern(self, state: StateSpec, key: StoredKey) -> _Pattern | None:
+        """Express a key that a script reads as column positions in the key that it was called for, to read ahead.
+
+        No positions means the same key. None means that the two are unrelated.
+        """
         if not self._page:
             return None
         current = self._page[self.at]
@@ -124,7 +137,7 @@ class Prefetch:
     def _following(self, state: StateSpec, pattern: _Pattern) -> Iterator[StoredKey]:
         for entry in self._page[self.at + 1 :]:
             if pattern:
-                with contextlib.suppress(UsageError, IndexError, TypeError):  # A stray key makes none.
+                with contextlib.suppress(UsageError, IndexError, TypeError):  # Skip a key of another shape.
                     yield state.key.build([entry.key[index] for index in pattern])
             elif state.can_hold(entry.key):
                 yield entry.key

@@ -1,4 +1,4 @@
-"""A plan's recipe: what another process needs to plan some of its keys again."""
+"""Saving how a plan was made, as its recipe, so that another process can later plan some of its keys again."""
 
 from __future__ import annotations
 
@@ -25,21 +25,27 @@ from flowstate.values.files.script import Script
 from flowstate.values.files.user_file import UserFile
 from flowstate.workers import portable
 
-# Raise it when a planner's fields change, but for a new one with a default.
-# A plan with any other still applies, but is not caught up.
+# The version of a stored recipe. Raise it when a planner's fields change, unless one is only added with a default.
+# A plan with any other version still applies, but cannot be caught up.
 _VERSION = 1
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The `planner` of a run, the `first` of its key ranges, and a digest of the `spec` that it was planned under."""
+    """How a run was planned, kept so that keys which change before it is applied can be planned again.
+
+    It has the `planner`, the `first` of its key ranges, and a digest of the pipeline's `spec` at the time.
+    """
 
     planner: Planner
     first: KeyRange
     spec: str
 
     def to_bytes(self) -> bytes | None:
-        """What a run keeps of it. None if it holds a function, or has read a pipe or a table."""
+        """Serialize how a plan was made, to be stored with its run.
+
+        None if the planning cannot be repeated: it used a Python function, or read a pipe or a table.
+        """
         try:
             return _Packer(location=self.planner.catalog.store.location).dumps([_VERSION, self])
         except UsageError:
@@ -47,7 +53,10 @@ class Recipe:
 
     @classmethod
     def read(cls, data: bytes | None, run: RunRecord, store: Store, progress: Progress | None) -> Recipe:
-        """The recipe that a run has kept. It raises unless the same files are found from the current folder."""
+        """Load the stored description of how a run was planned, so that it can be planned again.
+
+        Raises RefusedError if there is none, or unless the same user's files are found from the current folder.
+        """
         try:
             _, version, packed = json.loads(data or b"[]")
             if version != _VERSION:
@@ -78,7 +87,7 @@ def _advice() -> str:
 
 
 class _Packer(portable.Packer):
-    """It refers to each of the user's files by its path from the current folder, and its digest."""
+    """Serializes a planner for storage, referring to each user's file by its relative path and digest, not a copy."""
 
     def with_files(self, value: Any) -> tuple[Any, ...] | None:
         match value:
@@ -94,7 +103,7 @@ class _Packer(portable.Packer):
 
 
 class _Unpacker(portable.Unpacker):
-    """Reads what a _Packer made, and refuses a file that differs."""
+    """Deserializes a stored planner, and refuses if a user's file that it refers to is missing or has changed."""
 
     def put_together(self, kind: str, parts: list[Any]) -> Any:
         match kind, parts:

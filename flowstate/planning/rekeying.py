@@ -1,4 +1,4 @@
-"""How a move makes each new key from an old one."""
+"""Computing the new key of each row that a `move` takes to another key."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ Columns = Mapping[str, str | Callable[[Key, Value], object]]
 
 
 class Rekeying:
-    """From keys of one schema to keys of another: each column from its expression, or else by its name."""
+    """The function with which a `move` turns a key of the `old` schema into a key of the `new`.
+
+    Each new column comes from its expression in `columns`, or else from the old column of the same name.
+    """
 
     def __init__(self, old: KeySchema, new: KeySchema, columns: Columns) -> None:
         self._old, self._new = old, new

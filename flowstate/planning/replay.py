@@ -1,4 +1,4 @@
-"""Plans that are made from a run: its undo, and the same changes for another pipeline."""
+"""Deriving a plan from an existing run: the run's undo, or the same changes for another pipeline."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from flowstate.workers.task import Job, Runner, Task
 
 
 def undo_header(run: RunRecord, store: Store, home: Home) -> Header:
-    """The header of a run's undo. It raises if the run cannot be undone now."""
+    """Build the header for the undo of a run. Raises if the run cannot be undone now."""
     run.check_has_data()
     if run.is_draft:  # It had no changes, so no run was kept.
         return new_header(store, "undo")
@@ -48,7 +48,7 @@ def undo_header(run: RunRecord, store: Store, home: Home) -> Header:
 
 @dataclass(frozen=True)
 class UndoPart(Task[Planned]):
-    """Plan the reverse of what one part's journal says may have been written."""
+    """The task that plans the undo of one key range of a run: it reverses each change that may have been written."""
 
     activity = "Planning"
 
@@ -79,6 +79,7 @@ def plan_undo(run: RunRecord, header: Header, codecs: Codecs, runner: Runner) ->
 def plan_for(
     run: RunRecord, catalog: Catalog, home: Home, allow: Allowances, again: bool, fail_fast: bool
 ) -> RunRecord:
+    """Make a plan that applies a run's changes to another pipeline, the one that `catalog` describes."""
     run.check_has_data()
     if run.header.migration and run.header.migration.is_sample:
         raise sample_refusal()
@@ -104,7 +105,10 @@ def _transferred(
     transfers: dict[str, Transfer],
     header: Header,
 ) -> Part:
-    """One part for another pipeline. `targets` and `transfers` go by the address of the part's own states."""
+    """Copy the changes of one key range of a run into a plan for another pipeline.
+
+    `targets` and `transfers` are keyed by the addresses of the run's own states.
+    """
     part = journal.part
     draft, own_targets = Draft(), {number: targets[state.address] for number, state in part.states.items()}
     numbers = _copy_outline(part, draft, own_targets)
@@ -130,7 +134,10 @@ def _transferred(
 
 
 def _copy_outline(part: Part, draft: Draft, targets: dict[int, StateSpec]) -> dict[int, int]:
-    """Carry a part's states and groups over to a draft. Returns each state's new id."""
+    """Copy all of a plan's description but its changes to a draft: its states, its specs and its split groups.
+
+    `targets` replace the states with those numbers. Returns each state's number in the draft, by its old one.
+    """
     numbers = {}
     for number, state in (part.states | targets).items():
         draft.record_state(state, part.codec_description(number))

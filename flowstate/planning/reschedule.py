@@ -1,4 +1,4 @@
-"""`timers set` and `timers clear`: new triggers for the selected timers, or their removal."""
+"""Planning `timers set` and `timers clear`, which give the selected timers new trigger times, or remove them."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ from flowstate.values import times
 
 @dataclass(frozen=True)
 class Reschedule(Planner):
-    """A change to the `wanted` timers of one computation: to fire `at` a time, to `shift`, or with neither to go."""
+    """The planner of `timers set` and `timers clear`, for the `wanted` timers of one computation.
+
+    It makes them fire `at` a time, or moves them by `shift` seconds. With neither, it removes them.
+    """
 
     computation: str
     wanted: TimerCriteria
@@ -40,7 +43,7 @@ class Reschedule(Planner):
         return cls(catalog, Scope(timers=frozenset([computation])), criteria, computation, wanted)
 
     def setting(self, at: object, shift: object) -> Reschedule:
-        """The same timers, given a new trigger as the user wrote it."""
+        """A copy of this planner that reschedules its timers, `at` a time or by a `shift`, as the user wrote it."""
         if (at is None) == (shift is None):
             raise UsageError(f"Give one of {spelled('at= and shift=', '--at and --shift')}.")
         if at is None:

@@ -1,4 +1,4 @@
-"""`restore`: make a pipeline's states equal a snapshot's."""
+"""Planning `restore`, which makes a pipeline's states equal to a snapshot's."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from flowstate.values import codecs
 
 @dataclass(frozen=True)
 class Restore(Planner):
-    """The changes that make the selected keys as they are in a `snapshot`."""
+    """The planner of `restore`, which puts the selected keys back as they are in a `snapshot`."""
 
     states: Scope
     snapshot: Catalog
@@ -78,12 +78,11 @@ class Restore(Planner):
 
 
 class _Restoration:
-    """A restore while it is being planned."""
+    """The working state of a `restore` while it is planned: it turns rows that differ from a snapshot into changes."""
 
     def __init__(self, target: Catalog, snapshot: Catalog, scope: Scope, allow: Allowances) -> None:
-        self.batch = Batch(
-            replace(target, undeclared=True), counts_rows=True
-        )  # What a snapshot holds is no typo.
+        # A state's name that comes from a snapshot is no typo, so the spec need not declare it.
+        self.batch = Batch(replace(target, undeclared=True), counts_rows=True)
         self.warnings = Warnings()
         self._target = target
         self._snapshot = snapshot
@@ -125,7 +124,10 @@ class _Restoration:
         return self._transfers[source.address]
 
     def _is_newer(self, source: StateSpec) -> bool:
-        """Whether the snapshot neither lists nor holds a state that its spec would have had to declare."""
+        """Whether a state was added to the pipeline after the snapshot was taken, so that a restore must leave it.
+
+        It was if the snapshot neither lists nor holds it, and the snapshot's spec would have had to declare it.
+        """
         assert self._snapshot.store.scope is not None
         is_listed = source.label in self._snapshot.store.scope.labels | self._scope.labels
         return not is_listed and source.is_leftover and not names.holds_rows(self._snapshot, source)

@@ -1,4 +1,4 @@
-"""Where a move takes each state: from one spec's state or computation to another's."""
+"""Resolving the FROM and TO of a `move`: which state each row goes to, and whether it can."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from flowstate.states.state import StateSpec
 
 
 class Route:
-    """FROM in the catalog `here`, and TO in `there`. `states` is what to scan.
+    """The resolved source and destination of a `move`: from `states` in the catalog `here`, `to` a name in `there`.
 
-    For a whole computation, `source` and `destination` are the wildcard states.
+    The attribute `states` is what to scan. For a whole computation, `source` and `destination` are wildcard states.
     """
 
     def __init__(
@@ -58,7 +58,10 @@ class Route:
             )
 
     def _scope(self, states: Scope) -> Scope:
-        """A computation's states, Flow's own and its timers, without the tables that need not change."""
+        """What to scan when a whole computation moves: its states, Flow's system states and its timers.
+
+        External tables that need not change are left out.
+        """
         here, computation, staying = self._here, self.source.computation, set()
         self.rekeying.check_sees_only_keys()
         for state in names.labelled(here, states):
@@ -84,11 +87,14 @@ class Route:
 
     @property
     def claims_keys(self) -> bool:
-        """Whether each new key must hold nothing at all, or two keys would be merged."""
+        """Whether this move needs each new key to be empty in every state, since it rekeys a whole computation.
+
+        Otherwise two keys would be merged.
+        """
         return self.is_whole and not self.rekeying.keeps_keys
 
     def holders(self) -> list[StateSpec]:
-        """Every state in which a key of the destination computation may hold something, its timers included."""
+        """Every state, timers included, in which a key of a move's destination computation may hold something."""
         there, destination = self._there, self.destination
         tables = [
             there.usable(state)
@@ -104,13 +110,13 @@ class Route:
         return [destination, *(state for state in tables if state.key == destination.key), *timers]
 
     def vacates(self, holder: StateSpec) -> bool:
-        """Whether a whole computation's move takes its keys' rows out of one of the `holders`."""
+        """Whether the move of a whole computation takes rows out of the state `holder`, as well as bringing them in."""
         assert isinstance(self.states, Scope)
         sources = itertools.chain(*sources_of(self._here, self.states))
         return any(source.address == holder.address for source in sources)
 
     def target(self, state: StateSpec) -> StateSpec:
-        """Where a state's rows go."""
+        """The state to which a move takes the rows of `state`. Raises if there is none, or two would share it."""
         if state not in self._targets:
             target = self._find_target(state)
             for other, taken in self._targets.items():

@@ -1,4 +1,4 @@
-"""`set` and `edit`: new values for the selected keys."""
+"""Planning `set` and `edit`, which give the selected keys new values."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ from flowstate.values.inputs import MISSING
 
 @dataclass(frozen=True)
 class Assign(Planner):
-    """A whole `value`, or `edits` to fields. On a key with no value, either starts from `default`."""
+    """The planner of `set`, which gives each selected key a whole `value`, or makes `edits` to its fields.
+
+    On a key with no value, either starts from `default`.
+    """
 
     value: Value
     edits: Sequence[FieldEdit]
@@ -79,7 +82,11 @@ def plan_edit(
     default: Value,
     form: str | None,
 ) -> Part:
-    """The key is read once, so a change while `function` works is a conflict. With a `form`, it is given Text."""
+    """Plan an edit of one key's value by a `function`, which returns a new value or changes the old one in place.
+
+    The key is read once, so a write while the function works is a conflict. With a `form`, the function is given the
+    value as Text in that format.
+    """
     state.check_not_joined()
     codec, header, entry = (
         catalog.codec(state),
@@ -101,7 +108,10 @@ def plan_edit(
 
 
 def _edited(codec: Codec, given: Value, function: Callable[[Value], Value]) -> Value:
-    """What `function` returns, or else makes of `given` in place. One that does both must mean one value."""
+    """Call a user's edit `function` on a value, and return its result, or else the value as edited in place.
+
+    A function that both edits its argument and returns a different value is refused.
+    """
     before = inputs.payload_of(given, codec) if not isinstance(given, inputs.Text) else None
     result = function(given)
     if result is None or result is given:
@@ -117,7 +127,7 @@ def _edited(codec: Codec, given: Value, function: Callable[[Value], Value]) -> V
 
 
 def _starting_payload(entry: Entry, codec: Codec, default: bytes | None) -> bytes:
-    """What an edit of a key with no value starts from."""
+    """The encoded value that an edit starts from when a key has none: `default`, or else the codec's empty value."""
     payload = codec.empty_payload() if default is None else default
     if payload is None:
         advice = spelled(

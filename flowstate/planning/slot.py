@@ -1,4 +1,4 @@
-"""One row in a plan, and the accessor rules for it: what is live, what is attached, and what gets written."""
+"""Tracking one row while a plan is made, by the rules of Flow's accessors: what a read gives, and what is written."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ ABSENT: Final = object()
 
 
 class Write(NamedTuple):
-    """A payload to store, where no bytes means delete. It is no change if it equals the `default` it came from."""
+    """A pending write to a row: the `payload` to store, where no bytes means delete.
+
+    If it was made from a `default`, and still equals that, it is no change.
+    """
 
     payload: bytes | Cells
     codec: Codec
@@ -28,7 +31,8 @@ class Write(NamedTuple):
 class Slot:
     """A row that a plan has touched: its stored entry, and the write that will replace it.
 
-    It also holds the live value of the group in hand. `release` turns that into a write, and lets it go.
+    It also holds the live value: the decoded object that the current key's call may edit in place. `release` turns that
+    into a write, and lets it go.
     """
 
     __slots__ = (
@@ -72,13 +76,13 @@ class Slot:
         self._explicit: Write | None = None
 
     def resume(self, change: Change, codec: Codec) -> None:
-        """Go on from a change that an earlier page made to this row."""
+        """Load a change that was planned earlier for this row, so that further reads and writes build on it."""
         self.stored, self.packed = Entry(self.state, self.key, change.before, None), change.packed
         self.write = Write(change.after or b"", codec)
         self.seq, self.group, self.is_change = change.seq, change.group, True
 
     def payload(self) -> StoredPayload:
-        """What the row holds, as far as this group can tell."""
+        """The row's encoded value, with the plan's writes so far but not edits in place. It is fetched if need be."""
         if self._origin:
             return self._seen
         if self.write is not None:
@@ -89,7 +93,10 @@ class Slot:
         return self._seen
 
     def claim(self) -> None:
-        """Refuse a row that holds a value. Where that needs a request, it is checked later, with many others."""
+        """Require that the row holds no value, so that writing it loses nothing. Raises RefusedError if it holds one.
+
+        Where finding out needs a request, it is checked later, with many others.
+        """
         if not (self._origin or self.write or self.stored):
             self.must_be_new = True
         elif self.payload() is not None:
@@ -101,7 +108,7 @@ class Slot:
         )
 
     def get(self, codec: Codec, track: bool) -> Value:
-        """The live value: the same object each time. Once it is tracked, changes to it are written."""
+        """The row's decoded value, the same object each time, or ABSENT. With `track`, edits to it are written."""
         if self._is_tracked and self._codec is not codec and (write := self._pending()) is not self._explicit:
             assert write is not None
             self.set_payload(write.codec, write.payload, write.default)  # The SDK would drop these changes.
@@ -124,7 +131,7 @@ class Slot:
         return value
 
     def attach(self, codec: Codec, default: Value) -> None:
-        """Make `default` the live value. It is written only if it is changed."""
+        """Make `default` the value that reads of this row return. It is written only if it is then edited."""
         replacing = self.stored and self.stored.payload
         self.attach_payload(codec.encode(default, replacing if type(replacing) is bytes else None))
         self._value, self._codec, self._is_tracked = default, codec, True
@@ -147,16 +154,20 @@ class Slot:
         self._explicit, self._origin = Write(b"", codec), "write"
 
     def handed_out(self) -> tuple[Codec, Value] | None:
-        """The live value with its codec, if the caller holds one that it did not give us itself."""
+        """The codec and the decoded value that a script was given to edit in place. None if it set the value itself."""
         return (self._codec, self._value) if self._codec and self._is_tracked and not self._explicit else None
 
     def release(self) -> Write | None:
-        """End the group's use of this row. Returns what it wrote, if it may have changed anything."""
+        """Finish with a row once a key has been planned, and return the write made to it, if any.
+
+        Edits in place to its decoded value count as a write. Later ones are lost.
+        """
         write = self._pending()
         self._forget_live_value()
         return write
 
     def _pending(self) -> Write | None:
+        """The write to this row that a script has asked for so far, by a set, a clear or an edit in place, or None."""
         if not self._is_tracked:
             return self._explicit
         codec, seen = self._codec, self._seen
@@ -165,7 +176,7 @@ class Slot:
             payload = codec.encode(self._value, seen)
         except UsageError as error:
             if self._origin == "store" and codec.same(codec.decode(seen), self._value):
-                return None  # We could not have written this value, and nobody asks us to.
+                return None  # The stored value cannot be encoded, but it is unchanged, so needs no write.
             raise UsageError(f"{self.state.name_key(self.key)}: {error}") from None
         if payload == seen:
             return self._explicit

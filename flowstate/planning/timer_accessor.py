@@ -1,4 +1,4 @@
-"""The live timers that a migration or a batch gets from `ctx.timers`."""
+"""The editable timers that a migration script or a batch of edits gets from `ctx.timers`."""
 
 from __future__ import annotations
 
@@ -62,9 +62,9 @@ class TimerAccessor:
         self._slot().clear(self._state.own_codec)
 
     def move_to(self, key: object, context: Context | None = None) -> None:
-        """Move the timer to another key, or to one of another `context`, with its id and its times.
+        """Move the timer to another key, perhaps in another computation's `context`, keeping its id and its times.
 
-        This object then stands for it there.
+        This object then stands for the timer in its new place.
         """
         state = self._state if context is None else context._timer_state()
         fields, place = self._fields(), [stored_key(state.key, key), self._key[1]]
@@ -94,7 +94,7 @@ class TimerAccessor:
 
 
 def live_timers(batch: Batch, state: StateSpec, key: StoredKey) -> list[TimerAccessor]:
-    """A key's timers as the plan has left them so far, in the order of their ids."""
+    """Accessors for a key's timers, with the plan's changes so far, in the order of their ids."""
     batch.draft.note_timers_seen(state, key)
     places = {order.encode(place): place for place in batch.draft.timer_arrivals(state, key)}
     for entry in batch.stored_timers(state, key):
@@ -109,7 +109,7 @@ def live_timers(batch: Batch, state: StateSpec, key: StoredKey) -> list[TimerAcc
 
 
 def _check_trigger(catalog: Catalog, state: StateSpec, key: StoredKey, stream: Value, seconds: Any) -> None:
-    """Refuse a new trigger that would stop the job from starting."""
+    """Refuse a timer's new trigger time if it is no valid Unix time, or would stop Flow's job from starting."""
     is_number = isinstance(seconds, numbers.Real) and not isinstance(seconds, bool)
     if not is_number or seconds % 1 != 0:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""What keeps a run from writing timers that would stop a job from starting."""
+"""Checks that keep a plan from writing timers which would stop a Flow job from starting."""
 
 from __future__ import annotations
 
@@ -22,9 +22,10 @@ from flowstate.values import times
 
 
 def keep_moves_together(draft: Database, timers: Sequence[int]) -> bool:
-    """Give a timer's removal and its new row a group of their own, unless they are in one whole group already.
+    """Make sure that each moved timer's removal and its new row are committed in the same transaction.
 
-    Were only one of them written, there would be two timers with one id, or none. Returns whether any were.
+    Were only one of them written, there would be two timers with one id, or none. A pair gets a group of changes of its
+    own, unless it is in one unsplit group already. Returns whether any pair did.
     """
     draft.execute("create temp table ends (name blob, seq integer, grp integer, is_new integer)")
     among = f"state in ({', '.join(map(str, timers))})"
@@ -58,9 +59,9 @@ def keep_moves_together(draft: Database, timers: Sequence[int]) -> bool:
 
 
 def check_timers(journal: Journal, catalog: Catalog, knows_streams: bool = True) -> None:
-    """Refuse a run whose pending timers are paged, on an unknown stream, or have the id of another.
+    """Refuse a run that has yet to write timers which are paged, are on an unknown stream, or repeat another's id.
 
-    Before a release, the live spec does not know the streams of a run that was made for the next one.
+    `knows_streams` is False before a release: the live spec lacks the streams of a run made for the next one.
     """
     part = journal.part
     for number, state in part.states.items():
@@ -73,7 +74,7 @@ def check_timers(journal: Journal, catalog: Catalog, knows_streams: bool = True)
 
 
 def check_ids_across(parts: Iterable[Part]) -> None:
-    """Refuse parts that each write a timer with one stream and id. By itself, neither can see the other's."""
+    """Refuse a plan in which two key ranges write timers with the same stream and id. Neither can see the other's."""
     with contextlib.closing(
         Database.scratch("create table timers (name blob primary key, key blob);")
     ) as names:
@@ -92,7 +93,7 @@ def check_ids_across(parts: Iterable[Part]) -> None:
 def check_not_in_the_future(
     catalog: Catalog, state: StateSpec, key: StoredKey, stream: Value, seconds: int
 ) -> None:
-    """Refuse a new trigger that a swift stream does not allow."""
+    """Refuse a timer's new trigger time if it is in the future and its stream is swift, which Flow forbids."""
     declared = catalog.timer_streams(state.computation).get(stream)
     if declared and declared.is_swift and seconds > clock.now():
         raise RefusedError(
@@ -101,7 +102,7 @@ def check_not_in_the_future(
         )
 
 
-# For each row that the run changes: the name of the timer that `was` there, and of the one that will be.
+# For each row that the run changes: the stream and id (`_name`) of the timer that `was` there, and of the new one.
 _SCHEMA = (
     "create table timers (key blob primary key, was blob, name blob); create index by_name on timers (name);"
 )
@@ -110,7 +111,10 @@ _SCHEMA = (
 def _check_streams(
     journal: Journal, number: int, catalog: Catalog, names: Database, knows_streams: bool
 ) -> None:
-    """Check each timer's stream, and record in `names` what becomes of its id."""
+    """Check that each timer which a run will write is on a declared stream that allows its trigger time.
+
+    It also records in `names` the stream and id of each row's old and new timer, for the check of duplicates.
+    """
     header, state, unknown = journal.part.header, journal.part.states[number], None
     streams = catalog.timer_streams(state.computation)
     puts_back = header.undoes or header.command in ("restore", "move")
@@ -135,7 +139,10 @@ def _check_streams(
 
 
 def _check_ids(state: StateSpec, catalog: Catalog, names: Database) -> None:
-    """Refuse a second timer of one stream with one id. One that only moves or is rescheduled needs no search."""
+    """Refuse a run that would leave two timers with the same stream and id. `names` lists the run's timer changes.
+
+    The stored timers are searched only if the run adds an id, and not for one that it only moves or reschedules.
+    """
     names.execute("create index by_old_name on timers (was)")
     names.execute(
         "create table new as select name, key, count(*) - (select count(*) from timers o where o.was = t.name) more "
@@ -163,5 +170,5 @@ def _second_timer(state: StateSpec, key: bytes, other: str) -> TimerIdError:
 
 
 def _name(message_id: Value, fields: Value) -> bytes:
-    """What no two timers of a computation may share."""
+    """A timer's identity, as bytes: its stream and message id, which no two timers of a computation may share."""
     return order.encode([fields.get(STREAM), message_id])

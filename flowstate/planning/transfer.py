@@ -1,4 +1,4 @@
-"""Taking a state's payloads to another pipeline, for `restore` and `apply --to`."""
+"""Carrying a state's stored values to another pipeline, for `restore` and `apply --to`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from flowstate.storage.store import Location
 
 
 class Transfer:
-    """The way from `source`, a state of the pipeline at `origin`, to its counterpart `target` in a catalog."""
+    """Carries values from `source`, a state of the pipeline at `origin`, to the matching state `target` elsewhere.
+
+    Unless it is allowed, it refuses an external table that the two pipelines share.
+    """
 
     def __init__(
         self, source: StateSpec, target: StateSpec, origin: Location, catalog: Catalog, allow: Allowances
@@ -31,7 +34,10 @@ class Transfer:
             )
 
     def convert(self, key: StoredKey, payload: StoredPayload) -> StoredPayload:
-        """A payload as the target will hold it. Raises if it cannot."""
+        """Convert a stored value of the source state to the form that the target stores.
+
+        Raises if it cannot be held.
+        """
         target = self.target
         if payload is not None:
             check_still_declared(self._source, target, self._catalog)
@@ -39,7 +45,10 @@ class Transfer:
 
 
 def payload_in(target: StateSpec, source: StateSpec, key: StoredKey, payload: StoredPayload) -> StoredPayload:
-    """A payload of `source` for another state. Another table must hold each of a row's cells exactly."""
+    """Convert a stored value of the state `source` to the form that `target` stores.
+
+    Raises RefusedError if the target's table cannot hold each of the row's cells exactly.
+    """
     codec = target.own_codec
     if not isinstance(payload, bytes) or codec is source.own_codec:
         return payload

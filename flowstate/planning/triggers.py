@@ -1,4 +1,4 @@
-"""What any plan does about timers that meet at one trigger, or are past due."""
+"""Handling the trigger times of planned timers: merging timers that would fire together, and warning of past ones."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from flowstate.storage import paging
 
 
 def warn_of_past_due(part: Part, how: str) -> None:
-    """Count the timers that a part writes with a trigger in the past. `how` is "moved" or "restored"."""
+    """Warn of how many timers a plan writes with a trigger time in the past. `how` is "moved" or "restored"."""
     now, late = (
         clock.now(),
         "behind its stream's watermark fires as soon as the pipeline starts, and its output is late",
@@ -38,9 +38,9 @@ def warn_of_past_due(part: Part, how: str) -> None:
 
 
 def merge_equal_triggers(batch: Batch) -> None:
-    """Where a plan leaves two timers of one key and stream with one trigger, keep the one that Flow would.
+    """Where a plan leaves two timers of one key and stream with the same trigger time, keep only the one Flow would.
 
-    Flow leaves the other's row to fire after a restart, so it goes, in the group that made them meet.
+    Flow would leave the other's row to fire after a restart, so it is deleted, with the changes that made them meet.
     """
     catalog = batch.catalog
     for state in [state for state in batch.draft.changed_states() if state.is_timers]:
@@ -57,7 +57,7 @@ _Rival = tuple[dict[str, Value], Entry | None, Change | None]
 
 
 def _by_owner(draft: Draft, state: StateSpec) -> Iterator[list[Change]]:
-    """The changes to the timers of each key that gets a new or a rescheduled one."""
+    """The planned timer changes, as a list for each key that gets a new or a rescheduled timer."""
     for _, group in itertools.groupby(
         draft.changes_by_key(state), lambda change: order.encode(order.decode(change.key)[0])
     ):
@@ -69,7 +69,10 @@ def _by_owner(draft: Draft, state: StateSpec) -> Iterator[list[Change]]:
 def _rivals(
     catalog: Catalog, state: StateSpec, stored: list[Entry], changes: list[Change]
 ) -> Iterator[list[_Rival]]:
-    """The sets of one key's timers that have one stream and trigger through the plan's doing, the winner first."""
+    """Find the sets of one key's timers that a plan leaves with the same stream and trigger time.
+
+    The timer that Flow would keep, the one with the earliest event time, is first in each set.
+    """
     entries = {order.encode(entry.key): entry for entry in stored}
     changed = {change.key: change for change in changes}
     streams = catalog.timer_streams(state.computation)
@@ -85,6 +88,7 @@ def _rivals(
 
 
 def _keep_the_first(batch: Batch, rivals: list[_Rival]) -> None:
+    """Plan the removal of all but the first of some timers that have the same key, stream and trigger time."""
     draft, changes = batch.draft, [change for _, _, change in rivals if change]
     group, number = changes[0].group, changes[0].state
     if len({change.group for change in changes}) > 1:

@@ -1,4 +1,4 @@
-"""What a codec does: it stands between a payload's bytes and every form of its value."""
+"""The Codec interface, which converts between a state's stored bytes, its value, and the forms that users see."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from flowstate.values.fields import FieldEdit
 
 
 class Codec(Protocol):
-    """A way to read and write payloads.
+    """A format of state values, such as YSON or protobuf: it decodes, encodes, compares, prints, parses and edits them.
 
-    `like` is the value being replaced, or None. Bad payloads raise DecodeError, bad input UsageError.
+    `like` is the value being replaced, or None. Bad stored bytes raise DecodeError, and bad input UsageError.
     """
 
     name: str
@@ -26,57 +26,63 @@ class Codec(Protocol):
     def decode(self, payload: bytes) -> Value: ...
 
     def decode_each(self, payloads: Sequence[bytes]) -> list[Value]:
-        """A value, or a DecodeError, for each payload."""
+        """Decode many stored values at once. One that does not decode gives a DecodeError in its place, unraised."""
         values = []
         for payload in payloads:
             try:
                 values.append(self.decode(payload))
             except DecodeError as error:
-                # The one that was raised has a traceback, which would keep this whole page in a cycle.
+                # A copy: the raised error's traceback would keep this whole page in a reference cycle.
                 values.append(error.reworded(str(error)))
         return values
 
     def encode(self, value: Value, replacing: bytes | None = None) -> bytes: ...
 
     def admit(self, payload: bytes) -> bytes:
-        """Bytes that a user encoded, as they will be stored."""
+        """Check a value that the user gave already encoded, and return the bytes to store for it."""
         self.decode(payload)
         return payload
 
     def same(self, first: Value, second: Value) -> bool: ...
 
     def empty_payload(self) -> bytes | None:
-        """What an edit starts from when a key has no value, if the codec has such a thing."""
+        """The encoded empty value that an edit starts from when a key has none.
+
+        None if the format has no such value.
+        """
         return None
 
     def text(self, value: Value, expand: bool = False) -> str:
-        """The value for people. With `expand`, a field a line however short the value is."""
+        """Format a value as text for people. With `expand`, each field gets a line, however short the value is."""
 
     def dated_text(self, value: Value) -> str:
-        """The value for people to read, and not to edit: a time in it is a date."""
+        """Format a value as text with its times shown as dates. It is for reading only, and not to be edited."""
         return self.text(value)
 
     def line(self, value: Value) -> str:
-        """The value for people, on one line."""
+        """Format a value as one line of text for people."""
 
     def view(self, value: Value) -> Value:
-        """The value as JSON and YSON output show it."""
+        """Convert a value to the plain data that JSON and YSON output show."""
         return value
 
     def by_field(self, value: Value) -> Value:
-        """The value as maps and lists, in which a difference can be named by its path."""
+        """Convert a value to nested maps and lists, so that a difference can be named by its field's path."""
         return value
 
     def for_expression(self, value: Value) -> Value:
-        """The value as a user's expression sees it. A comparison that cannot be meant raises UsageError."""
+        """Convert a value to the object that a user's expression, such as `--where`, sees.
+
+        A comparison with it that cannot be meant raises UsageError.
+        """
         return value
 
     def compile_expression(self, tree: ast.Expression) -> Callable[[dict[str, Any]], Any]:
-        """A function that evaluates a user's expression in a scope that holds `for_expression` values."""
+        """Compile a user's expression to a function of its variables, whose values come from `for_expression`."""
         return comparisons.compiled(tree)
 
     def unknown_fields(self, value: Value) -> list[str]:
-        """The stored fields that `view` leaves out."""
+        """List the fields in a stored value that its schema does not know, which JSON and YSON output leave out."""
         return []
 
     def from_text(self, data: bytes, like: Value) -> Value: ...
@@ -86,22 +92,22 @@ class Codec(Protocol):
     def from_yson(self, node: Value, like: Value) -> Value: ...
 
     def cell_names(self) -> list[str]:
-        """The CSV columns that a value is made of."""
+        """The names of the CSV columns that hold a value in this format."""
         return ["value"]
 
     def from_cells(self, cells: Mapping[str, str], like: Value) -> Value:
-        """A value from the cells of a CSV row that are not empty."""
+        """Build a value from a CSV row's non-empty cells, by column. `like` is the value that it replaces, or None."""
 
     def edit(self, value: Value, edit: FieldEdit) -> None:
-        """Change `value` in place."""
+        """Apply one edit of a field to `value`, in place."""
 
     def edit_each(self, value: Value, edits: Sequence[FieldEdit]) -> None:
-        """Change `value` in place by the edits of one command, in order."""
+        """Apply one command's edits of fields to `value`, in place and in order."""
         for edit in edits:
             self.edit(value, edit)
 
     def describe(self) -> Value:
-        """A description from which `codecs.from_description` makes this codec again."""
+        """Describe this codec as plain data to store or send, from which `codecs.from_description` makes it again."""
         return {"name": self.name}
 
 
@@ -112,7 +118,10 @@ def blank_cell() -> UsageError:
 
 
 def same_payload(codec: Codec, first: object, second: object) -> bool:
-    """Whether two payloads decode to the same value, types included. What is not a payload must be equal."""
+    """Whether two stored values decode to the same value, types included.
+
+    Anything that is not bytes, or does not decode, must simply be equal.
+    """
     if first == second or type(first) is not bytes or type(second) is not bytes:
         return first == second
     try:

@@ -1,4 +1,4 @@
-"""YSON values: a companion's payload, a bare state, and the columns of an external row."""
+"""The codecs of YSON values: those stored as bytes, those stored as a table cell, and the rows of external tables."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from flowstate.values.fields import FieldEdit
 
 
 class YsonCodec(Codec):
-    """The codec of payloads that are YSON, text or binary."""
+    """The codec that reads and writes state values stored as YSON bytes, text or binary."""
 
     name = "yson"
 
@@ -69,7 +69,7 @@ class YsonCodec(Codec):
 
 
 class UnnamedCodec(YsonCodec):
-    """What compares payloads whose codec nobody named, and records that nobody did.
+    """The fallback codec for comparing stored values when the user has named no format. A run records it as no codec.
 
     A map or a list is YSON beyond doubt. Anything else stays bytes: 007 and 7 may be different raw values.
     """
@@ -90,7 +90,10 @@ class UnnamedCodec(YsonCodec):
 
 
 class BareCodec(YsonCodec):
-    """The codec of a value that is a table cell, and has a cell's limits. Its payload is binary YSON."""
+    """The codec of a native or partition state, whose value is a YSON table cell and has a cell's limits.
+
+    It encodes to binary YSON.
+    """
 
     def encode(self, value: Value, replacing: bytes | None = None) -> bytes:
         if yson.attributes(value) or yson.kind(value) == "null":
@@ -102,7 +105,10 @@ class BareCodec(YsonCodec):
 
 
 class ColumnsCodec(BareCodec):
-    """The codec of an external row: a map of its columns that are not null. With none, it has no bytes."""
+    """The codec of an external state's row, whose value is a map of the columns that are not null.
+
+    A row with only nulls encodes to no bytes.
+    """
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns = {column.name: column for column in columns}

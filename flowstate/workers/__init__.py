@@ -1,1 +1,1 @@
-"""A map over parts: one task is run for each, in this process, in local processes, or as an operation's jobs."""
+"""Running a task once for each part of the work: in this process, in local processes, or as jobs on the cluster."""

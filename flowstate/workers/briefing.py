@@ -1,4 +1,4 @@
-"""What a launcher tells its workers, and what each of them answers."""
+"""The messages between a launching process and its workers: the settings that they start with, and their answers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from flowstate.storage.store import Location
 
 # The files that a worker starts from: its Briefing, its Task, and the Claim or Holding that it writes under.
 BRIEFING, TASK, CLAIM = "briefing.json", "task.json", "claim.json"
-# The file that it publishes, beside those that its result refers to.
+# The file that a worker publishes, beside those that its result refers to.
 ANSWER = "answer"
 # The note that gives the number of a part that has failed, so that the others stop. A part's own note is its progress.
 STOP = "stop"
@@ -26,10 +26,10 @@ def _is_verbose() -> bool:
 
 @dataclass(frozen=True)
 class Briefing:
-    """What a worker needs to know before it can read its task: the store's `location`, and how to act as its launcher.
+    """The settings that a worker process starts with: the store's `location`, and how to act as its launcher would.
 
-    It answers on the `shelf`, which is a folder on this machine or, for a job, on the cluster. It is one of at most
-    `at_once` workers that run at the same time.
+    It publishes its answer in the folder `shelf`, which is on this machine or, for a job, on the cluster. It is one of
+    at most `at_once` workers that run at the same time.
     """
 
     location: Location
@@ -47,7 +47,7 @@ class Briefing:
 
 @dataclass(frozen=True)
 class Answer:
-    """How a worker's task ended: with its `result`, or with an `error`."""
+    """What a worker reports when its task ends: a `result` or an `error`, with its warnings and its count of rows."""
 
     rows: int
     warnings: Sequence[str | Tally]
@@ -57,7 +57,10 @@ class Answer:
 
 
 def first_error(answers: Sequence[Answer]) -> FlowStateError | None:
-    """Bad rows stop no other part, so their error comes last, and counts those of all."""
+    """Choose the one error to raise from the workers' answers. None if no worker failed.
+
+    An error for bad rows stops no other worker, so it is chosen last, and then counts the bad rows of them all.
+    """
     errors = [answer.error for answer in answers if answer.error]
     if not errors or not all(error.bad_rows for error in errors):
         return next((error for error in errors if not error.bad_rows), None)

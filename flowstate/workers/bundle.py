@@ -1,4 +1,4 @@
-"""The code that an operation's jobs need: flowstate with its dependencies, and the files around a script."""
+"""Packing the code that jobs on the cluster need: flowstate with its dependencies, and the files around a script."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from flowstate.reporting import spelled
 from flowstate.workers.start_job import this_python
 
 _PACKAGE = Path(__file__).parent.parent
-# What only a terminal or a launcher needs, and what grpcio-tools needs for all but compiling a .proto file.
+# Packages that jobs do without: only a terminal or a launcher needs them, or grpcio-tools when it is not compiling.
 _LEFT_OUT = {"click", "rich", "textual", "packaging", "grpcio", "setuptools"}
 _COMPILER = "grpcio-tools"
 _PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")
@@ -29,14 +29,20 @@ Member = tuple[Path, str]
 
 
 def python_of_jobs(version: str | None) -> str:
-    """What a bundle is built for, as `this_python` would say it there."""
+    """The Python version and platform to pack the cluster jobs' code for, such as "3.12 linux x86_64".
+
+    Without a `version` it is this process's own, which must be on Linux.
+    """
     if version is None and sys.platform != "linux":
         raise wrong_python(None)
     return f"{version} linux x86_64" if version else this_python()
 
 
 def wrong_python(found: str | None) -> UsageError:
-    """`found` is what a job has said that it runs."""
+    """The error for cluster jobs whose Python does not match the code packed for them, with advice on the fix.
+
+    `found` is the version and platform that a job has reported, if one has.
+    """
     version, _, system = (found or "3.12 linux x86_64").partition(" ")
     if system != "linux x86_64" or tuple(map(int, version.split("."))) < (3, 10):
         advice = f"Name an image with Python 3.10 or newer on x86_64, with {spelled('Operation(image=…)', '--image')}."
@@ -48,7 +54,10 @@ def wrong_python(found: str | None) -> UsageError:
 
 
 def packages(version: str | None, with_compiler: bool, scratch: Path) -> list[Member]:
-    """flowstate and its dependencies: those installed here, or else the wheels for a `version` of Python."""
+    """List the files of flowstate and its dependencies, to be packed for jobs on the cluster.
+
+    The dependencies are those installed here, or else Linux wheels that pip fetches for a `version` of Python.
+    """
     left_out = _LEFT_OUT if with_compiler else {*_LEFT_OUT, _COMPILER}
     others = _from_wheels(version, left_out, scratch / "wheels") if version else _installed(left_out)
     return [*_files_under(_PACKAGE, _PACKAGE.parent), *others]
@@ -96,7 +105,10 @@ def _from_wheels(version: str, left_out: set[str], folder: Path) -> Iterator[Mem
 
 
 def files_to_ship(script: Path | None, shipped: Iterable[Path]) -> list[Member]:
-    """The Python and .proto files beside a script, with the packages there; and all that is `shipped`."""
+    """List the user's files to send to jobs on the cluster.
+
+    They are the Python and .proto files beside the `script` and in the packages there, and all the `shipped` paths.
+    """
     root, found = Path("/"), []
     if script:
         packages = [marker.parent for marker in script.parent.glob("*/__init__.py")]
@@ -121,7 +133,10 @@ def _files_under(folder: Path, base: Path) -> Iterator[Member]:
 
 
 def write(archive: Path, members: Iterable[Member]) -> None:
-    """A tar file keeps the times by which Python trusts its compiled files, so that no job compiles them again."""
+    """Pack files into a gzipped tar `archive` for jobs on the cluster.
+
+    Tar keeps the times by which Python trusts its compiled files, so that no job compiles them again.
+    """
     with tarfile.open(archive, "w:gz", compresslevel=1, dereference=True) as tar:
         for path, name in dict.fromkeys(members):
             tar.add(path, name)

@@ -1,4 +1,4 @@
-"""The settings of the launcher's yt client that jobs need too, to reach a cluster."""
+"""Passing this process's yt client settings on to jobs, so that they can reach the cluster too."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ _CA_BUNDLE = "ca_bundle.pem"
 
 
 def for_jobs(config: Any, inputs: Path, has_job_proxy: bool) -> dict[str, str]:
-    """The jobs' environment variables for a client's `config`. Its CA bundle is put among their `inputs`.
+    """The environment variables that give cluster jobs the yt client settings in `config`.
 
-    Discovery and the network's name are left out: they say where the launcher is, and jobs are elsewhere.
+    The CA bundle is copied into the folder `inputs`. Proxy discovery and the network's name are left out: they say
+    where this process is, and jobs are elsewhere.
     """
     proxy = config["proxy"]
     variables = {

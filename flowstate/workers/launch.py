@@ -1,4 +1,4 @@
-"""The one loop in which a launcher waits for workers in other processes, wherever those are."""
+"""The loop that waits for workers in other processes, local or on the cluster, and collects their answers."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ _GRACE_SECONDS = 10
 
 
 class Launch(Handle[Result]):
-    """A task under way on each of `count` parts, whose workers answer on a `shelf`."""
+    """A handle on a task that `count` worker processes are running. It polls the folder `shelf` for their answers."""
 
-    # The pause between two looks grows with the time gone by, from the first figure to the second.
+    # The shortest and the longest pause between polls, in seconds. The pause grows with the time gone by.
     pauses: tuple[float, float]
 
     def __init__(
@@ -45,11 +45,11 @@ class Launch(Handle[Result]):
 
     @abstractmethod
     def is_running(self, is_stopping: bool) -> bool:
-        """Whether any worker runs, or will."""
+        """Whether any worker is still running, or is yet to start. `is_stopping` means that no more should start."""
 
     @abstractmethod
     def failure(self, silent: list[int]) -> Exception | None:
-        """Why these parts will never answer, if it is known that they will not."""
+        """The error that explains why the workers numbered in `silent` will never answer. None if they still may."""
 
     def wait(self) -> None:
         try:

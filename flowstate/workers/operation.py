@@ -1,4 +1,4 @@
-"""The runner whose workers are the jobs of vanilla operations: one operation for each task."""
+"""Running tasks on the cluster, each as a YTsaurus vanilla operation with a job for each part of the work."""
 
 from __future__ import annotations
 
@@ -24,9 +24,10 @@ from flowstate.workers.workspace import Workspace
 
 @dataclass
 class Operations(Runner):
-    """A job for each part, so many `at_once`. The `subject` of its work is for the operations' titles.
+    """The runner that starts each task as a YTsaurus operation, with a job for each part, `at_once` at a time.
 
-    An operation that is given a claim takes it over, and goes on if this process dies. Any other ends with it.
+    `subject` goes into the operations' titles. An operation that is given a claim, the right to write a run, takes it
+    over and goes on if this process dies. Any other ends with this process.
     """
 
     store: Store
@@ -104,7 +105,10 @@ class Operations(Runner):
         return [Path(os.path.abspath(path)) for path in self.options.ship]  # noqa: PTH100 - links stay as named.
 
     def _add_code(self, packer: portable.Packer, shipped: list[Path]) -> str:
-        """Put what the task's code needs among the inputs, and the packages on the cluster. Returns where those are."""
+        """Prepare the code that an operation's jobs run, and return the cluster path of the archive of packages.
+
+        The user's files and the start script go among the packer's inputs. The packages are uploaded only once.
+        """
         files = bundle.files_to_ship(packer.script, shipped)
         bundle.write(packer.inputs / f"{start_job.SHIPPED}.tar.gz", files)
         (packer.inputs / START).write_bytes(Path(start_job.__file__).read_bytes())

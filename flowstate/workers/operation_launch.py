@@ -1,4 +1,4 @@
-"""One operation, as its launcher follows it."""
+"""Watching a YTsaurus operation that runs a task: waiting for it, explaining its failure, and aborting it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _STDERR_LINES = 12
 
 
 class OperationLaunch(Launch[Result]):
-    """An operation, which is known by its alias even before it has started. One that writes has a `holding`."""
+    """A handle on the YTsaurus operation that runs a task, to wait for it or abort it.
+
+    The operation is known by its alias even before it has started. If it writes, `holding` is its right to do so.
+    """
 
     pauses = 0.2, 5.0
 
@@ -44,7 +47,11 @@ class OperationLaunch(Launch[Result]):
         self._seen: OperationInfo | None = None
 
     def secure(self, claim: Claim | None) -> str | None:
-        """Before it starts: hand it the claim. With no claim, return a transaction that ends it if we die."""
+        """Settle, before an operation starts, what becomes of it if this process dies.
+
+        With a `claim`, the right to write, the operation takes that over and lives on. With none, this returns the id
+        of a transaction to start it under, which ends it with this process.
+        """
         if claim is None:
             return self._while_it_runs.enter_context(self._workspace.cypress.transaction()).id
         self.holding = claim.hand_over(self._alias, self._workspace.path, self._shelf.address)
@@ -52,7 +59,7 @@ class OperationLaunch(Launch[Result]):
         return None
 
     def take_up(self, holding: Holding, operation_id: str) -> None:
-        """Follow an operation that another process has started."""
+        """Attach this handle to a writing operation that another process has started, so as to wait for it."""
         self.holding, self.operation_id, self.is_writing = holding, operation_id, True
 
     def wait(self) -> None:
@@ -95,7 +102,10 @@ class OperationLaunch(Launch[Result]):
         return StoreError("\n".join(lines))
 
     def abort(self, cause: BaseException | None = None) -> None:
-        """A writing operation is not stopped just because its launcher is dying, or has lost the cluster."""
+        """Abort the operation if it is still running, and end its jobs' leases.
+
+        One that writes is left to run if the `cause` is only that this process is terminated, or has lost the cluster.
+        """
         with self._while_it_runs:
             if self.holding and self.operation_id and isinstance(cause, (Terminated, StoreError)):
                 self._leave()

@@ -1,4 +1,4 @@
-"""The spec of an operation: our defaults, under the user's, under what cannot be changed."""
+"""Building a YTsaurus operation's spec: flowstate's defaults, then the user's spec, then the fixed settings."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from flowstate.workers.options import Operation
 START = "start_job.py"
 
 _TASK = "parts"
-# A page of the largest values, with its changes.
+# A job's memory: enough for a page of the largest values, with its changes.
 _MEMORY_BYTES = 2048 * MIB
 _FAILED_JOBS = 10
 _PASSED_ON = ("FLOWSTATE_RETRY_SECONDS",)
@@ -29,7 +29,7 @@ _OURS = (("alias",), ("tasks", _TASK, "command"), ("tasks", _TASK, "job_count"))
 
 
 def users_spec(operation: Operation) -> dict[str, Value]:
-    """The spec that the user gave, checked."""
+    """Parse the operation spec that the user gave. Raises UsageError if it is malformed or sets a reserved field."""
     option = spelled("Operation(spec=…)", "--operation-spec")
     try:
         given = operation.spec or {}
@@ -50,7 +50,10 @@ def users_spec(operation: Operation) -> dict[str, Value]:
 
 
 def with_defaults(given: Operation, defaults: Operation) -> Operation:
-    """The options that were given, and the defaults of the others. A pool or an image in a given spec counts too."""
+    """Fill in the operation options that the user left out from `defaults`, and merge the two specs.
+
+    A pool or an image in the given spec counts as given.
+    """
     spec = users_spec(given)
     has_pool, has_image = "pool" in spec, dig(spec, "tasks", _TASK, "docker_image") is not None
     return replace(

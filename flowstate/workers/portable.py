@@ -1,7 +1,7 @@
-"""Values as JSON for another process, which may be another Python on another machine.
+"""Serializing tasks and results as JSON for another process, which may be another Python on another machine.
 
-Nothing in it is code: the only classes that it builds are flowstate's own dataclasses and errors. A value that has
-an `as_sent` method goes as what that returns.
+The JSON holds no code to run on loading: the only classes that it builds are flowstate's own dataclasses and errors. A
+value that has an `as_sent` method is sent as what that returns.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ _CATALOG_FIELDS = ("choices", "undeclared", "starts_empty", "given_spec", "next"
 
 
 def to_bytes(value: Any) -> bytes:
-    """For a value that refers to no file."""
+    """Serialize a value as JSON for another process. The value must refer to no file."""
     return Packer().dumps(value)
 
 
@@ -59,17 +59,20 @@ def from_bytes(
     inputs: Path = Path(),
     root: str = "",
 ) -> Any:
-    """Read a value back. It gets this process's `store` and `progress`, and finds its scripts under `root`."""
+    """Rebuild a value that another process has serialized as JSON.
+
+    It gets this process's `store` and `progress`, and finds its files in `inputs` and its scripts under `root`.
+    """
     return Unpacker(inputs, store, progress, root).unpack(json.loads(data))
 
 
 @dataclasses.dataclass
 class Packer:
-    """Makes JSON of values, and gathers the files that they refer to.
+    """Serializes values as JSON for another process, and gathers the files that they refer to.
 
-    Users' files are copied into the folder `inputs`. The `parcels` that are out of a `shelf`'s reach are to be
-    published in its `box`. A catalog of any store but that at `location` goes with its own.
-    `script` is the path of the one that it has met, if any.
+    Users' files are copied into the folder `inputs`. Databases that the receiver cannot reach are gathered in
+    `parcels`, for the caller to publish in the subfolder `box` of the shared folder `shelf`. A catalog of any store but
+    the one at `location` is sent with its own location. `script` is the path of the user's script, if one was met.
     """
 
     shelf: Shelf | None = None
@@ -83,7 +86,7 @@ class Packer:
         return json.dumps(self._pack(value)).encode()
 
     def _pack(self, value: Any) -> Any:
-        """A plain value is itself, and any other a list of its kind and its parts."""
+        """Turn a value into JSON data: a scalar stays as it is, and any other becomes `[type tag, *contents]`."""
         if type(value) in _PLAIN:
             return value
         if type(value) is bytes:
@@ -101,7 +104,7 @@ class Packer:
         return self.with_files(value) or _of_ours(value) or _of_a_user(value)
 
     def with_files(self, value: Any) -> tuple[Any, ...] | None:
-        """The kind and the parts of a value that refers to a file."""
+        """Serialize a value that refers to a file, as a tuple `(type tag, *contents)`. None for any other value."""
         match value:
             case Parcel():
                 there = self._within_reach(value)
@@ -130,6 +133,7 @@ class Packer:
 
 
 def _of_ours(value: Any) -> tuple[Any, ...] | None:
+    """Serialize an error or a value of flowstate's own types, as a tuple `(type tag, *contents)`. None for others."""
     match value:
         case _ if value is MISSING:
             return ("missing",)
@@ -157,9 +161,8 @@ def _of_ours(value: Any) -> tuple[Any, ...] | None:
             return _described(value)
     if not (module := f"{type(value).__module__}").startswith("flowstate."):
         return None
-    if (
-        module == "flowstate.storage.cypress"
-    ):  # Importing it would import the client, which a snapshot never needs.
+    # Told by its module's name: importing Cypress would import the yt client, which a snapshot never needs.
+    if module == "flowstate.storage.cypress":
         return ("cypress",)
     if not dataclasses.is_dataclass(value):
         return None
@@ -169,7 +172,10 @@ def _of_ours(value: Any) -> tuple[Any, ...] | None:
 
 
 def _described(error: Exception) -> tuple[Any, ...]:
-    """An error goes as the public class that has its exit code. One that is a bug takes its traceback along."""
+    """Serialize an error for another process, as the public error class that has its exit code.
+
+    An error that is a bug takes its traceback along.
+    """
     ours = as_ours(error)
     if type(ours) is FlowStateError and ours is not error:
         ours = ours.wrapped(after="\n" + "".join(traceback.format_exception(error)))
@@ -184,7 +190,7 @@ def _error(kind: str, message: str, bad_rows: int, consequence: str) -> FlowStat
 
 
 def _of_a_user(value: Any) -> tuple[Any, ...]:
-    """What may stand in a key or a value."""
+    """Serialize an object from a user's key or value, as `(type tag, *contents)`. Raises if it cannot be sent."""
     match value:
         case Mapping():
             return "dict", *value.items()
@@ -212,7 +218,10 @@ def _of_a_user(value: Any) -> tuple[Any, ...]:
 
 
 def _resolved(choice: CodecChoice) -> tuple[Any, ...]:
-    """A schema goes as its descriptors. One that does not load is an error only where it is needed."""
+    """Serialize a user's choice of codec for another process, with a protobuf schema as its descriptors.
+
+    A schema that does not load is sent as its error, which is raised only where the codec is needed.
+    """
     try:
         return "codec", choice.codec.describe() if choice.name == "proto" else {"name": choice.name}, None
     except UsageError as error:
@@ -221,7 +230,7 @@ def _resolved(choice: CodecChoice) -> tuple[Any, ...]:
 
 @dataclasses.dataclass(frozen=True)
 class _SentChoice(CodecChoice):
-    """A codec as another process has found it."""
+    """A choice of codec received from another process: the codec's `description`, or the `error` of loading it."""
 
     description: Any = None
     error: str | None = None
@@ -235,7 +244,7 @@ class _SentChoice(CodecChoice):
 
 @dataclasses.dataclass
 class Unpacker:
-    """Reads what a Packer made."""
+    """Rebuilds values from the JSON that another process has sent, attaching them to this process's store."""
 
     inputs: Path
     store: Store | None

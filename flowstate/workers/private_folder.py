@@ -1,4 +1,4 @@
-"""A temporary folder for users' data, which goes even if this process is killed."""
+"""A temporary folder for users' data, which is removed even if this process is killed."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ import tempfile
 import weakref
 from pathlib import Path
 
-# It waits for the end of its input, which comes when the last process that has the pipe is gone.
+# A shell script that removes the folder when it reads a line, or when the last process that has its pipe is gone.
 _JANITOR = 'read -r _; exec /bin/rm -rf -- "$1"'
 
 
 class PrivateFolder:
-    """It lasts as long as this object, and as any process that inherits its `descriptor`."""
+    """A temporary folder that a watchdog process removes, even if this process is killed.
+
+    It lasts as long as this object. If this process dies, it lasts as long as any that inherited its `descriptor`.
+    """
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="flowstate-"))

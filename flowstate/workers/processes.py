@@ -1,4 +1,4 @@
-"""The runner whose workers are processes on this machine."""
+"""Running tasks in parallel worker processes on this machine."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ _EXIT_SECONDS = 3
 
 @dataclass
 class Processes(Runner):
-    """A process for each part, so many `at_once`. They write under this process's own claim, and end when it does."""
+    """The runner that starts a local process for each part of a task, `at_once` at a time.
+
+    They share this process's right to write, and end when it does.
+    """
 
     store: Store
     progress: Progress | None
@@ -51,7 +54,7 @@ class Processes(Runner):
 
 
 class _LocalLaunch(Launch[Result]):
-    """The processes of one task, which are started as others end."""
+    """A handle on the local worker processes of one task. It starts further ones as others end."""
 
     pauses = 0.03, 0.1
 
@@ -108,7 +111,7 @@ class _LocalLaunch(Launch[Result]):
         return None
 
     def abort(self, cause: BaseException | None = None) -> None:
-        """End each with whatever its script has started."""
+        """End the worker processes that are still running, along with any that a user's script has started."""
         running = [process for process in self._started if process.returncode is None]
         try:
             if not self.is_writing:
@@ -122,7 +125,10 @@ class _LocalLaunch(Launch[Result]):
 
 
 def _ask_to_exit(processes: Sequence[Process]) -> None:
-    """A process that is killed loses what its script has written to a file and not flushed."""
+    """Send SIGTERM to worker processes, and give them a few seconds to exit.
+
+    Killing one outright would lose what its script has written to a file and not flushed.
+    """
     deadline = time.monotonic() + _EXIT_SECONDS
     for process in processes:
         process.terminate()

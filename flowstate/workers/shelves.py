@@ -1,4 +1,4 @@
-"""A shelf is where a launcher and its workers leave files for each other: a folder here, or on the cluster."""
+"""Shelves: the folders, local or on the cluster, in which a launching process and its workers exchange files."""
 
 from __future__ import annotations
 
@@ -25,42 +25,49 @@ Contents = Mapping[str, Parcel | Path | bytes]
 
 
 class Shelf(ABC):
-    """The folder of one task. Its boxes are folders that appear whole: one from the launcher, and one from each part.
+    """A shared folder through which a launching process and the workers of one task exchange files.
 
-    Notes are small named values, such as a part's progress. They hold no user's data.
+    A box is a subfolder that appears whole: there is one from the launcher, and one from each worker. Notes are small
+    named values, such as a worker's progress. They hold no user's data.
     """
 
     address: str
 
     @abstractmethod
     def reaches(self, parcel: Parcel) -> bool:
-        """Whether all who use this shelf can open a parcel where it is."""
+        """Whether the launcher and all its workers can open a database file where it is, so that it needs no copy."""
 
     @abstractmethod
     def parcel_at(self, box: str, name: str, like: Parcel) -> Parcel:
-        """A parcel as it will be found once its box is published."""
+        """A handle to where the database `like` will be, once it is published as `name` in the subfolder `box`."""
 
     @abstractmethod
     def publish(self, box: str, contents: Contents, leases: Sequence[str] = ()) -> None:
-        """Add a box, unless another worker was first. On a cluster, it fails once one of the `leases` has ended."""
+        """Add a subfolder of files to the shared folder, all at once, unless another worker has already added it.
+
+        On a cluster, it fails once one of the `leases` has ended.
+        """
 
     @abstractmethod
     def published(self) -> set[int]:
-        """The parts that have answered."""
+        """The numbers of the task's parts whose workers have published an answer."""
 
     @abstractmethod
     def read(self, number: int, name: str) -> bytes: ...
 
     @abstractmethod
     def note(self, name: str, value: Value, leases: Sequence[str] = ()) -> None:
-        """Set a note. On a cluster, it is dropped if one of the `leases` has ended."""
+        """Set a small named value, such as a worker's progress, for the launcher and the other workers to read.
+
+        On a cluster, it is dropped if one of the `leases` has ended.
+        """
 
     @abstractmethod
     def notes(self) -> dict[str, Value]: ...
 
 
 class LocalShelf(Shelf):
-    """A shelf that is a folder on this machine."""
+    """A folder on this machine through which a launcher and its local worker processes exchange files."""
 
     def __init__(self, path: Path) -> None:
         self.address = str(path)
@@ -100,7 +107,10 @@ class LocalShelf(Shelf):
 
 
 class ClusterShelf(Shelf):
-    """A shelf that is a folder on the cluster. An operation may outlast it, since a run's own record is elsewhere."""
+    """A Cypress folder through which a launcher and an operation's jobs exchange files.
+
+    The operation may outlast the folder, since a run's own record is elsewhere.
+    """
 
     def __init__(self, cypress: Cypress, path: str) -> None:
         self.address = path

@@ -1,6 +1,6 @@
-"""The first thing that a job runs: it unpacks the bundle, and becomes a worker.
+"""The script that a job on the cluster starts with: it unpacks flowstate and the user's files, and runs the worker.
 
-It imports nothing of ours, since the job's Python may be one that the bundle was not built for.
+It imports nothing of flowstate, since the job's Python may not be the one that the code was packed for.
 """
 
 import os
@@ -22,7 +22,10 @@ def this_python() -> str:
 
 
 def main() -> None:
-    """The one argument is the Python that the bundle was built for, as `this_python` spells it."""
+    """Start a job on the cluster: check its Python, unpack its code, and replace this process with the worker.
+
+    The one argument is the Python that the code was packed for, as `this_python` spells it.
+    """
     if sys.argv[1] != this_python():
         sys.exit(f"{WRONG_PYTHON} {this_python()}")
     for name in (PACKAGES, SHIPPED):

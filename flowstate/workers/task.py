@@ -1,4 +1,4 @@
-"""The seam between work and the place where it runs: a Runner starts a Task for each part, and gives a Handle."""
+"""The interfaces between work and where it runs: a Runner starts a Task on each part, and returns a Handle."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ NOT_SENT = {"is_sent": False}
 
 
 class Claim(Protocol):
-    """The right to write that a task runs under, as a runner sees it. A run's lease is one.
+    """The exclusive right to write, such as a run's lease, that a task needs in order to change rows.
 
     Workers that end with this process share it, by inheriting its `descriptors`. An operation takes it over.
     """
@@ -31,9 +31,10 @@ class Claim(Protocol):
 
 
 class Holding(Protocol):
-    """A claim that the operation with an `alias` has taken over. A run's Hold is one.
+    """The right to write a run, once it has been handed to the cluster operation with an `alias`.
 
-    Its jobs answer on a `shelf` in its `workspace`, and each writes under a lease on its own part.
+    The jobs publish their answers in the folder `shelf`, inside `workspace`, and each writes under a lease on its own
+    part. `runs.hold.Hold` implements this.
     """
 
     @property
@@ -52,7 +53,10 @@ class Holding(Protocol):
 
 @dataclass
 class Job:
-    """What a task is given: the `number` of its part, the `claim` that it writes under, and where to report."""
+    """The context in which a task does one part of its work: the part's `number`, and where to report `progress`.
+
+    `claim` is its right to write, if it writes.
+    """
 
     number: int
     claim: Claim | None
@@ -69,59 +73,77 @@ class Job:
             self.progress(activity, rows, fraction)
 
     def should_stop(self) -> bool:
-        """Whether a part that runs beside this one has failed. A task that writes asks between its steps."""
+        """Whether to stop early because a parallel worker has failed. A task that writes asks between its steps."""
         return False
 
 
 class Task(ABC, Generic[Result]):
-    """Work to do once for each part. It and its result are dataclasses of values that `portable` can send."""
+    """Work that a runner does once for each part, usually a key range, perhaps in other processes.
+
+    A task and its result are dataclasses of values that `portable` can serialize.
+    """
 
     # What it is called in a progress line.
     activity: ClassVar[str]
 
     @abstractmethod
     def run(self, job: Job) -> Result:
-        """Do one part. Without a claim, it may be done twice, and only the first result counts."""
+        """Do the task's work on the one part, usually a key range, that `job` numbers, and return its result.
+
+        A job with no right to write may be run twice, and only the first result counts.
+        """
 
     def stops_the_rest(self, result: Result) -> bool:
-        """Whether the other parts are to stop. An error that a task raises stops them, unless it is for bad rows."""
+        """Whether one worker's `result` means that the task's other workers should stop.
+
+        An error that a task raises always stops them, unless it is for bad rows.
+        """
         return False
 
 
 class Handle(ABC, Generic[Result]):
-    """A task under way. `results` has those that have come, by the part's number."""
+    """A handle on a started task, to wait for it or abort it. `results` has those so far, by the part's number."""
 
     results: dict[int, Result]
 
     @abstractmethod
     def wait(self) -> None:
-        """Wait until each part is done or has stopped, and raise the first error. If it is interrupted, it aborts."""
+        """Wait until the task's workers have finished or stopped, and raise the first error.
+
+        Interrupting aborts them.
+        """
 
     @abstractmethod
     def abort(self, cause: BaseException | None = None) -> None:
-        """Stop the workers that are left."""
+        """Stop the task's workers that are still running. `cause` is the error that led to this, if any."""
 
 
 class Runner(ABC):
-    """A place to run tasks. `flags` are the options that make a later command use the same."""
+    """A way to run tasks: in this process, in local processes, or as jobs on the cluster.
+
+    `flags` are the command-line options that make a later command run the same way.
+    """
 
     flags: Sequence[str] = ()
 
     @abstractmethod
     def start(self, task: Task[Result], count: int, claim: Claim | None = None) -> Handle[Result]:
-        """Begin on `count` parts. The `claim` may be released at once, if its workers hold it by themselves."""
+        """Start a task on each of `count` parts of the work, and return a handle to wait on.
+
+        `claim` is the right to write. It may be released at once, if the workers take it over.
+        """
 
     def follow(
         self, kind: type[Task[Result]], count: int, holding: Holding, operation_id: str
     ) -> Handle[Result] | None:
-        """A handle on an operation that another process has started, if this runner can wait for one."""
+        """A handle for waiting on a cluster operation that another process has started. None if this runner cannot."""
         return None
 
     def close(self) -> None:  # noqa: B027 - most leave nothing that cannot wait until they are dropped.
-        """Remove what its workers have left, including the files that their results refer to."""
+        """Remove the temporary files that the workers have left, including those that their results refer to."""
 
     def map(self, task: Task[Result], count: int) -> list[Result]:
-        """The result of each part, in order."""
+        """Run a task on each of `count` parts of the work, wait for them all, and return their results in order."""
         handle = self.start(task, count)
         handle.wait()
         return [handle.results[number] for number in range(count)]

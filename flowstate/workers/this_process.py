@@ -1,4 +1,4 @@
-"""The runner that does the parts one after another, in this process."""
+"""Running a task without workers: its parts are done one after another, in this process."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from flowstate.workers.task import Claim, Handle, Job, Result, Runner, Task
 
 @dataclass
 class ThisProcess(Runner):
-    """A runner with no workers. Nothing is sent anywhere, so its tasks may hold functions."""
+    """The runner that does a task's parts one after another in this process.
+
+    Nothing is serialized, so its tasks may hold functions.
+    """
 
     progress: Progress | None
     client_config: Any = None
@@ -25,7 +28,7 @@ class ThisProcess(Runner):
 
 @dataclass
 class _Jobs(Handle[Result]):
-    """The parts of a task, which are done while the caller waits."""
+    """A handle on a task that runs in this process: its jobs are done one by one when the caller waits."""
 
     task: Task[Result]
     jobs: list[Job]

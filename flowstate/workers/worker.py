@@ -1,4 +1,7 @@
-"""One worker: a process that does one task on one part, and answers. It starts in the folder of its inputs."""
+"""The worker program, local or on the cluster, which runs one part of a task and publishes its result.
+
+It starts in the folder of its input files.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ _NOTES_A_SECOND = 8
 
 
 class Worker(Job):
-    """A process's one job: part `number` of the task whose files are in the folder `inputs`."""
+    """A worker process's job: to run part `number` of the task whose files are in `inputs`, and publish the result."""
 
     def __init__(self, inputs: Path, number: int, client_config: Any) -> None:
         self._inputs = inputs
@@ -52,7 +55,10 @@ class Worker(Job):
 
     @cached_property
     def _store(self) -> Store:
-        """The launcher's store. A local worker opens it with its task, so that a failure to do so is its answer."""
+        """The pipeline or snapshot that the launching process works on, opened again in this worker.
+
+        A local worker opens it only when it reads its task, so that a failure to do so is reported as its answer.
+        """
         location, proxy = self._briefing.location, self._briefing.proxy
         try:
             store = reopen_store(replace(location, cluster=proxy or location.cluster), self.client_config)
@@ -66,7 +72,7 @@ class Worker(Job):
         return store
 
     def act_as_launcher(self) -> None:
-        """Take on the launcher's folder, import path and logging."""
+        """Give this worker the working folder, import path and logging of the process that launched it."""
         briefing = self._briefing
         Path(folder := self._root + briefing.working_folder).mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
@@ -78,21 +84,22 @@ class Worker(Job):
             logging.getLogger("flowstate.requests").setLevel(logging.DEBUG)
 
     def run(self) -> None:
-        """Do the part and publish the answer, unless an earlier job of this part has."""
+        """Run this worker's part of the task and publish the result, unless an earlier job has already done so."""
         if not self._is_on_cluster:
             # The launcher's own claim, if the task writes.
             self.claim = portable.from_bytes((self._inputs / CLAIM).read_bytes())
             self._answer(())
         elif transaction := self._briefing.transaction:  # A job that writes no run ends with its launcher.
             self._answer([transaction])
-        else:  # One that does outlives it, and takes its part's own lease.
+        else:  # A job that writes a run outlives its launcher, and takes its part's own lease.
             holding: Holding = self._read(CLAIM)
             with holding.lease_of_part(self.number) as self.claim:
                 if self.claim:
                     self._answer(self.claim.ids)
 
     def should_stop(self) -> bool:
-        # A part's own note is from an earlier job that died before it answered, and this one must find out why.
+        # A stop note with this part's own number is from an earlier job that died before it answered.
+        # This job goes on, to find out why.
         return bool(self._shelf.notes().get(STOP, self.number) != self.number)
 
     def _read(self, name: str) -> Any:
@@ -100,7 +107,10 @@ class Worker(Job):
         return portable.from_bytes(data, self._store, self.progress, self._inputs, self._root)
 
     def _answer(self, leases: Sequence[str]) -> None:
-        """Run the task, and publish its result or error. If one of the `leases` ends, that is left to another job."""
+        """Run the task, and publish its result or error for the launcher.
+
+        If one of the `leases` ends first, nothing is published, and the work is left to another job.
+        """
         if self.number in self._shelf.published():
             return
         warnings: list[str | Tally] = []
@@ -131,7 +141,10 @@ class Worker(Job):
         )
 
     def _note_progress(self, activity: str, rows: int, fraction: float | None) -> None:
-        """A task may count several things, each from zero. Its count never goes back."""
+        """Publish this worker's progress for the launcher to show, at a limited rate.
+
+        A task may count several things, each from zero, so the highest count so far is the one published.
+        """
         self._rows, self._fraction = max(rows, self._rows), fraction or self._fraction
         if clock.monotonic() - self._noted_at > self.at_once / _NOTES_A_SECOND:
             self._shelf.note(f"{self.number}", [self._rows, self._fraction])
@@ -139,9 +152,9 @@ class Worker(Job):
 
 
 def _tie_to_launcher() -> Any:
-    """End this process, and any that its script starts, when its launcher is gone or says so.
+    """Arrange for this worker, and any process that its script starts, to end when its launcher dies or says so.
 
-    Stdin is a pipe from the launcher, which a script must not read. Returns the client's config, which comes on it.
+    Stdin is a pipe from the launcher, which a script must not read. Returns the yt client's config, which comes on it.
     """
     pipe = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -157,7 +170,7 @@ def _tie_to_launcher() -> Any:
 
 
 def main() -> None:
-    """With a part's number for an argument it is a local process, and with none it is a job."""
+    """Run a worker: as a local process if its part's number is the argument, and otherwise as a job on the cluster."""
     tune_interpreter()
     logging.getLogger("Yt").disabled = "YT_LOG_LEVEL" not in os.environ
     number, client_config = (

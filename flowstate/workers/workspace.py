@@ -1,4 +1,4 @@
-"""The folder on the cluster that one command's jobs work in."""
+"""The temporary Cypress folder that holds the code, inputs and results of one command's jobs on the cluster."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ _REMOVAL_SECONDS = 5
 
 
 class Workspace:
-    """A folder for jobs' code, tasks and answers, whose path begins with `prefix`.
+    """A temporary Cypress folder for the code, tasks and answers of cluster jobs. Its path begins with `prefix`.
 
-    It is made with its first shelf, and removed with this object. If we are killed, it expires within a day.
+    It is made for the first task, and removed with this object. If this process is killed, it expires within a day.
     """
 
     def __init__(self, cypress: Cypress, prefix: str) -> None:
@@ -53,7 +53,10 @@ class Workspace:
         return ClusterShelf(self.cypress, path)
 
     def adopt(self, path: str) -> None:
-        """Have `close` remove another launcher's workspace too. Until then, that launcher may need its answers."""
+        """Have `close` also remove the temporary cluster folder at `path`, which another process made for its jobs.
+
+        Until then, that process may need the answers in it.
+        """
         self._adopted |= {path} - {self.path}
 
     def close(self) -> None:
@@ -64,13 +67,19 @@ class Workspace:
         self.path = ""
 
     def leave_to_expire(self) -> None:
-        """For an operation that goes on without us."""
+        """Cancel the removal of the jobs' temporary folder, for an operation that goes on without this process.
+
+        The folder expires by itself.
+        """
         if self._removal:
             self._removal.detach()
 
 
 def _remove(cypress: Cypress, path: str) -> None:
-    """This may be called from any thread, so it uses a connection of its own."""
+    """Remove the jobs' temporary folder from the cluster, and only warn if that fails.
+
+    This may be called from any thread, so it uses a connection of its own.
+    """
     try:
         Cypress(Connection(cypress.connection.url, cypress.connection.config)).remove(path, _REMOVAL_SECONDS)
     except AccessError as error:
