@@ -78,7 +78,8 @@ class Pipeline:
 
     Each call reads the spec afresh. The arguments from `yson` to `undeclared` are always those of `Pipeline.state`,
     and the ones from `keys` to `limit` those of `State.select`. A call that takes `*states` works on every state if
-    none is named. A bare `//path` is on the cluster of `proxy` if that was given, and else on this pipeline's.
+    none is named. A bare `//path` is on the cluster of `proxy` if that was given, and else on this pipeline's,
+    except in `diff`.
     """
 
     def __init__(self, store: Store, settings: Settings) -> None:
@@ -344,8 +345,8 @@ class Pipeline:
     ) -> Iterator[Difference]:
         """Find the keys whose value here, `before`, differs from that in `other`, `after`, however each is packed.
 
-        `other` is a pipeline or a snapshot, open or by its path. `with_timers` compares timers too. Keys are chosen
-        by the key alone: not by age, by value or by a `limit`.
+        `other` is a pipeline or a snapshot: an open one, or an address, which means what it does to `flowstate.open`.
+        `with_timers` compares timers too. Keys are chosen by the key alone: not by age, by value or by a `limit`.
         """
         from flowstate.reading.diff import diff
 
@@ -388,7 +389,7 @@ class Pipeline:
 
         catalog = self._catalog(yson, raw, proto, include, undeclared)
         criteria = self._criteria(keys, prefix, match, where, older_than, newer_than, sample, shard, limit)
-        source = self._opened(snapshot)
+        source = self._opened(snapshot, self._store.location.cluster)
         return make_restore_plan(
             catalog, source, states, criteria, with_timers, allow, self._settings, jobs, operation
         )
@@ -523,11 +524,17 @@ class Pipeline:
     ) -> None:
         self.close()
 
-    def _opened(self, other: Pipeline | FilePath) -> contextlib.AbstractContextManager[Store]:
-        """The store of a second pipeline, for a `with` block. It is closed afterwards only if it was opened here."""
+    def _opened(
+        self, other: Pipeline | FilePath, cluster: str = ""
+    ) -> contextlib.AbstractContextManager[Store]:
+        """The store of a second pipeline, for a `with` block. It is closed afterwards only if it was opened here.
+
+        A bare `//path` is on the cluster of `proxy`, else on `cluster`, else on the client's default one.
+        """
         if isinstance(other, Pipeline):
             return contextlib.nullcontext(other._store)
-        return contextlib.closing(self._settings.open_beside(other, self._store))
+        proxy = self._settings.proxy or cluster or None
+        return contextlib.closing(open_store(os.fspath(other), proxy, self._settings.client_config))
 
 
 def _and_then_close(found: Iterator[Difference], opened: contextlib.ExitStack) -> Iterator[Difference]:

@@ -16,7 +16,7 @@ from flowstate.flow.keys import Key
 from flowstate.reporting import Progress, spelled
 from flowstate.states.catalog import Catalog
 from flowstate.states.given_spec import GivenSpec
-from flowstate.storage.opening import open_store, split_address
+from flowstate.storage.opening import split_address
 from flowstate.storage.store import Store
 from flowstate.values.codecs import CodecChoice, Codecs
 from flowstate.values.files.config import Config, read_config
@@ -173,10 +173,6 @@ class Settings:
         """
         named, _ = split_address(os.fspath(address)) or (None, "")
         return named or self.proxy or beside.location.cluster or None
-
-    def open_beside(self, address: FilePath, beside: Store) -> Store:
-        """Open a second pipeline or snapshot, to be used with the store `beside` it."""
-        return open_store(os.fspath(address), self.cluster_of(address, beside), self.client_config)
 
     def table(self, source: object, beside: Store) -> UserTable | None:
         """The user's table that `//path` or `cluster://path` names, and None for any other `source`."""

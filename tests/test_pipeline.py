@@ -8,6 +8,8 @@ from google.protobuf.duration_pb2 import Duration
 import flowstate
 from flowstate import limits
 from tests.harness import WORDS, P, at, put_word, word
+from tests.shop import build
+from tests.standin import Cluster, serve
 
 
 def test_a_batch_is_a_run_that_can_be_undone(pipeline, cli, shop):
@@ -147,12 +149,18 @@ def test_diff_refuses_a_wrong_path_before_it_is_iterated(pipeline):
         pipeline.diff("missing.flowstate")
 
 
-def test_a_bare_path_is_on_the_pipelines_cluster_for_every_call(shop, monkeypatch):
+def test_a_bare_path_of_a_table_or_a_snapshot_is_on_the_pipelines_cluster(shop, monkeypatch):
     address = f"{os.environ['YT_PROXY']}:{P}"
     monkeypatch.delenv("YT_PROXY")
     with flowstate.open(address) as pipeline:
         pipeline.snapshot("//home/shop/before")
         pipeline.state(WORDS).select().export("//home/shop/words")
         pipeline.state(WORDS).select(keys="//home/shop/words").plan_clear().apply()
-        assert [found.key["word"] for found in pipeline.diff("//home/shop/before")] == ["hello"]
         assert pipeline.plan_restore("//home/shop/before").summary.created == 1
+
+
+def test_diff_takes_a_bare_path_for_the_default_clusters_and_not_for_its_first_sides(shop):
+    other = build(Cluster())
+    put_word(other, "hello", b"{count=99}")
+    with serve(other.cluster) as address, flowstate.open(f"{address}:{P}") as pipeline:
+        assert [found.key["word"] for found in pipeline.diff(P, WORDS)] == ["hello"]
