@@ -287,6 +287,22 @@ def test_a_file_that_a_script_leaves_open_gets_all_that_was_written(cli, migrati
     assert set(Path("log").read_text().split()) >= seen
 
 
+@pytest.mark.parametrize("jobs", [(), JOBS])
+def test_an_open_file_that_a_cache_of_the_interpreter_holds_gets_all_that_was_written(cli, migration, jobs):
+    script = """
+        import typing
+        log = open("log", "a")
+        class Note:
+            def save(self, key):
+                log.write(key[0] + "\\n")
+        last: typing.Optional[Note] = None
+        def migrate(ctx, key):
+            Note().save(key)
+    """
+    cli.process(*migration(script), *jobs, "--dry-run")
+    assert "w7" in Path("log").read_text().split()
+
+
 def test_the_warnings_of_parts_count_every_bad_row(cli, shop, migration):
     command = migration()
     for number in range(100):
