@@ -81,7 +81,7 @@ def _for_columns(columns: tuple[Column, ...], types: tuple[bytes, ...]) -> Codec
 
 def for_value(value: Value) -> Codec:
     """The codec that can print a decoded value, as told by the value's own type."""
-    if type(value) is TypedRow:
+    if type(value) is TypedRow and value.codec:
         return value.codec
     if hasattr(value, "DESCRIPTOR"):
         return for_class(type(value))

@@ -11,11 +11,12 @@ from flowstate.values.yson_codec import ColumnsCodec
 
 
 class TypedRow(dict[Value, Value]):
-    """An external row's cells as they are stored: a dict, with the `codec` that knows its columns and can print it."""
+    """An external row's cells as they are stored: a dict, with the `codec` that knows its columns and can print it.
 
-    def __init__(self, cells: dict[Value, Value], codec: Codec) -> None:
-        super().__init__(cells)
-        self.codec = codec
+    It is made as any dict is, with no codec, since `dataclasses.asdict` and its like rebuild a dict by its type.
+    """
+
+    codec: Codec | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Make a copy or a pickle of the row a plain dict, which takes no codec along."""
@@ -35,7 +36,10 @@ class ReadableColumnsCodec(ColumnsCodec):
         return list(map(self._typed, super().decode_each(payloads)))
 
     def _typed(self, value: Value) -> Value:
-        return TypedRow(value, self) if type(value) is dict else value
+        if type(value) is dict:
+            value = TypedRow(value)
+            value.codec = self
+        return value
 
     def by_field(self, value: Value) -> Value:
         if not isinstance(value, dict):

@@ -1,5 +1,6 @@
 """A uuid or a decimal is printed in its usual spelling in text, and as its bytes in every other format."""
 
+import dataclasses
 import pickle
 import shlex
 
@@ -87,6 +88,11 @@ def test_other_formats_and_python_keep_the_bytes(cli, orders, pipeline):
     assert value["device"] == UUID_BYTES
     del value["price"]
     assert type(pickle.loads(pickle.dumps(value))) is dict
+
+
+def test_a_result_that_holds_such_a_row_can_be_made_a_dict(orders, pipeline):
+    (held,) = pipeline.inspect("till", UUID).states
+    assert dataclasses.asdict(held)["value"] == held.value
 
 
 def test_a_script_changes_only_the_column_that_it_sets(cli, orders):
