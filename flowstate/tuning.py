@@ -38,9 +38,8 @@ def _save_open_files() -> None:
     """
     for found in gc.get_objects():  # These are only the ones made since the freeze.
         if type(found) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with contextlib.suppress(
-                OSError, ValueError
-            ):  # It is closed, or its closing will report the fault.
+            # The file may be closed already. Any other fault is reported when it closes.
+            with contextlib.suppress(OSError, ValueError):
                 found.flush()
                 gc.unfreeze()
 

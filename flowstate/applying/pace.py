@@ -12,7 +12,7 @@ from flowstate.runs.journal import Journal
 
 # About how long a batch of the usual size takes to write.
 _USUAL_SECONDS = 0.5
-# The cap on `Pace.scale`. A job holds a whole batch in memory, and a transaction takes at most twenty usual batches.
+# The cap on `Pace.scale`. A job holds a whole batch in memory, and a transaction takes at most 100,000 rows.
 _LARGEST_SCALE = 4
 
 

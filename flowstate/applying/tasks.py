@@ -17,7 +17,7 @@ from flowstate.applying.pace import Pace
 from flowstate.planning.latecomers import is_a_move, latecomers
 from flowstate.planning.timer_checks import check_timers
 from flowstate.runs import redos
-from flowstate.runs.change import DONE, KEPT, Verdict
+from flowstate.runs.change import DONE, KEPT, PENDING, Verdict
 from flowstate.runs.home import Home
 from flowstate.runs.journal import Journal
 from flowstate.runs.lease import Lease
@@ -100,6 +100,8 @@ class WritePart(Task[Written]):
     rows: StateRows
     options: WriteOptions
     skips_some: bool
+    # How many of the parts have changes left to write. Only their writers need a share of the master's writes.
+    busy_parts: int
     redone: Sequence[Part] = ()
 
     @classmethod
@@ -119,7 +121,8 @@ class WritePart(Task[Written]):
         for journal in run.journals if skips_some else ():
             if journal.status == APPLIED and is_a_move(journal.part):
                 journal.set_status(UNFINISHED, lease)
-        return cls(run.journals, rows, options, skips_some, redone(run, home, skips_some))
+        busy = sum(journal.standing.total(*PENDING) > 0 for journal in run.journals)
+        return cls(run.journals, rows, options, skips_some, busy, redone(run, home, skips_some))
 
     def run(self, job: Job) -> Written:
         journal, lease = self.journals[job.number], job.claim
@@ -153,7 +156,7 @@ class WritePart(Task[Written]):
         if self.skips_some:
             _check_left_alone(journal, comparison, Catalog(store), self.redone)
         applier = Applier(journal, lease, comparison, self.rows, self.options)
-        pace, done = Pace.of(journal, job.at_once), journal.standing.total(DONE, KEPT)
+        pace, done = Pace.of(journal, min(job.at_once, self.busy_parts)), journal.standing.total(DONE, KEPT)
         for batch in batches(journal, pace.scale):
             # Any wait comes before the check of the run state, so that the next batch follows that at once.
             with pace.turn():

@@ -41,17 +41,17 @@ def _text(node: Value, levels: int) -> str:
     if kind is int and -(2**63) <= node < 2**63:
         return f"{node}"
     if kind is dict and levels:
-        text = "{"
+        pieces = ["{"]
         for name, item in node.items():
             if type(name) is not str or '"' in name:
                 raise _NotPlainError
-            text += f'"{name}"={_text(item, levels - 1)};'
-        return text + "}"
+            pieces.append(f'"{name}"={_text(item, levels - 1)};')
+        return "".join(pieces) + "}"
     if kind is list and levels:
-        text = "["
+        pieces = ["["]
         for item in node:
-            text += f"{_text(item, levels - 1)};"
-        return text + "]"
+            pieces.append(f"{_text(item, levels - 1)};")
+        return "".join(pieces) + "]"
     if kind is float and (1e-4 <= abs(node) < 1e16 or node == 0):
         return repr(node).removesuffix("0")
     if kind is bool:

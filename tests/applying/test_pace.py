@@ -1,6 +1,7 @@
 """What a shared run asks of the cluster's master, however many write it at once."""
 
 import contextlib
+from dataclasses import replace
 
 import pytest
 
@@ -25,13 +26,15 @@ def write(pipeline, shop, small_pages, clock, monkeypatch):
     def increment(ctx, key):
         ctx.state("word-state", key).get()["count"] += 1
 
-    def write(writers):
+    def write(writers, are_busy=True):
         run = pipeline.state(WORDS).select().plan_migrate(increment)._draft
         home = pipeline._settings.home_of(pipeline._store)
         with home.lease(run.header) as lease:
             home.keep(run, lease)
             with contextlib.closing(home.open(run.id)) as kept:
-                task = WritePart(kept.journals, pipeline.state(WORDS)._catalog.rows, WriteOptions(), False)
+                rows = pipeline.state(WORDS)._catalog.rows
+                task = WritePart.begin(kept, home, rows, WriteOptions(), False, lease)
+                task = replace(task, busy_parts=writers) if are_busy else task
                 shop.cluster.calls.clear()
                 assert task.run(Job(0, lease, None, at_once=writers)).standing.status == "applied"
         assert added(shop, KEYS - 1) == {1}
@@ -46,6 +49,11 @@ def test_all_writers_together_need_under_a_hundred_master_writes_a_second(pipeli
     writes, seconds = write(writers)
     assert writes == 2 * batches + 2  # Two marks for each batch, and two changes of status.
     assert writers * writes / seconds + worker._NOTES_A_SECOND < 90
+
+
+def test_the_only_part_that_is_left_to_write_gets_the_whole_rate(pipeline, write):
+    pipeline.share()
+    assert write(limits.PARTS, are_busy=False) == (2 * 40 + 2, pytest.approx(40 / 36))
 
 
 def test_a_run_that_is_kept_on_this_machine_never_waits(write, shop):
