@@ -26,7 +26,7 @@ class Cancellation:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        """Make this the cancellation that `check_current` obeys, for the length of a `with` block."""
+        """Let this cancellation stop the current thread's work during a `with` block, at each `check_current`."""
         self.check()
         outer = _current.set(self)
         try:
@@ -35,7 +35,7 @@ class Cancellation:
             _current.reset(outer)
 
     def watch(self, pages: Iterator[Page]) -> Iterator[Page]:
-        """Pass `pages` through, and raise CancelledError instead once this is asked, even while one is fetched."""
+        """Yield `pages` of results until the work is cancelled, and then raise CancelledError, even during a fetch."""
         while True:
             with self.watched():
                 page = next(pages, None)
@@ -47,7 +47,7 @@ class Cancellation:
 
 @dataclass
 class TimeLimit(Cancellation):
-    """A cancellation that comes by itself at a `deadline` on the monotonic clock, and raises a StoreError."""
+    """A limit on how long some work may take: at the `deadline`, on the monotonic clock, it stops with a StoreError."""
 
     deadline: float
     message: str

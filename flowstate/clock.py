@@ -19,7 +19,10 @@ class Background(Protocol):
 
 
 class Clock(Protocol):
-    """A source of time, waits and background work. Each method is described at the function of its name."""
+    """The interface for telling the time, waiting and starting background work, which a simulator can replace.
+
+    Each method is described at this module's function of the same name.
+    """
 
     def now_ns(self) -> int: ...
 

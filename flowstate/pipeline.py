@@ -1,4 +1,4 @@
-"""The library's front: open a pipeline, and reach its states."""
+"""The library's entry point: `open`, and the `Pipeline` through which states are read and written."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How work tells its caller what it meets, whether that is a program or a person at a terminal."""
+"""Warnings and notes for the user: sent to a logger or to the command line, limited in number, and worded for each."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ SHOWN_FOR_A_CAUSE = 10
 
 @dataclass(frozen=True)
 class Tally:
-    """A warning that counts things, such as "3 keys", between two texts. Those from several workers are added up."""
+    """A warning with a count in it, such as "3 keys", kept as a number so that workers' counts can be added up."""
 
     before: str
     count: int
@@ -136,7 +136,10 @@ class Warnings:
 
 
 class BadRows:
-    """The rows that a job needed and could not read. Each is reported as it is met, so one hides no other."""
+    """Collects the rows that a command could not read: it warns of each as it is met, and raises one error at the end.
+
+    So one bad row hides no other.
+    """
 
     def __init__(self) -> None:
         self._warnings = Warnings()
@@ -159,7 +162,7 @@ class BadRows:
 
 
 def bad_rows_error(count: int, has_raised: bool, consequence: str) -> FlowStateError:
-    """The error that ends a job with `count` bad rows: unreadable ones, or ones on which an expression `has_raised`."""
+    """The error that ends a command after `count` rows could not be read, or made the user's expression raise."""
     rows = counted(count, "row")
     problem = f"The expression raised on {rows}" if has_raised else f"{rows} could not be read"
     error = (UserCodeError if has_raised else DecodeError)(

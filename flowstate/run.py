@@ -176,7 +176,7 @@ class Run(Changes):
         return Plan(undo, self._catalog, self._settings, runners, self)
 
     def undo_in_window(self) -> Run | None:
-        """The run that undid this one, if it is applied and has left the pipeline stopped.
+        """The run that undid this one, if that undo is applied and has left the pipeline stopped. Otherwise None.
 
         Applying that run with `restart=True` starts the pipeline again.
         """

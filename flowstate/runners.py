@@ -54,7 +54,10 @@ class Runners:
 
     @contextlib.contextmanager
     def for_planning(self, run: Header, parts: int) -> Iterator[Runner]:
-        """Give a `with` block the runner that plans a run. If planning fails, its workers' files are removed."""
+        """Provide the workers that plan a run in `parts` key ranges, for a `with` block.
+
+        If planning fails, their files are removed.
+        """
         runner = self._runner(f"run {run.id}", run.root, parts, self._jobs, self._operation)
         try:
             yield runner
@@ -63,7 +66,10 @@ class Runners:
             raise
 
     def for_reading(self, job: str) -> contextlib.closing[Runner]:
-        """The runner for a `job` that only reads, such as "check". Its workers' files go when the block ends."""
+        """Provide the workers for a read-only `job`, such as "check", for a `with` block.
+
+        Their files are removed when the block ends.
+        """
         return contextlib.closing(self._runner(f"the {job}", job, self.parts, self._jobs, self._operation))
 
     def check_reaches(self, place: Location) -> None:
@@ -90,7 +96,7 @@ class Runners:
     def _runner(
         self, work: str, name: str, parts: int, at_once: int | None, operation: Operation | bool
     ) -> Runner:
-        """Make the runner for `parts` key ranges, `at_once` at a time.
+        """Choose where `parts` key ranges are worked on, `at_once` at a time: here, in subprocesses or on the cluster.
 
         `work` titles an operation, and `name` names its folder on the cluster.
         """

@@ -1,4 +1,4 @@
-"""What a pipeline or a run was opened with. Everything made from it keeps the same."""
+"""The arguments of `flowstate.open`, which every state, plan and run made from that pipeline inherits."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class Settings:
         return LocalHome(self.named_home or platformdirs.user_state_path("flowstate"))
 
     def home_of(self, store: Store) -> Home:
-        """Where a store's runs are kept now: on its cluster if the pipeline is shared, or else in the local folder."""
+        """Where a pipeline's runs and backups are kept: on its cluster if it is shared, or else on this machine."""
         from flowstate.runs.sharing import home_of
 
         return home_of(store, self.home)
@@ -88,7 +88,7 @@ class Settings:
         return read_config(self.config) if self.config else Config()
 
     def codecs(self, yson: bool, raw: bool, proto: Schema | None, include: Iterable[FilePath]) -> Codecs:
-        """The codecs that a call's arguments name, with those of flowstate.toml."""
+        """Work out how to decode values, from a call's `yson`, `raw` or `proto` argument and from flowstate.toml."""
         given = [include] if isinstance(include, (str, os.PathLike)) else include or ()
         folders = tuple(Path(folder).absolute() for folder in given)
         named = [CodecChoice(name) for name, is_named in (("yson", yson), ("raw", raw)) if is_named]
@@ -113,7 +113,10 @@ class Settings:
         include: Iterable[FilePath] = (),
         undeclared: bool = False,
     ) -> Catalog:
-        """A store's states, to be named and read as the arguments of `Pipeline.state` say."""
+        """Make the catalog of a pipeline's or a snapshot's states, to be decoded as `yson`, `raw` or `proto` say.
+
+        The arguments are those of `Pipeline.state`.
+        """
         codecs = self.codecs(yson, raw, proto, include)
         return Catalog(store, codecs, undeclared, self.progress, self.starts_empty, self.spec)
 
@@ -175,7 +178,10 @@ class Settings:
         return named or self.proxy or beside.location.cluster or None
 
     def table(self, source: object, beside: Store) -> UserTable | None:
-        """The user's table that `//path` or `cluster://path` names, and None for any other `source`."""
+        """The static table to read if the user's `source` is `//path` or `cluster://path`.
+
+        None if it is anything else.
+        """
         name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else None
         if not (isinstance(name, str) and "//" in name and (address := split_address(name))):
             return None

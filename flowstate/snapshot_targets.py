@@ -1,4 +1,4 @@
-"""From what a user says of a snapshot to where it goes, and whether the pipeline is stopped for it."""
+"""Taking a snapshot as the user asks: to a file or to a cluster, and with or without stopping the pipeline."""
 
 from __future__ import annotations
 

@@ -157,7 +157,10 @@ def _compare(patient: Patient, state: StateSpec, row: Row) -> Comparison:
 
 
 def _unpacked(row: Row) -> Value:
-    """The value in a row of `states`, with a companion's envelope still on. None if the row does not unpack."""
+    """Decompress and parse the value in a row of Flow's `states` table. None if the row is corrupt.
+
+    The envelope `{payload = …}` that a Python, Java or Go computation puts around a value is left on.
+    """
     if row.get("state") is not None:
         return row["state"]
     try:

@@ -94,7 +94,10 @@ class ColumnType:
 
     @property
     def present(self) -> ColumnType:
-        """This type without its outer `optional`. An optional in an optional is stored as a tuple of one."""
+        """The type of this column's values that are not null: this type without its outer `optional`.
+
+        An optional in an optional is stored as a tuple of one.
+        """
         if self.name != "optional":
             return self
         return replace(self, name="tuple") if self.items[0].is_nullable else self.items[0]
@@ -209,7 +212,7 @@ class ColumnType:
 
     @property
     def _tags(self) -> list[Value]:
-        """What stands first in a variant's value, for each alternative: its name, or else its index."""
+        """The tags that tell a variant type's alternatives apart when stored: their names, or else their indexes."""
         return list(self.names or range(len(self.items)))
 
     def _variant(self, pair: Value) -> Value:

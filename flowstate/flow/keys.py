@@ -67,7 +67,10 @@ class KeySchema:
         return [self.positions[name] for name in names] if usable.issuperset(names) else []
 
     def build(self, values: Sequence[Value]) -> StoredKey:
-        """The stored key for the columns that a user gives, or for all the columns, checked."""
+        """Make a key as a table stores it from a list of column values, checking their types.
+
+        The list may leave the hash columns out, to be computed, or give them too, to be verified.
+        """
         if not self.columns:
             return check_stored(list(values))
         is_hashed = all(index < len(values) and isinstance(values[index], int) for index in self.hashes)
@@ -78,7 +81,7 @@ class KeySchema:
         return self.build_from(dict(zip(self.names, values, strict=True)))
 
     def build_from(self, by_name: Mapping[str, Value]) -> StoredKey:
-        """The stored key for a mapping by column. A computed column in it is checked."""
+        """Make a key as a table stores it from its values by column name. A hash is computed, and verified if given."""
         if not self.columns:
             raise UsageError("This state's keys have no named columns. Give the key as a list.")
         for name in by_name:
@@ -97,11 +100,17 @@ class KeySchema:
         return check_stored(key) if self.has_untyped_values else key
 
     def leading(self, values: Sequence[Value]) -> StoredKey:
-        """The longest prefix of a stored key, hash included, that the `values` of the first columns determine."""
+        """The prefix that stored keys have if their first columns hold `values`.
+
+        It stops at a hash that needs more columns.
+        """
         return self.start(dict(zip(self.given_positions, values, strict=False)))
 
     def start(self, known: Mapping[int, Value]) -> StoredKey:
-        """The longest prefix of a stored key, hash included, that the values `known` at some positions determine."""
+        """The prefix that stored keys have, given the values `known` at some column positions.
+
+        Hashes are computed where they can be. The prefix ends before the first column that is not known.
+        """
         key = []
         for index in range(len(self.columns)):
             if index in known:
@@ -136,14 +145,17 @@ class KeySchema:
         )
 
     def given_values(self, key: StoredKey) -> list[Value]:
-        """A key without the columns that we compute. One of another shape is given whole."""
+        """The values of a stored key that a user would type: all but its hashes.
+
+        A key of another shape is given whole.
+        """
         if type(key) is not list:
             return [key]
         return [key[index] for index in self.given_positions] if len(key) == len(self.columns) > 0 else key
 
 
 class PartitionKey(KeySchema):
-    """The key of a partition state: a partition's id, behind that id's hash."""
+    """The key columns of a state that is kept per partition: the hash of the partition's id, and then that id."""
 
     field = "partition"
 
@@ -170,7 +182,7 @@ def _holds(column: Column, cells: Sequence[Value]) -> bool:
 
 
 def check_stored(key: Value) -> StoredKey:
-    """`key` as a table would give it back. Raises UsageError if no table could hold it as a key."""
+    """Check that a table could store a key, and return the key as it would be read back. Raises UsageError if not."""
     try:
         yson.check_depth(key, limits.CELL_DEPTH)
         yson.dumps(key)

@@ -1,4 +1,4 @@
-"""Whether a pipeline's workers may be holding its state."""
+"""A pipeline's run state, such as working or stopped, which tells whether its workers could overwrite an edit."""
 
 from __future__ import annotations
 

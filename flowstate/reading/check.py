@@ -51,9 +51,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class Check:
-    """The rows that a check reads: those that `criteria` select in a `scope`, whose values `was` wrote.
+    """A request to look for rows that Flow would misread, among the keys that `criteria` select in some states.
 
-    `abandoned` are external states whose rows the catalog's spec would leave behind.
+    `was` is the codec that wrote the values. `abandoned` are external states whose rows the catalog's spec would leave
+    behind.
     """
 
     catalog: Catalog
@@ -63,7 +64,7 @@ class Check:
     was: CodecChoice | None
 
     def scans(self) -> tuple[Scan, Scan]:
-        """The check's two scans: of the states in its scope, and of the external states that would be left behind."""
+        """Make the two scans that `check` reads: of the chosen states, and of external tables that a new spec drops."""
         catalog = self.catalog.read_with(self.was) if self.was else self.catalog
         return Scan(catalog, self.scope, self.criteria), Scan(
             self.catalog.live, self.abandoned, self.criteria
@@ -135,9 +136,9 @@ def _table_findings(catalog: Catalog, bad_tables: dict[StateSpec, str]) -> Itera
 
 
 class Checker:
-    """Judges the rows of a check by its catalog's spec and codecs.
+    """Finds the rows that Flow would misread, by comparing each with the pipeline's spec and its state's codec.
 
-    It counts their `keys`, and keeps `doubts`: a warning for each computation whose keys may be misread.
+    It counts the `keys` checked, and keeps `doubts`: a warning for each computation whose keys may be misread.
     """
 
     def __init__(self, rows: Check) -> None:
@@ -150,7 +151,10 @@ class Checker:
         self.doubts = self._watch.doubts
 
     def pages(self, bad_rows: BadRows) -> Iterator[tuple[StateSpec, Iterator[Finding]]]:
-        """The findings in each page of each state. Rows that the selection cannot judge go to `bad_rows`."""
+        """Check the selected rows a page at a time, and yield each state with the problems found in its rows.
+
+        Rows on which the selection's own tests fail with an error go to `bad_rows`.
+        """
         scan, abandoned = self._rows.scans()
         scan.bad_rows = abandoned.bad_rows = bad_rows
         for state, entries in self._selected(scan):

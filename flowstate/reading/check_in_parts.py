@@ -1,4 +1,7 @@
-"""`check` a key range at a time, wherever a runner does that. Whole tables are judged once, by the launcher."""
+"""Running `check` in parallel: each worker checks one key range, and their findings are gathered.
+
+Problems with whole tables are looked for once, by the process that starts the workers.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +39,10 @@ _FORMAT = FileFormat(
 
 @dataclass(frozen=True)
 class Checked:
-    """The result of checking one key range. Any row may be a finding, so the findings wait in a file, if any."""
+    """A worker's result of checking one key range for unreadable rows, with how many `keys` it checked.
+
+    Any row may be a finding, so the `findings` come in a file. There is no file if there are none.
+    """
 
     findings: Parcel | None
     keys: int
@@ -46,7 +52,10 @@ class Checked:
 
 @dataclass(frozen=True)
 class CheckRange(Task[Checked]):
-    """The task of checking the rows in one key range. `first` is range 0, which has the cuts of them all."""
+    """A worker's task in a parallel `check`: look for problems in the rows of one key range.
+
+    `first` is range 0, which holds the boundaries of all the ranges.
+    """
 
     activity = "Checking"
 
@@ -92,7 +101,10 @@ def _findings(
 
 
 def _packed(state: StateSpec, page: list[Finding]) -> tuple[bytes, bytes, bytes]:
-    """Pack some findings of one state as a row of the findings file. Their texts repeat, and so are compressed."""
+    """Serialize the problems that `check` found in one state, for a worker's result file: the state, keys and texts.
+
+    The texts repeat, and so are compressed.
+    """
     stored = [keys.unwrap(found.key)[1] for found in page if found.key is not None]
     texts = [
         [found.problem, found.detail, found.undeclared, found.message_id, found.remedy] for found in page

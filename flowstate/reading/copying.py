@@ -32,11 +32,11 @@ _SHORT_STRETCH = 16
 
 @dataclass
 class Copied:
-    """The tally of a copy into a snapshot file: the `labels` of its states, and their `rows`, timers apart.
+    """Counts of what was copied into a snapshot file: the states' names (`labels`), and their `rows`, timers excluded.
 
-    `caught_up` counts the keys that were copied again or dropped.
+    `caught_up` counts the keys that changed after the first copy, and so were copied again or dropped.
 
-    `unrest` is what the pipeline was doing, if a part of the copy began or ended while it was not at rest.
+    `unrest` is what the pipeline was doing, if it was not at rest when the copy of some key range began or ended.
     """
 
     labels: set[str] = field(default_factory=set)
@@ -56,7 +56,7 @@ class Copied:
 
 
 def timestamps(scan: Scan) -> Timestamps:
-    """The present time on each cluster that a scan reads, from which its copy can be caught up later."""
+    """The current timestamp of each cluster that a scan reads, by which to find later the rows written since a copy."""
     by_cluster = {table.cluster: table for table in tables_of(scan)}
     return {cluster: scan.catalog.store.timestamp(table) for cluster, table in by_cluster.items()}
 
@@ -92,7 +92,7 @@ def catch_up_rows(scan: Scan, file: SnapshotWriter, since: Timestamps) -> Copied
 
 
 def tables_of(scan: Scan) -> list[Table]:
-    """The tables that a snapshot describes, even if it has no rows of them."""
+    """The tables whose schemas a snapshot of this scan must record, even if it copies none of their rows."""
     catalog, scope = scan.catalog, scan.scope or Scope()
     flows = tables.states(catalog.spec.path), tables.partition_states(catalog.spec.path)
     found = {_place(table): catalog.store.actual_table(table) for table in flows}

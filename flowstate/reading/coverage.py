@@ -1,4 +1,4 @@
-"""The keys that a partial snapshot speaks for: those of which it holds any state, external row or timer."""
+"""Which keys a snapshot of only some keys included: those for which it holds any state, external row or timer."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from flowstate.storage.opening import as_snapshot
 
 
 class Coverage:
-    """Tells whether a row that a partial snapshot lacks was really absent, or only left out by its selection.
+    """Tells whether a row that a partial snapshot lacks was absent from the pipeline, or was just not copied.
 
-    Unless it `speaks_for_keys`, it speaks only for the rows that it holds. So does one that took keys in single states.
+    With `speaks_for_keys`, a key that has any row in the snapshot counts as copied whole. Without it, or if the
+    snapshot's keys were chosen state by state, nothing is known of a row that it lacks.
     """
 
     def __init__(self, catalog: Catalog, speaks_for_keys: bool) -> None:
@@ -29,7 +30,10 @@ class Coverage:
         self._sources = {(alike[0].computation, alike[0].key): alike for alike in sources}
 
     def among(self, state: StateSpec, keys: Sequence[StoredKey]) -> set[bytes]:
-        """The encodings of those sorted `keys` for which the snapshot holds any state or timer."""
+        """Find which of the sorted `keys` a partial snapshot included: those with a row in any state, or a timer.
+
+        They are returned as `order.encode` gives them.
+        """
         owners = {order.encode(owner): owner for owner in map(state.owner, keys)}
         held = {
             order.encode(source.owner(source.key_of(row)))

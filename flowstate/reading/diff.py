@@ -96,10 +96,11 @@ def _common_scope(first: Catalog, second: Catalog, states: Sequence[str]) -> Sco
 def pairs(
     first: Catalog, second: Catalog, scope: Scope, criteria: Criteria, writes: bool
 ) -> Iterator[list[Pair]]:
-    """Pair up two pipelines' entries for each selected key that has a value in either, in pages of one state each.
+    """Read two pipelines side by side, and pair up what each holds for every selected key that has a value in either.
 
-    A partial snapshot says nothing of a key that it lacks altogether, so such a key is left out: unless it is the
-    one that is written, or the other is a copy of its file. A write never takes a row that it lacks for deleted.
+    Each page is of one state. A key that a partial snapshot lacks altogether may just not have been copied, so it is
+    left out: unless that snapshot is the side that is written, or the other side is a copy of its file. A write never
+    takes a row that a partial snapshot lacks for deleted.
     """
     scans = [Scan(catalog, scope, criteria, writes=writes) for catalog in (first, second.quietly())]
     scans[0].check_looks_only_at_keys("A comparison")

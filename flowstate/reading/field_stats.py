@@ -76,7 +76,10 @@ def _known(
 
 
 def _own_path(tally: Tally, old: Codec | None, new: Codec | None) -> tuple[Value, ...]:
-    """A counted field's path, found again in its example: a file does not keep which steps are MessageKeys."""
+    """The path of a changed field, with its protobuf map keys marked as MessageKeys so that it prints correctly.
+
+    A run's file does not keep those marks, so the path is found again in the first change that has it.
+    """
     if not (new and new.has_schema and any(isinstance(step, str) and "." in step for step in tally.path)):
         return tally.path
     paths = (path[: len(tally.path)] for path, _, _ in next(_differences([tally.first], old, new)))
@@ -86,7 +89,7 @@ def _own_path(tally: Tally, old: Codec | None, new: Codec | None) -> tuple[Value
 def _differences(
     changes: Sequence[Change], old: Codec | None, new: Codec | None
 ) -> Iterator[list[FieldChange]]:
-    """The fields that differ in each change. None do where its sides cannot be compared."""
+    """For each change, the fields that differ between its old and new value. Empty if the two cannot be compared."""
     is_named, old, new = new is not None, old or codecs.YSON, new or codecs.YSON
     are_compared = [
         old.name == new.name != "raw" and type(change.before) is type(change.after) is bytes

@@ -15,7 +15,10 @@ MOST_NAMES = 10_000
 
 @dataclass(slots=True)
 class Count:
-    """The keys and bytes counted under one name. Up to `missed` earlier bytes of it may have been dropped."""
+    """The running total of keys and bytes for one name, such as a field's, in a counter of bounded size.
+
+    Up to `missed` more bytes may have been dropped before the name got its place.
+    """
 
     missed: int
     keys: int = 0

@@ -1,4 +1,4 @@
-"""What readers that work by key range share: their workers, the ranges, and one report of all their bad rows."""
+"""What parallel `check`, `export` and `snapshot` share: splitting keys into ranges, and reporting workers' bad rows."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from flowstate.workers.task import Runner
 
 
 class Workers(Protocol):
-    """The workers that a user has asked for, and into how many `parts` to cut their work."""
+    """The processes or cluster jobs that share a parallel read, and how many key ranges (`parts`) to split it into."""
 
     @property
     def parts(self) -> int: ...
@@ -30,13 +30,16 @@ class Workers(Protocol):
 
 
 def cut(store: Store, scans: Iterable[RowScan], most: int) -> KeyRange:
-    """Cut the keys of some scans into at `most` so many ranges, and give range 0, which knows all the cuts."""
+    """Split the keys that some scans read into up to `most` ranges for workers.
+
+    Returns the first range, which holds the boundaries of them all.
+    """
     sources = [source for scan in scans for source in itertools.chain(*scan.every_source)]
     return key_range.cut(store, sources, most) if sources and most > 1 else KeyRange(0, 1, ())
 
 
 def in_part(criteria: Criteria, first: KeyRange, number: int) -> Criteria:
-    """A copy of `criteria` that takes only the key range `number`, by the cuts that `first` holds."""
+    """Restrict a selection's `criteria` to one worker's key range: range `number`, by the boundaries in `first`."""
     return replace(criteria, part=replace(first, number=number))
 
 

@@ -25,7 +25,7 @@ def bad_tables(catalog: Catalog, scope: Scope) -> dict[StateSpec, str]:
 
 
 def abandoned_tables(catalog: Catalog, scope: Scope) -> Scope:
-    """The external states of the live spec whose tables the given spec does not name."""
+    """The external states in `scope` whose tables the pipeline uses now, and would not under the user's new spec."""
     live, named = catalog.live, {state.address for state in catalog.declared if state.owns_table}
     left = (state for state in live.declared if state.kind == "external" and state.address not in named)
     wanted = (

@@ -111,7 +111,10 @@ def _rarity(tally: Tally) -> tuple[int, int]:
 
 
 def _table(run: RunRecord, found: list[Tally]) -> Iterator[str]:
-    """A preview's lines of counts by field, unless those by state have said it all. Of many, the rarest are kept."""
+    """The lines of a preview's table of how many keys change in each field.
+
+    There are none if keys are only added or removed. Of too many lines, the rarest and the commonest are kept.
+    """
     if all(not tally.path and tally.change in (ADDED, REMOVED) for tally in found):
         return
     kept = sorted(found, key=_rarity)

@@ -46,7 +46,7 @@ class Destination(Protocol):
     def catch_up(self, snapshot: NewSnapshot, since: Timestamps) -> Copied: ...
 
     def publish(self, head: Head) -> int:
-        """Make the snapshot visible, with its `head` of specs and manifest. Returns its size in bytes."""
+        """Finish the snapshot with its `head` of specs and manifest, and make it visible. Returns its size in bytes."""
 
     def withdraw(self) -> None:
         """Remove the snapshot again, if it was published and can be removed."""
@@ -60,7 +60,10 @@ class Destination(Protocol):
 
 @dataclass(frozen=True)
 class NewSnapshot:
-    """A snapshot that is yet to be taken, of what `criteria` select in the `scope` that `states` name."""
+    """A request for a snapshot: which keys (`criteria`) of which states to copy.
+
+    `scope` is the names in `states`, resolved.
+    """
 
     catalog: Catalog
     states: Sequence[str]
@@ -69,7 +72,10 @@ class NewSnapshot:
 
     @classmethod
     def of(cls, catalog: Catalog, states: Sequence[str], criteria: Criteria) -> NewSnapshot:
-        """The snapshot to take of the named `states`, once its names and criteria are checked. It reads no value."""
+        """Make a request for a snapshot of the named `states`, checking the names and the criteria.
+
+        It reads no value.
+        """
         scope = names.with_held_timers(catalog, names.scope(catalog, states, system=True))
         snapshot = cls(catalog, states, scope, criteria)
         snapshot.scan.check_looks_only_at_keys("A snapshot")
@@ -80,7 +86,7 @@ class NewSnapshot:
         return Scan(self.catalog, self.scope, self.criteria, stamped=True)
 
     def afresh(self) -> NewSnapshot:
-        """A copy of this request for a snapshot, with the tables and the computations that there are now."""
+        """This request for a snapshot, made again so that it covers the tables and computations that exist now."""
         return NewSnapshot.of(replace(self.catalog), self.states, self.criteria)
 
     def take(self, destination: Destination) -> SnapshotSummary:
@@ -126,7 +132,10 @@ class NewSnapshot:
         )
 
     def summary(self, copied: Copied | None = None) -> SnapshotSummary:
-        """The summary of a snapshot with the rows that were `copied`, or with none. It lacks the size."""
+        """The counts of states and rows to report for a snapshot, given what was `copied`, if anything.
+
+        Its size is left 0.
+        """
         copied, is_partial = copied or Copied(), self.criteria.is_narrow or self.catalog.store.is_partial
         return SnapshotSummary(
             len(self.scope.labels | copied.labels), copied.rows, 0, is_partial, copied.caught_up

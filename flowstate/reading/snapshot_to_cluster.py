@@ -1,6 +1,6 @@
-"""A snapshot's destination on a cluster: each key range is copied into a file, and one node then takes them all.
+"""Writing a snapshot to a cluster: each key range is copied into a file, and the files are gathered in one node.
 
-Only the file in a part's first answer is taken, so a job that runs twice or wakes late changes nothing.
+Only the file in the first answer for each range is taken, so a job that runs twice or wakes late changes nothing.
 """
 
 from __future__ import annotations
@@ -35,7 +35,10 @@ from flowstate.workers.task import Job, Task
 
 @dataclass(frozen=True)
 class CopiedRange:
-    """One key range of a snapshot. Its `file` is a snapshot too, and a partial one unless it is the only range."""
+    """A worker's result of copying one key range for a snapshot: the `file` of its rows, and their counts.
+
+    The file is a snapshot too, and a partial one unless it is the only range.
+    """
 
     file: Parcel
     index: PartIndex
@@ -44,7 +47,10 @@ class CopiedRange:
 
 @dataclass(frozen=True)
 class CopyRange(Task[CopiedRange]):
-    """The task of copying one key range into a file. Given the `earlier` files, it adds the writes `since` instead."""
+    """A worker's task in taking a snapshot: copy the rows of one key range into a file.
+
+    Given the `earlier` files of all the ranges, it instead brings its own up to date with the writes made `since`.
+    """
 
     activity = "Copying"
 

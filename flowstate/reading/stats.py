@@ -108,7 +108,7 @@ class _Tally:
 def stats(
     catalog: Catalog, states: Sequence[str], criteria: Criteria, fields: bool, ages: bool, by: str | None
 ) -> list[Stats]:
-    """The totals of each state that holds rows, and of each that was named."""
+    """Count the selected keys and their bytes, for each state that holds rows and each that was named."""
     scope, now = names.scope(catalog, states, system=True), time.time()
     scan, tallies, warnings = Scan(catalog, scope, criteria, stamped=ages), dict[str, _Tally](), Warnings()
     if by is not None and by not in scan.key_columns:

@@ -1,1 +1,4 @@
-"""The one scan: states and criteria go in, and pages of entries come out."""
+"""Finding the rows that a user has selected: given states and criteria, it yields pages of keys with their values.
+
+Every command over many keys reads through this one scan.
+"""

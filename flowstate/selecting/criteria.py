@@ -1,4 +1,4 @@
-"""What a selection asks of a key. Each criterion narrows the others."""
+"""The filters by which a user selects keys, such as a prefix, an age or a `where`. A key must pass them all."""
 
 from __future__ import annotations
 
@@ -95,7 +95,10 @@ class Criteria:
         )
 
     def narrowed(self, given: Criteria) -> Criteria:
-        """The criteria of the keys that pass both these criteria and the `given` ones, which are fresh from `parse`."""
+        """Combine two sets of key filters into one that selects only the keys that pass both.
+
+        `given` must come straight from `parse`, and not be such a combination itself.
+        """
         if self.limit is not None and replace(given, limit=None).is_narrow:
             raise UsageError(
                 f"This selection has limit={self.limit}, which counts keys in order, so it cannot be narrowed. "
@@ -135,11 +138,14 @@ class Criteria:
 
     @property
     def is_narrow(self) -> bool:
-        """Whether any test is given, so that some keys may be left out."""
+        """Whether these criteria have any filter at all, and so may select fewer than all keys."""
         return self != Criteria()
 
     def bounds(self, schema: KeySchema) -> tuple[Value, Value] | None:
-        """The range of the first key column to read: the worker's own, or the shard's. None if it holds no keys."""
+        """The lower and upper bound of the first key column to read: this worker's key range, or else the user's shard.
+
+        None if the range holds no keys of this schema.
+        """
         return self.part.bounds(schema) if self.part else self.shard.hashes(schema)
 
     def check_can_be_cut(self) -> None:

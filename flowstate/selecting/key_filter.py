@@ -1,4 +1,4 @@
-"""Criteria as they apply to particular states: which are left out, which rows to read, and which keys pass."""
+"""Applying a user's key filters to particular states: which states they cannot apply to, and which keys pass."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _MOST_RANGES = 100_000
 
 
 class KeyFilter:
-    """A selection's criteria applied to one state: where its keys may start, and the tests that each must pass."""
+    """A user's key filters, prepared for one state: the key prefixes to read, and the tests that keys must pass."""
 
     def __init__(self, criteria: Criteria, source: StateSpec, keys: KeySet | None) -> None:
         self._criteria = criteria
@@ -41,7 +41,10 @@ class KeyFilter:
         self.is_by_lookup = self.are_whole_keys and not source.is_wildcard
 
     def starts(self) -> Iterator[StoredKey] | None:
-        """The key prefixes to read, in order: every selected key starts with one. None if a key could be anywhere."""
+        """The sorted key prefixes that cover every selected key, so that only rows under them need be read.
+
+        None if a selected key could be anywhere.
+        """
         if self.only is not None:
             starts = self.only.in_order()
         elif self._keys is not None and (self.are_whole_keys or next(self._keys.starts(self._source))):
@@ -96,7 +99,7 @@ class KeyFilter:
 def further_tests(
     criteria: Criteria, source: StateSpec, more_keys: Sequence[KeySet]
 ) -> list[Callable[[StoredKey], object]]:
-    """The tests of a key for a narrowed selection's second prefixes, shards and lists of keys."""
+    """The extra key tests of a selection that `select` has narrowed: more prefixes, shards and lists of keys."""
     schema = source.key
     return [
         *(partial(_has_prefix, schema, key_text.parse_prefix(schema, one)) for one in criteria.more_prefixes),
@@ -122,7 +125,7 @@ def check_is_keyed_alike(criteria: Criteria) -> None:
 
 
 def left_out(criteria: Criteria, sources: Sequence[StateSpec], keys: KeySet | None) -> dict[StateSpec, str]:
-    """The states that criteria cannot apply to, as for a missing key column, each with the reason.
+    """The states that a user's filters cannot apply to, as when their keys lack a column, each with the reason.
 
     Criteria that apply to none raise UsageError.
     """

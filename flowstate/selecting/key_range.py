@@ -31,12 +31,15 @@ class KeyRange:
     cuts: tuple[tuple[KeySchema, Cuts], ...]
 
     def bounds(self, schema: KeySchema) -> tuple[Value, Value] | None:
-        """The range's ends in the first key column, the upper one excluded. None if it has no keys of this schema."""
+        """The lower and (excluded) upper bound of a worker's key range in the first key column.
+
+        None if the range has no keys of this schema.
+        """
         edges = [None, *dict(self.cuts).get(schema, ()), None]
         return (edges[self.number], edges[self.number + 1]) if self.number + 1 < len(edges) else None
 
     def encoded(self, schema: KeySchema) -> tuple[bytes, bytes]:
-        """The range's lower and upper bound, as bytes to compare with keys that `flow.order` has encoded."""
+        """The two bounds of a worker's key range, as bytes to compare with keys that `flow.order` has encoded."""
         bounds = self.bounds(schema)
         return (b"", b"") if bounds is None else encoded_bounds(*bounds)
 
@@ -59,9 +62,9 @@ def encoded_bounds(lower: Value, upper: Value) -> tuple[bytes, bytes]:
 
 
 def cut(store: Store, sources: Sequence[StateSpec], most: int) -> KeyRange:
-    """Cut the keys of some states into at `most` so many ranges, and give range 0, which knows all the cuts.
+    """Split the keys of some states into up to `most` ranges, one for each worker.
 
-    Where no key has a hash, there may be fewer ranges.
+    Returns the first range, which holds the boundaries of them all. Where no key has a hash, there may be fewer.
     """
     cuts = {}
     for schema in dict.fromkeys(source.key for source in sources):
@@ -79,7 +82,7 @@ def cut(store: Store, sources: Sequence[StateSpec], most: int) -> KeyRange:
 
 
 def _pivots(store: Store, source: StateSpec) -> list[Value]:
-    """The first column of each pivot key that falls among a state's rows."""
+    """Where a state's keys can be split into ranges: the first key column at each tablet boundary among its rows."""
     fixed = list(source.span().equal)
     inside = (key[len(fixed) :] for key in store.pivot_keys(source.table) if key[: len(fixed)] == fixed)
     # Where columns come before it, the whole key is one cell.
@@ -88,7 +91,7 @@ def _pivots(store: Store, source: StateSpec) -> list[Value]:
 
 
 def _evenly(pivots: Sequence[Value], most: int) -> Cuts:
-    """Choose up to `most` - 1 different pivots to cut at, with about as many others between each two."""
+    """Choose from a table's tablet boundaries (`pivots`) those that split its keys into up to `most` even ranges."""
     stretches = len(pivots) + 1
     chosen = (
         pivots if stretches <= most else [pivots[stretches * edge // most - 1] for edge in range(1, most)]

@@ -1,4 +1,7 @@
-"""A static table of keys as a key file. It is read once, so every part and every later pass sees one revision."""
+"""Reading the keys to select from a user's static table, as if it were a file of keys.
+
+It is read once, so every worker and every later pass sees one revision.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`match`: keys that have a value in a column, wherever that stands in the key."""
+"""The `match` filter, which selects keys by the value of any one of their columns, and not only of the first."""
 
 from __future__ import annotations
 

@@ -36,7 +36,10 @@ _BEFORE_ID = "\n"
 
 
 class NamedKeys:
-    """The user's `keys=`: a list of keys, or a key file. Their meaning depends on the states, so `read_for` those."""
+    """The keys that a user has listed in `keys=`, as Python values or in a file, not yet parsed.
+
+    Their types depend on the states' key columns, so `read_for` parses them for given states.
+    """
 
     def __init__(self, keys: Any) -> None:
         self.source: UserFile | tuple[object, ...]
@@ -65,9 +68,9 @@ class NamedKeys:
 
 
 class KeySet:
-    """The keys that a user has named, parsed for some states and sorted on disk.
+    """The keys that a user has listed, parsed by the key columns of some states, and sorted on disk.
 
-    A line that names only some columns is many keys.
+    A line of a key file that gives only some columns stands for every key that has those values.
     """
 
     def __init__(
@@ -91,7 +94,7 @@ class KeySet:
             )
 
     def is_whole(self, state: StateSpec) -> bool:
-        """Whether every key that is named for this state gives all its columns."""
+        """Whether all the keys that the user has listed for a state are complete, with no column left out."""
         return self._shapes[self._number(state)] <= {()}
 
     def is_mixed(self, state: StateSpec) -> bool:
@@ -101,20 +104,29 @@ class KeySet:
         return not self._shapes[self._number(state)]
 
     def starts(self, state: StateSpec) -> Iterator[StoredKey]:
-        """The named keys of a state, or just their known starts if columns are left out: each once, in stored order."""
+        """The keys that the user has listed for a state, each once, in stored order.
+
+        An incomplete key gives its prefix.
+        """
         head = [self._number(state), _STARTS]
         keys = self._spool.keys(order.encode_prefix(head), order.encode_prefix_end(head))
         return (order.decode(key)[2] for key in keys)
 
     def names(self, state: StateSpec, key: StoredKey) -> bool:
-        """Whether the user has named this row. A line about one state, or one timer, names no other."""
+        """Whether the user's list of keys selects this row.
+
+        A line that names a state, or a timer, selects only that one.
+        """
         named = [text.partition(_BEFORE_ID) for text in self.states_named(state, state.owner(key))]
         if state.is_timers:
             return any(not has_id or message_id == state.message_id(key) for _, has_id, message_id in named)
         return any(label in ("", state.label) for label, _, _ in named)
 
     def states_named(self, state: StateSpec, key: StoredKey) -> set[str]:
-        """The labels of the states for which this key is named, where "" is all of them. Empty if it is not named."""
+        """The names of the states for which the user has listed this key, where "" means all.
+
+        Empty if it is not listed.
+        """
         number = self._number(state)
         found = set(self._spool.texts(order.encode([number, _STARTS, key]))) - {_ONLY_A_START}
         for shape in self._shapes[number] - {()}:
@@ -182,7 +194,10 @@ class KeySet:
         return []
 
     def _read_line(self, line: KeyLine, keyings: Sequence[_Keying]) -> dict[_Keying, _Named]:
-        """A key file's line as a key of each computation and schema that it fits. It must fit one."""
+        """Parse one line of a key file by each computation's key columns that it fits.
+
+        Raises UsageError if it fits none.
+        """
         found, errors = {}, []
         for keying in keyings:
             schema = keying[1]

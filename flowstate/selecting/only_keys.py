@@ -1,4 +1,4 @@
-"""A set of whole keys that narrows any selection: those that must be planned or copied again."""
+"""Restricting a selection to the keys that changed after it was first read, to plan or copy just those again."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from flowstate.storage.database import Database
 
 
 class OnlyKeys:
-    """A set of keys, as `flow.order` encodes them, sorted on disk. It is meant for every computation that has them."""
+    """The keys to which a repeated scan is restricted, kept sorted on disk as `flow.order` encodes them.
+
+    They apply in every computation that has them.
+    """
 
     def __init__(self, keys: Iterable[bytes] = ()) -> None:
         self._database = Database.scratch("create table keys (key blob primary key) without rowid;")

@@ -1,4 +1,4 @@
-"""Pages of rows and entries of several states: unpacking them, sorting them out, and cutting them by key."""
+"""Functions over pages of rows read from states: decompressing, decoding, and grouping by state or by key."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Keyed = TypeVar("Keyed", KeyedRow, Entry)
 
 
 def by_key(row: KeyedRow | Entry) -> bytes:
-    """A sort key for a row or an entry, which is equal for all the rows of one key of a computation."""
+    """A sort key that orders rows by their computation's key, so that one key's states and timers come together."""
     return order.encode(row[0].owner(row[1]))
 
 

@@ -1,4 +1,4 @@
-"""The first half of the one scan: from states and criteria to the rows whose keys may be selected."""
+"""The first step of reading a selection: fetching the rows whose keys pass its filters, with no value decoded."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 
 
 class RowScan:
-    """One pass over the rows of a state or a scope whose keys pass the key filter.
+    """Reads the stored rows of one or more states whose keys pass the user's filters, without unpacking values.
 
-    `context` is a wider scope, whose rows for the same keys are read too. With `stamped`, rows have their
-    write times. A scan that `writes` refuses what a reader is only warned of.
+    `context` is a wider set of states, whose rows for the same keys are read too. With `stamped`, rows have their write
+    times. A scan that `writes` refuses what a reader is only warned of.
     """
 
     def __init__(
@@ -58,12 +58,15 @@ class RowScan:
 
     @property
     def key_columns(self) -> list[str]:
-        """The names of the key columns of all the states that the scan reads."""
+        """The names of the key columns in any of the states being read, each once."""
         return list(dict.fromkeys(name for alike in self.every_source for name in alike[0].key.names))
 
     @cached_property
     def key_sets(self) -> list[KeySet]:
-        """Each list of keys that the user has named, parsed for these states. A selected key is in all of them."""
+        """The lists of keys that the user has given, parsed for the states being read.
+
+        A selected key must be in them all.
+        """
         needs_names = self.scope is not None and (
             self.scope.any_computation or len({alike[0].computation for alike in self.every_source}) > 1
         )
@@ -74,7 +77,7 @@ class RowScan:
 
     @property
     def named_keys(self) -> KeySet | None:
-        """The named keys that decide which rows are read, if the user has named any."""
+        """The user's first list of keys, which decides which rows are fetched. None if no keys were listed."""
         return self.key_sets[0] if self.key_sets else None
 
     @cached_property
@@ -125,14 +128,20 @@ class RowScan:
                 yield source.label if source.computation or not source.is_wildcard else "partition states"
 
     def rows(self, alike: Sequence[StateSpec]) -> Iterator[list[KeyedRow]]:
-        """Pages of the rows of some states whose keys pass the key filter, merged in key order, and still packed."""
+        """Read the rows whose keys pass the filters, from states with the same key columns, merged in key order.
+
+        They come in pages, with their values still packed.
+        """
         streams = [self._rows_of(source) for source in alike]
         if len(streams) == 1:
             return streams[0]
         return (sorted(itertools.chain(*pieces), key=by_key) for pieces in paging.aligned(streams, by_key))
 
     def write_times(self, since: int) -> Iterator[list[KeyedRow]]:
-        """The rows that the scan would read, in no order and with no value, flagged IS_NEWER if written `since`."""
+        """List the rows that this scan would read, without values and in no order, to find those written after `since`.
+
+        Such a row has the flag IS_NEWER.
+        """
         catalog = self.catalog.written_since(since)
         for source in itertools.chain(*self.sources(names_left_out=False)):
             yield from self._rows_of(source, catalog)
@@ -152,9 +161,9 @@ class RowScan:
             yield [row for row in rows if row[2] is not None] if self.scope else rows
 
     def _fraction(self, source: StateSpec, bounds: tuple[Value, Value], rows: list[KeyedRow]) -> float | None:
-        """How far a scan has come, from 0 to 1, or None if unknown.
+        """Estimate a scan's progress, from 0 to 1, by the hash of the last key read. None if it cannot be told.
 
-        Hashes are spread evenly, so the last key's tells.
+        This works because hashes are spread evenly.
         """
         last = source.owner(rows[-1][1]) if rows else []
         if 0 not in source.key.hashes or self.criteria.prefix or not source.key.fits(last):

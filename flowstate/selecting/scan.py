@@ -1,4 +1,4 @@
-"""The one scan: how every job over many keys finds them."""
+"""Reading the keys and values that a user has selected, a page at a time. Every command over many keys uses it."""
 
 from __future__ import annotations
 
@@ -33,9 +33,10 @@ _HOPELESS = 20
 
 
 class Page(NamedTuple):
-    """One page of a scan: all the entries that were `read`, those `selected`, and those `rejected` for their value.
+    """One batch of a scan's results: all the rows that were `read`, those `selected`, and those `rejected` by `where`.
 
-    `bystanders` are others that decide, just by being there, whether their key is selected.
+    `bystanders` are unselected rows whose mere existence decides whether their key is selected, so a write depends on
+    them.
     """
 
     selected: list[Entry]
@@ -46,7 +47,10 @@ class Page(NamedTuple):
 
 @dataclass(frozen=True)
 class Seen:
-    """A scan's counts: the entries `found`, the named keys that are `absent` (have no value), and the first such."""
+    """A scan's counts: the entries `found`, and the keys that the user listed and that have no value (`absent`).
+
+    `first_absent` is the first of those keys, for a warning.
+    """
 
     found: int
     absent: int
@@ -54,9 +58,9 @@ class Seen:
 
 
 class Scan(RowScan):
-    """One pass over the entries that criteria select: a RowScan that unpacks rows, and judges ages and values.
+    """Reads the keys and values that a user has selected: it unpacks rows, and applies the filters on age and value.
 
-    For a job that `creates` keys, a named key with no value counts against the limit. Call `finish` after it.
+    For a write that `creates` keys, a listed key with no value counts against the limit. Call `finish` afterwards.
     """
 
     def __init__(
@@ -88,9 +92,9 @@ class Scan(RowScan):
         return state.named_codec(self.catalog.choices) or state.own_codec
 
     def pages(self) -> Iterator[Page]:
-        """The selected entries, in key order. A page holds all the entries of each of its keys.
+        """Read the selected keys with their values, in key order, in pages that never split one key's rows.
 
-        In one state, a named key that has no value is an entry with no payload.
+        In a scan of one state, a key that the user listed and that has no value is an entry with no payload.
         """
         where = self.criteria.where
         for alike in self.sources() if self._room else ():
@@ -117,17 +121,20 @@ class Scan(RowScan):
         return [entry for entry in read if id(entry) not in chosen and not entry.state.is_timers]
 
     def all_rows(self) -> Iterator[Sequence[KeyedRow]]:
-        """Pages of the selected rows as stored, for a job that does not need them unpacked or merged."""
+        """Read the selected rows as stored, in pages, for a command that need not unpack or merge them."""
         if not self.looks_only_at_keys or self.criteria.limit is not None:
             return ([(entry.state, entry.key, entry.row) for entry in page.selected] for page in self.pages())
         return (rows for alike in self.sources() for source in alike for rows in self.selected_rows(source))
 
     def selected_rows(self, source: StateSpec) -> Iterator[list[KeyedRow]]:
-        """Pages of one state's selected rows as stored, for criteria that look only at keys."""
+        """Read one state's selected rows as stored, in pages.
+
+        The filters must look only at keys, not at ages or values.
+        """
         return self._selected(self.rows([source]))
 
     def selected_write_times(self, source: StateSpec, since: int) -> Iterator[list[KeyedRow]]:
-        """Pages of one state's selected rows with no values, flagged IS_NEWER if they were written `since`."""
+        """List one state's selected rows without values, in pages, with IS_NEWER set on those written after `since`."""
         return self._selected(self._rows_of(source, self.catalog.written_since(since)))
 
     def _selected(self, pages: Iterator[list[KeyedRow]]) -> Iterator[list[KeyedRow]]:
@@ -141,7 +148,7 @@ class Scan(RowScan):
             yield rows
 
     def _named(self, rows: list[Keyed]) -> list[Keyed]:
-        """The rows that pass the last tests of a key: a key file's names of states, and what narrowing gave twice.
+        """Drop the rows that a key file lists only for other states, or that a narrowed selection's filters reject.
 
         These tests come after the reading, so that a move counts the rows that they reject as seen, and not as late.
         """
@@ -171,7 +178,7 @@ class Scan(RowScan):
         return entries
 
     def _in_scope(self, scope: Scope, entries: list[Entry]) -> list[Entry]:
-        """The entries whose states are in `scope`, and were not read only as context.
+        """Keep the entries of the states that the user asked for, and drop those of states that were read alongside.
 
         Timers are left out of a selection by value or age, since they have neither.
         """
@@ -184,7 +191,10 @@ class Scan(RowScan):
         ]
 
     def _of_the_age(self, entries: list[Entry]) -> list[Entry]:
-        """The entries of the keys whose last write is of the wanted age. A key with no write time has no age."""
+        """Keep the entries of the keys whose last write passes `older_than` and `newer_than`.
+
+        A key with no write time has no age, and is dropped.
+        """
         before, after, kept = self.criteria.written_before, self.criteria.written_after, []
         for _, group in itertools.groupby(entries, by_key if self.scope else id):
             own = list(group)
@@ -226,7 +236,10 @@ class Scan(RowScan):
         return selected, rejected
 
     def selects_key_of(self, entry: Entry) -> bool:
-        """Whether an entry that was read only as context has a key that is selected, whatever it holds."""
+        """Whether the user's filters select a fetched row's key by the key alone, as for a key that has only timers.
+
+        It is false if a filter looks at values or ages.
+        """
         where = self.criteria.where
         return (
             self.looks_only_at_keys
@@ -259,13 +272,16 @@ class Scan(RowScan):
         return Seen(self._found, self._absent, self._first_absent)
 
     def add(self, seen: Seen) -> None:
-        """Add the counts of a worker's scan of one key range, so that `finish` speaks for all the ranges."""
+        """Add a worker's counts of found and absent keys to this scan's, so that its warnings cover all ranges."""
         self._first_absent = self._first_absent if self._absent else seen.first_absent
         self._found += seen.found
         self._absent += seen.absent
 
     def finish(self, consequence: str = "", expects_values: bool = True) -> None:
-        """End the scan: warn of a key or a name that may be a typo, and raise DecodeError if there were bad rows."""
+        """End a scan: warn of listed keys with no value, or of a state's name that may be a typo.
+
+        It raises DecodeError or UserCodeError if some rows could not be read or tested.
+        """
         if self.state is not None:
             if self._absent and (
                 expects_values or self.criteria.needs_a_value or not self.looks_only_at_keys

@@ -1,4 +1,4 @@
-"""Where the rows of a scope lie, and reading those that a key filter may pass.
+"""Fetching the rows of selected states from their tables: by a full scan, by key ranges or by lookups.
 
 A source is a state that is read from one stretch of one table. The wildcard state `computation/*` is the
 source of all that a computation keeps in `states`, so each table is read once however many states it holds.
@@ -36,9 +36,9 @@ _READ_SINGLY = 8
 
 
 def sources_of(catalog: Catalog, scope: Scope) -> list[list[StateSpec]]:
-    """The states to read in order to cover a scope, one for each stretch of a table.
+    """Work out what to read for a set of states, so that several that lie together in a table take only one pass.
 
-    Those of one computation that are keyed alike are in one list.
+    Each result stands for one range of a table's rows. Those with the same computation and key columns are in one list.
     """
     labelled, whole = names.labelled(catalog, scope), list(scope.computations)
     if scope.whole:
@@ -68,7 +68,10 @@ def read(
     bounds: tuple[Value, Value],
     stamped: bool,
 ) -> Iterator[list[KeyedRow]]:
-    """Pages of a state's rows that may be selected, in key order. The filter's tests decide. A page may be empty."""
+    """Fetch the rows of a state that the key filter may select, in key order: by a scan, by ranges or by lookups.
+
+    The caller must still apply the filter's tests. A page may be empty.
+    """
     if (starts := keys.starts()) is None:
         pages = paging.scan(catalog.store, source.table, source.span((), *bounds), stamped)
     elif keys.is_by_lookup:
@@ -104,7 +107,10 @@ def _look_up(
 def _look_up_ranges(
     catalog: Catalog, source: StateSpec, starts: Iterator[StoredKey], only: OnlyKeys, stamped: bool
 ) -> Iterator[list[Row]]:
-    """Read the rows of `only` a few keys among many. It lists keys first, so that no other key's value is read."""
+    """Fetch all the rows of `only` a few keys, each of which may have several.
+
+    It lists the rows' keys first and then looks them up, so that no other key's value is read.
+    """
     listing = catalog.written_since(0)
     fetch, size = partial(catalog.store.lookup, source.table, stamped=stamped), paging.PageSize()
     for rows in read_ranges(listing, source, starts, are_whole=True):
@@ -137,9 +143,9 @@ def _skip_scan(
     singly: int,
     stamped: bool,
 ) -> Iterator[list[Row]]:
-    """Read the rows at many key prefixes, by fetching a page from each of the `starts` that the last did not reach.
+    """Fetch the rows under many sorted key prefixes (`starts`), by a scan that skips to the next after each page.
 
-    So it takes no more requests than a scan would. Where starts lie far apart, each is read by itself.
+    So it takes no more requests than a full scan would. Where prefixes lie far apart, each is read by itself.
     """
     size, after = paging.PageSize(), None
     waiting = ([start] for start in starts)  # In lists, since a stray key may be None.

@@ -1,4 +1,4 @@
-"""Selecting timers: by their keys, as any state is, and by what only a timer has."""
+"""Finding the timers that a user has selected: by key, and by stream, message id or due time."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class TimerCriteria:
         return cls(stream, message_id, before, after, orphans)
 
     def narrowed(self, given: TimerCriteria) -> TimerCriteria:
-        """The criteria of the timers that pass both these criteria and the `given` ones."""
+        """Combine two sets of timer filters into one that selects only the timers that pass both."""
         streams, ids = {self.stream, given.stream} - {None}, {self.message_id, given.message_id} - {None}
         return TimerCriteria(
             given.stream if self.stream is None else self.stream,
@@ -85,7 +85,10 @@ class TimerCriteria:
 def scan_of_timers(
     catalog: Catalog, computation: str | None, criteria: Criteria, wanted: TimerCriteria, writes: bool
 ) -> Scan:
-    """The pass over the timers of one computation or of all, and for orphans over their keys' states too."""
+    """Make a scan over the timers of one computation, or of all.
+
+    To find `orphans`, the timers whose key holds no state, it reads those keys' states too.
+    """
     scope = _scope(catalog, computation)
     context = None
     if wanted.orphans:
@@ -134,7 +137,10 @@ class _Misses:
         self._count = 0
 
     def see(self, timers: list[Entry]) -> None:
-        """Note the next selected timers as found. They come in key order, as the named keys do."""
+        """Record that these timers were found, and so which of the user's listed keys before them have none.
+
+        The timers must come in key order, as the listed keys do.
+        """
         for owner in map(by_key, timers):
             if owner != self._last_found:
                 self._last_found = owner
@@ -157,7 +163,7 @@ class _Misses:
 
 
 def timers_of(catalog: Catalog, state: StateSpec, keys: Iterable[StoredKey]) -> dict[bytes, list[Entry]]:
-    """The stored timers of some keys, by each key's encoding."""
+    """Read the timers of some keys. The result maps each key, as `order.encode` gives it, to its timers."""
     wanted = dict(sorted({order.encode(key): key for key in keys}.items()))
     found: dict[bytes, list[Entry]] = {place: [] for place in wanted}
     for rows in read_ranges(catalog, state, iter(wanted.values()), are_whole=True):

@@ -67,7 +67,7 @@ class Where:
 
     @property
     def conditions(self) -> tuple[Where, ...]:
-        """The separate conditions in this test, as AllOf gives them: only itself."""
+        """This `where` as a tuple of one condition, so that callers can treat it like several joined by "and"."""
         return (self,)
 
     def uses(self, name: str) -> bool:
@@ -87,7 +87,7 @@ class Where:
     def evaluate(
         self, entry: Entry, codec: Codec, value: Value, finish: Callable[[Any], Any] = lambda result: result
     ) -> Any:
-        """Evaluate the expression or function for an entry, and pass the result to `finish`.
+        """Run the user's expression or function on one key and its value, and pass the result through `finish`.
 
         An error in either becomes a UserCodeError, since `finish` may run the user's code too.
         """
@@ -127,7 +127,7 @@ class AllOf:
 
     @property
     def test(self) -> str:
-        """The conditions as one expression, for people."""
+        """The text of all the `where` conditions, joined by "and", to show to the user."""
         return " and ".join(f"({condition.test})" for condition in self.conditions)
 
     @property

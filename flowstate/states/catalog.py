@@ -1,4 +1,4 @@
-"""One pipeline as one job sees it: which states its spec has, and the codec of each."""
+"""The catalog of a pipeline's states for one command: which states its spec has, and the codec that decodes each."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ from flowstate.values.codecs import CodecChoice, Codecs
 
 @dataclass(eq=False)
 class Catalog:
-    """The states of a pipeline or a snapshot, by its spec, which is read once.
+    """The directory of a pipeline's or a snapshot's states: their tables, keys and codecs, by a spec that is read once.
 
-    With `undeclared`, any name is taken at its word.
+    With `undeclared`, a state's name is accepted even if the spec lacks it.
 
     A `given_spec` stands in for the store's own. `next` is the catalog that a move or a migration writes into.
     """
@@ -58,13 +58,16 @@ class Catalog:
         return self.afresh() if self.given_spec else self
 
     def followed_by(self, spec: GivenSpec | None) -> Catalog:
-        """A copy of this catalog whose `next`, the one to write into, has this spec, or else the live one."""
+        """A copy of this catalog for a move or a migration that writes under `spec`, or else under the live spec.
+
+        The catalog of the states to write into is its `next`.
+        """
         followed = copy.copy(self)
         followed.next = replace(self, given_spec=spec) if spec else self.live
         return followed
 
     def beside(self, store: Store) -> Catalog:
-        """The catalog of another store, under that store's own spec, with this catalog's codecs and options."""
+        """Make the catalog of states for a second pipeline or snapshot, by its own spec and with the same options."""
         return replace(self, store=store, given_spec=None)
 
     def read_with(self, choice: CodecChoice) -> Catalog:
@@ -74,14 +77,20 @@ class Catalog:
         return other
 
     def written_since(self, timestamp: int) -> Catalog:
-        """A copy of this catalog whose rows come with no values, flagged IS_NEWER if written since `timestamp`."""
+        """A copy of this catalog for finding recent writes, which reads rows without their values.
+
+        A row that was written after `timestamp` has the flag IS_NEWER.
+        """
         other = copy.copy(self)
         other.store = self.store.written_since(timestamp)
         other.rows = StateRows(other.store)
         return other
 
     def specs(self) -> list[PipelineSpec]:
-        """The specs that a write is made for. None are listed if that is only the live one."""
+        """The pipeline specs that a write depends on: the live one, then any that the user gave.
+
+        Empty if none was given.
+        """
         given = [catalog.spec for catalog in (self, self.next) if catalog and catalog.given_spec]
         return [self.live.spec, *given] if given else []
 
@@ -103,7 +112,10 @@ class Catalog:
 
     @cached_property
     def scope(self) -> Scope | None:
-        """The states that a snapshot covers. Those that only a given spec has start empty, and so count too."""
+        """The set of states that a snapshot covers. None for a live pipeline.
+
+        States that are new in a spec that the user has given start empty, and so count too.
+        """
         held = self.store.scope
         if held is None or self.given_spec is None:
             return held
@@ -117,7 +129,7 @@ class Catalog:
         return list(kinds.declared(self.spec))
 
     def stored(self, computation: Value, name: Value) -> StateSpec:
-        """The state of a row in Flow's own tables, declared or not."""
+        """Describe the state, declared or not, that a row of Flow's own tables names by `computation` and `name`."""
         if (computation, name) not in self._stored:
             self._stored[computation, name] = kinds.stored(self.spec, computation, name)
         return self._stored[computation, name]
@@ -142,7 +154,10 @@ class Catalog:
         return True
 
     def expect_table(self, state: StateSpec, like: Table) -> None:
-        """Let a snapshot that lacks an external state's table start an empty one, with another's value columns."""
+        """Let a snapshot accept writes to an external state whose table it lacks, by starting an empty table for it.
+
+        That table gets the state's key columns, and the value columns of `like`.
+        """
         self.store.expect_table(replace(like, path=state.table.path, keys=state.key.columns))
 
     def table_problem(self, state: StateSpec) -> str | None:
@@ -207,7 +222,7 @@ class Catalog:
         return False
 
     def timer_streams(self, computation: str) -> dict[str, TimerStream]:
-        """The streams that a computation's timers will run under."""
+        """A computation's timer streams by name. For a write under a new spec that has it, they are that spec's."""
         if self.next and computation in self.next.spec.computations:
             return self.next.timer_streams(computation)
         return self.spec.computations.get(computation, Computation()).timer_streams
@@ -216,7 +231,10 @@ class Catalog:
         return self.scope is None or state.is_in(self.scope)
 
     def covered(self, state: StateSpec) -> StateSpec:
-        """A state made ready to read, as by `usable`. Raises UsageError if the store is a snapshot that left it out."""
+        """Get a state ready to read, with its table's real columns.
+
+        Raises UsageError if a snapshot did not copy the state.
+        """
         if not self.is_covered(state):
             raise self.not_covered(state.label)
         return self.usable(state)

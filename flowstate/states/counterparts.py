@@ -1,4 +1,4 @@
-"""Finding a recorded state in a pipeline as it is now, and refusing one that differs there."""
+"""Matching a state of a saved run, or of another pipeline, with this pipeline's, and refusing if the two differ."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from flowstate.states.state import StateSpec
 
 
 def counterpart(source: StateSpec, catalog: Catalog) -> StateSpec:
-    """Find a state of another pipeline, or of a run, in this catalog. It is refused if its kind or its key differs."""
+    """Find this pipeline's state that corresponds to `source`, a state of another pipeline or of a saved run.
+
+    It is refused if its kind or its key columns differ.
+    """
     if source.joins:  # A migration read it through a state joiner.
         return catalog.covered(catalog.stored(*split_label(source.joins)))
     where = catalog.store.location
@@ -34,7 +37,10 @@ def counterpart(source: StateSpec, catalog: Catalog) -> StateSpec:
 
 
 def in_the_same_place(source: StateSpec, catalog: Catalog) -> StateSpec:
-    """A recorded state pointed at this pipeline's tables, or at its own, even if the live spec does not have it."""
+    """Point a state that a run has recorded at this pipeline's tables, even if the live spec does not have the state.
+
+    An external state keeps its own table.
+    """
     if source.is_timers:
         return replace(source, table=catalog.store.actual_table(tables.timers(catalog.spec.path)))
     if source.owns_table:
@@ -53,12 +59,12 @@ def _keyed_alike(source: StateSpec, state: StateSpec, catalog: Catalog) -> State
 
 
 def stored_counterpart(source: StateSpec, catalog: Catalog) -> StateSpec:
-    """The catalog's state that has the same name as `source` in Flow's own tables, whatever else differs."""
+    """This pipeline's state in Flow's own tables that is named as `source` is, even if its kind or key differs."""
     return catalog.stored(*(source.row_names if isinstance(source, BareState) else split_label(source.label)))
 
 
 def check_still_declared(source: StateSpec, target: StateSpec, catalog: Catalog) -> None:
-    """Refuse to put values where Flow would not read them."""
+    """Refuse to write a `source` state's values to a `target` that the spec no longer has: Flow would not read them."""
     if source.declared and target.is_leftover and not catalog.undeclared:
         raise RefusedError(
             f"{catalog.store.location} does not declare {target.label}, so Flow would not read it.\n"

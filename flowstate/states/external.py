@@ -1,4 +1,4 @@
-"""The kind of state that lies in a user's own table."""
+"""External states: those that Flow keeps in a user's own dynamic table, one row for each key."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class ExternalState(StateSpec):
         return f"{self.table.cluster}:{self.table.path}"
 
     def in_table(self, actual: Table) -> ExternalState:
-        """This state with the columns that its table really has, which the spec does not say."""
+        """A copy of this external state with the columns of its `actual` table, which the spec does not give."""
         if actual.key_names == list(self.key.positions):
             return replace(self, table=actual)
         key = KeySchema(actual.keys)
@@ -76,9 +76,9 @@ class ExternalState(StateSpec):
         }
 
     def rows(self, replaced: Sequence[tuple[Entry, bytes | Cells, bool]]) -> list[Row]:
-        """The row to send for each entry and its new payload.
+        """Build the rows to write to an external state's table, from each entry as it was read and its new payload.
 
-        It has only the changed columns, and the required ones, which a table always wants.
+        A row has only the changed columns, and the required ones, which a table always wants.
         """
         columns, key_names = self.table.values, self.table.key_names
         news = yson.loads_each([payload for _, payload, _ in replaced if isinstance(payload, bytes)])

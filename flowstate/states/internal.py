@@ -32,7 +32,7 @@ _new_entry = partial(tuple.__new__, Entry)
 
 @dataclass(frozen=True, eq=False)
 class BareState(StateSpec):
-    """A state whose row holds the value itself: a C++ computation's, or Flow's own. Its payload is binary YSON.
+    """A state that Flow stores as plain binary YSON, with no envelope: a C++ computation's, or one of Flow's own.
 
     `row_names` is the computation and the name as rows spell them, which may not be UTF-8.
     """
@@ -123,7 +123,7 @@ class BareState(StateSpec):
         return list(map(_new_entry, zip(itertools.repeat(self), keys, payloads, rows, strict=False)))
 
     def _payloads(self, states: list[Value]) -> list[bytes | DecodeError | None]:
-        """The payload of each row, from what its `state` cell holds, or would hold unpacked."""
+        """Turn the decompressed `state` cells of some rows into their values' bytes. None and errors pass through."""
         is_value = [state is not None and type(state) is not DecodeError for state in states]
         payloads = iter(yson.dumps_each(list(itertools.compress(states, is_value))))
         return [next(payloads) if wanted else state for state, wanted in zip(states, is_value, strict=True)]
@@ -231,7 +231,10 @@ class PartitionState(BareState):
 
 
 def key_cell_bounds(prefix: Sequence[Value], lower: Value, upper: Value) -> tuple[Value, Value]:
-    """The lower and upper bound for a key prefix or a range of hashes, in a table where a whole key is one cell."""
+    """The bounds for reading the keys with a `prefix`, or with hashes from `lower` to `upper`, from Flow's own tables.
+
+    In those tables a whole key is one cell.
+    """
     if prefix:
         return list(prefix), order.after_prefix(list(prefix))
     return None if lower is None else [lower], None if upper is None else [upper]

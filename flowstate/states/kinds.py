@@ -19,7 +19,10 @@ from flowstate.states.timer_state import NAME, TimerState
 
 
 def stored(spec: PipelineSpec, computation: Value, name: Value) -> BareState:
-    """The state of a row in Flow's own tables, declared or not. A partition state's has no computation."""
+    """Describe the state that a row of Flow's own tables belongs to, by its computation and name, even if undeclared.
+
+    A row with no computation is of a partition state.
+    """
     row_names = computation, name
     computation, name = map(printable_name, row_names)
     if not computation:
@@ -39,7 +42,10 @@ def stored(spec: PipelineSpec, computation: Value, name: Value) -> BareState:
 
 
 def timers(spec: PipelineSpec, computation: str, table: Table) -> TimerState:
-    """A computation's timers, given the table as it really is."""
+    """Describe a computation's timers as a state, so that they can be read and written.
+
+    `table` is the real timers table.
+    """
     key = spec.computations.get(computation, Computation()).key
     return TimerState(computation, NAME, "timers", key, table)
 

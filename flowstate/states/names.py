@@ -21,7 +21,7 @@ _ROWS_SAMPLED = 20_000
 
 
 def is_several(name: str) -> bool:
-    """Whether a name is `computation/*`, or `*`."""
+    """Whether a state name that the user typed is a wildcard for several states: `computation/*`, or `*`."""
     _check_printable(name)
     return name == EVERY_STATE or split_label(name.removeprefix("/"))[1] == ANY_NAME
 
@@ -143,7 +143,7 @@ def scope(catalog: Catalog, names: Sequence[str], system: bool = False) -> Scope
 
 
 def on_either(first: Catalog, second: Catalog, names: Sequence[str]) -> Scope:
-    """The set of states that some names stand for, each of which may be in only one of two catalogs."""
+    """Resolve the user's state names for a comparison of two pipelines, where a state may exist in only one of them."""
     scopes = []
     for name in names:
         try:
@@ -154,7 +154,10 @@ def on_either(first: Catalog, second: Catalog, names: Sequence[str]) -> Scope:
 
 
 def _every_keyed_state(catalog: Catalog) -> Scope:
-    """The own states of every computation in the spec, as far as a snapshot covers them."""
+    """The set of states that the wildcard `*` stands for: those of every computation in the spec, but not joined ones.
+
+    Of a snapshot it takes only those that were copied, and warns if that is not all.
+    """
     held, computations = catalog.scope, frozenset(catalog.spec.computations)
     whole = frozenset(name for name in computations if held is None or held.includes_all_of(name))
     labels = {state.label for state in _declared_own(catalog) if catalog.is_covered(state)}
@@ -169,13 +172,19 @@ def _every_keyed_state(catalog: Catalog) -> Scope:
 
 
 def computations_in(catalog: Catalog, states: Scope) -> set[str]:
-    """The computations that a scope has any state or timer of, but for removed ones that it does not name."""
+    """The names of the computations that a set of states involves, by a state or by timers.
+
+    One that has left the spec counts only if the set names it.
+    """
     named = {split_label(label)[0] for label in states.labels} | states.computations | states.timers
     return (named | (catalog.spec.computations.keys() if states.whole else set())) - {""}
 
 
 def with_timers(catalog: Catalog, states: Scope) -> Scope:
-    """Add to a set of states the timers of their computations. A snapshot must hold those that there can be."""
+    """Extend a set of states with their computations' timers.
+
+    A snapshot is refused if it left out timers that may exist.
+    """
     computations = computations_in(catalog, states)
     needed = {name for name in computations if catalog.holds_timers(name) or catalog.timer_streams(name)}
     if not computations:
@@ -186,7 +195,7 @@ def with_timers(catalog: Catalog, states: Scope) -> Scope:
 
 
 def with_held_timers(catalog: Catalog, states: Scope) -> Scope:
-    """Add to a set of states the timers of each computation that it takes whole, where the store holds them."""
+    """Extend a set of states with the timers of each computation that is in it whole, if they can be read."""
     removed = catalog.computations_with_timers() if states.whole else []
     computations = computations_in(catalog, states).union(removed)
     return replace(
@@ -206,7 +215,7 @@ def _whole_scope(catalog: Catalog, system: bool) -> Scope:
 
 
 def own_states(catalog: Catalog, computation: str) -> list[StateSpec]:
-    """A computation's declared states that are keyed as it is, as far as the store covers them."""
+    """The declared states that share a computation's key columns, less joined ones and those a snapshot lacks."""
     own = [
         state
         for state in _declared_own(catalog)
@@ -220,14 +229,17 @@ def _declared_own(catalog: Catalog) -> list[StateSpec]:
 
 
 def labelled(catalog: Catalog, states: Scope) -> list[StateSpec]:
-    """The states that a scope names one by one, and not through a wildcard."""
+    """Describe each state that a `Scope` lists by name, as opposed to those that it takes in by a wildcard."""
     declared = [state for state in catalog.declared if state.label in states.labels and not state.joins]
     others = states.labels - {state.label for state in declared}
     return declared + [catalog.stored(*split_label(label)) for label in sorted(others)]
 
 
 def check_creatable(catalog: Catalog, state: StateSpec) -> None:
-    """Refuse the first row of a native or partition state: only rows can tell a real name from a typo."""
+    """Refuse to write to a state that is not declared and has no rows yet, since its name may be a typo.
+
+    No spec declares a native or a partition state, so only its rows can tell that its name is real.
+    """
     if not (state.declared or catalog.undeclared or catalog.starts_empty or holds_rows(catalog, state)):
         raise UsageError(
             f"{state.label} holds no rows, so its name may be a typo. {_stats()} lists the names that do.\n"

@@ -17,7 +17,10 @@ from flowstate.storage.store import Row, Store, Transaction
 
 
 class StateRows:
-    """Reads a store's rows by state and key. It needs no spec and no codec, and is all that the apply loop uses."""
+    """Looks up rows in a pipeline or a snapshot by state and key, without decoding their values.
+
+    It needs no spec and no codec, and is all that applying a plan uses.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store

@@ -1,4 +1,4 @@
-"""What every kind of state offers: how its keys and payloads lie in the rows of a table."""
+"""The interface that every kind of state implements: how its keys and values map to the rows of a table."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _SURE_TO_FIT = limits.CELL_BYTES // 2
 
 
 class Entry(NamedTuple):
-    """One key of one state as it was read: its payload, and the row that held it."""
+    """One key of one state as it was read: the bytes of its value (`payload`), and the `row` that held them."""
 
     state: StateSpec
     key: StoredKey
@@ -41,11 +41,11 @@ class Entry(NamedTuple):
 
     @property
     def packed(self) -> bool | None:
-        """Whether the row is compressed. None if there is no value to tell."""
+        """Whether this key's value is stored compressed. None if it has no value."""
         return None if self.row is None or self.payload is None else self.state.is_packed(self.row)
 
     def backup(self) -> StoredPayload:
-        """What a run keeps to write this row back: its payload, or its cells if the payload outgrows one cell."""
+        """What to back up to restore this row: its payload, or its stored cells if the payload outgrows one cell."""
         payload = self.payload
         if type(payload) is not bytes or len(payload) < _SURE_TO_FIT or not self.row:
             return payload
@@ -87,11 +87,14 @@ class StateSpec(ABC):
     @property
     @abstractmethod
     def address(self) -> str:
-        """A name that is equal for two states that are the same rows."""
+        """A string that identifies where this state's rows are stored: equal for two names of the same rows."""
 
     @property
     def source_name(self) -> str:
-        """A name for the rows that a scan reads together, which is the same in another pipeline."""
+        """The name under which `diff` pairs this state's rows with another pipeline's.
+
+        It is an external state's own name, or else the computation's, all of whose rows are read together.
+        """
         return self.label if self.owns_table else self.computation
 
     @property
@@ -101,7 +104,10 @@ class StateSpec(ABC):
 
     @property
     def is_wildcard(self) -> bool:
-        """Whether one key may have several rows here, which only a range read can find."""
+        """Whether this state can have several rows for one key, as `computation/*` and timers do.
+
+        Only a range read finds them.
+        """
         return False
 
     @property
@@ -139,7 +145,10 @@ class StateSpec(ABC):
 
     @abstractmethod
     def span(self, prefix: Sequence[Value] = (), lower: Value = None, upper: Value = None) -> Span:
-        """The stretch of the table whose keys start with `prefix`, or hash from `lower` to before `upper`."""
+        """The range of table rows to read for this state's keys that start with `prefix`, or have certain hashes.
+
+        The hashes run from `lower` to before `upper`.
+        """
 
     def can_hold(self, key: StoredKey) -> bool:
         """Whether the table could have a row with this key."""
@@ -149,7 +158,7 @@ class StateSpec(ABC):
         return self.span(key)
 
     def owner(self, key: StoredKey) -> StoredKey:
-        """The computation's key that a row belongs to. Only timers have more in theirs."""
+        """The computation's key that a row belongs to: the row's own `key`, less the message id if it is a timer."""
         return key
 
     def message_id(self, key: StoredKey) -> str | None:
@@ -167,14 +176,17 @@ class StateSpec(ABC):
 
     @abstractmethod
     def entries(self, keys: Sequence[StoredKey], rows: Sequence[Row | None]) -> Iterator[list[Entry]]:
-        """Unpack stored rows into entries with payloads. They come in several pages if they grow past one."""
+        """Make an Entry of each key and its stored row, by unpacking the value's bytes.
+
+        Large results come in several pages.
+        """
 
     def entry(self, key: StoredKey, row: Row | None) -> Entry:
         return next(self.entries([key], [row]))[0]
 
     @abstractmethod
     def rows(self, replaced: Sequence[tuple[Entry, bytes | Cells, bool]]) -> list[Row]:
-        """The row to send for each entry, given its new payload and whether to pack that."""
+        """Build the table rows to write, each from an entry as read, its new payload, and whether to compress that."""
 
     @abstractmethod
     def stored_sizes(self, rows: Sequence[Row]) -> list[int]:
@@ -185,7 +197,7 @@ class StateSpec(ABC):
 
     @abstractmethod
     def packing(self, row: Row) -> str:
-        """How a row is laid out, in a few words."""
+        """Say for people how a row stores its value: "plain", "columns", or the name of its compression."""
 
     def remarks(self, before: StoredPayload, after: StoredPayload) -> list[str]:
         """Lines for a preview that say what a change means, where its fields do not say so plainly."""
@@ -195,7 +207,10 @@ class StateSpec(ABC):
         return None
 
     def unpacked(self, payload: StoredPayload) -> StoredPayload:
-        """The payload that a run's backup of a row stands for. A backup of raw cells is unpacked, if it can be."""
+        """The value's bytes in a row's backup.
+
+        A backup that holds the row's stored cells is decompressed, if it can be.
+        """
         return payload
 
     def fits(self, payload: bytes, packed: bool | None) -> bool:
@@ -205,7 +220,7 @@ class StateSpec(ABC):
         )
 
     def holds(self, found: StoredPayload, expected: StoredPayload) -> bool:
-        """Whether the payload `found` in a row is the `expected` one.
+        """Whether the payload `found` in a row is the same value as the `expected` one, even if its bytes differ.
 
         A table may give YSON back in another spelling.
         """
@@ -216,17 +231,20 @@ class StateSpec(ABC):
     @property
     @abstractmethod
     def own_codec(self) -> Codec:
-        """The codec that reads this state as YSON."""
+        """The codec for this state's values when the user names none: YSON, or an external table's columns."""
 
     def named_codec(self, choices: Codecs) -> Codec | None:
-        """The codec that is known to read this state.
+        """The codec that is known to decode this state's values, from the state's kind or from the user's `choices`.
 
-        None for a companion's bytes whose codec the user has not named.
+        None for the bytes of a Python, Java or Go computation whose codec the user has not named.
         """
         return self.own_codec
 
     def suited(self, codec: Codec) -> Codec:
-        """The codec that reads this state when the user asks for `codec`. Raises UsageError if that cannot suit it."""
+        """Check the user's choice of `codec` against this state, and return the one to decode it with.
+
+        Raises UsageError.
+        """
         if codec is not codecs.YSON:
             raise UsageError(
                 f"{self.label} holds {'columns' if self.owns_table else 'bare YSON'}, so it cannot be read as "

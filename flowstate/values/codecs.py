@@ -54,7 +54,7 @@ class Codecs:
     include: tuple[Path, ...] = ()
 
     def earlier(self, was: str | type) -> CodecChoice:
-        """The codec that `--was` names for values as they were written: "yson", or a protobuf class or source."""
+        """The codec for old values, before a change of schema, from `--was`: "yson", or a protobuf class or source."""
         return CodecChoice("yson") if was == "yson" else CodecChoice("proto", was, self.include, Path.cwd())
 
     def named(self, *names: str) -> Codec | None:

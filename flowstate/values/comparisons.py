@@ -59,7 +59,10 @@ class _Rewriter(ast.NodeTransformer):
         )
 
     def _names_inside(self, node: ast.AST, typed: set[str]) -> set[str]:
-        """The variables whose types are declared inside a node: `typed`, and those that loop over something typed."""
+        """The variables whose types are known inside a comprehension in the user's expression.
+
+        They are `typed`, plus its loop variables that run over something typed, less its other loop variables.
+        """
         for loop in getattr(node, "generators", ()):
             own = {name.id for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
             typed = typed | own if self._is_typed(loop.iter, typed) else typed - own

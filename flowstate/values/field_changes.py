@@ -45,7 +45,7 @@ def find(old: Value, new: Value, path: tuple[Value, ...], found: list[FieldChang
 
 
 def _are_both(kind: str, old: Value, new: Value) -> bool:
-    """Whether two values are containers of one kind, which can differ only in what they hold."""
+    """Whether two YSON values are both maps, or both lists, as `kind` says, and can differ only in their items."""
     return yson.kind(old) == yson.kind(new) == kind and yson.same(yson.attributes(old), yson.attributes(new))
 
 

@@ -26,7 +26,10 @@ _EMPTY_NAME = '\\""'  # A step of no characters is refused, since it is more lik
 
 
 class MessageKey(str):
-    """A key in a protobuf map of messages. In a path, a bare dot would end it and start a field's name."""
+    """A step in a field's path that is a key in a protobuf map of messages.
+
+    It is marked because a bare dot in it would end the key and start a field's name.
+    """
 
 
 @dataclass(frozen=True)

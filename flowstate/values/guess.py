@@ -1,4 +1,7 @@
-"""Showing a payload whose codec nobody named. Only `inspect` and the views of changes do this."""
+"""Guessing how to decode a stored value, for display, when the user has named no codec.
+
+Only `inspect` and the views of changes do this.
+"""
 
 from __future__ import annotations
 
@@ -22,9 +25,9 @@ class Reading:
     is_guess: bool
 
     def lossless_value(self) -> Value:
-        """The value to hand to a program. A guess other than YSON could not be written back, so that is the bytes.
+        """The decoded value in a form that a program can write back: the raw bytes if the encoding was only guessed.
 
-        A stored `#` is a YsonEntity, since None means no value.
+        A value that was guessed to be YSON stays decoded. A stored `#` is a YsonEntity, since None means no value.
         """
         if self.is_guess and self.name != "yson":
             return self.payload

@@ -1,4 +1,4 @@
-"""A whole value as a user gave it, and the payload that it stands for."""
+"""Turning a value that a user gives, as text or as a Python object, into the bytes to store, and back into text."""
 
 from __future__ import annotations
 

@@ -109,7 +109,10 @@ def _from_table_cell(column: Column, cell: str) -> Value:
 
 
 def from_document(schema: KeySchema, document: syntax.Document) -> StoredKey:
-    """The stored key for parsed JSON or YSON: a list, a map by column, `{"$stored": TEXT}`, or a lone value."""
+    """Make a key as a table stores it from the user's parsed JSON or YSON.
+
+    That may be a list, a map by column, `{"$stored": TEXT}`, or a lone value.
+    """
     node = document.to_value()
     if isinstance(node, dict) and list(node) == [_STORED] and isinstance(node[_STORED], str):
         return check_stored(syntax.parse_yson(node[_STORED].encode()))
@@ -141,7 +144,10 @@ def source_value(value: object) -> Value:
 
 
 def view(schema: KeySchema, key: StoredKey) -> Value:
-    """A key as JSON and YSON output show it."""
+    """Convert a stored key for JSON or YSON output: a list of its columns without hashes.
+
+    A key that would not read back from such a list is given as `{"$stored": TEXT}`.
+    """
     if schema.fits(key):
         values = schema.given_values(key)
         if not schema.has_untyped_values or _survives_json(schema, values):
@@ -179,7 +185,7 @@ def _readable(schema: KeySchema, shown: Value) -> Value:
 
 
 def fields(schema: KeySchema, key: StoredKey) -> dict[str, Value]:
-    """A key as the field of a JSON or YSON object: `key`, or `partition`."""
+    """The field that identifies a key in a record of JSON or YSON output: `{"key": […]}`, or `{"partition": id}`."""
     return {schema.field: outputs(schema, [key])[0]}
 
 

@@ -1,4 +1,7 @@
-"""Values and results as they are printed. A value's own type says which codec shows it."""
+"""Formatting decoded values and results for output, as text, JSON or YSON.
+
+A value's type says which codec prints it.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +42,7 @@ def line(value: Value) -> str:
 
 
 def view(value: Value) -> Value:
-    """A value as JSON and YSON output show it."""
+    """Convert a decoded value, such as a protobuf message, to the plain data that JSON and YSON output print."""
     return codecs.for_value(value).view(value)
 
 

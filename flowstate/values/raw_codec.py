@@ -22,7 +22,7 @@ def hex_lines(data: bytes) -> Iterator[str]:
 
 
 class RawCodec(Codec):
-    """The codec whose value is the payload itself."""
+    """The codec for `--as raw`, which does no decoding: a state's value is its stored bytes, shown as a hex dump."""
 
     name = "raw"
 

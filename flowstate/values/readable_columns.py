@@ -19,7 +19,7 @@ class TypedRow(dict[Value, Value]):
     codec: Codec | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Make a copy or a pickle of the row a plain dict, which takes no codec along."""
+        """Pickle or copy an external state's row as a plain dict, without the codec that is attached to it."""
         return dict, (dict(self),)
 
 

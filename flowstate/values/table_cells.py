@@ -33,7 +33,7 @@ def check_type(path: str, given: ColumnType, wanted: ColumnType) -> None:
 
 
 def missing_members(path: str, given: ColumnType, wanted: ColumnType) -> Iterator[str]:
-    """The path of each member of a struct that the state has, and the column lacks."""
+    """The paths of the struct members that a state's type (`wanted`) has, and an imported column (`given`) lacks."""
     for place, ours, theirs in _side_by_side(path, given, wanted):
         if ours.name == theirs.name == "struct":
             yield from (f"{place}/{as_path((name,))}" for name in theirs.names if name not in ours.names)

@@ -102,7 +102,10 @@ def _arrow_type(field: Field, cell_type: ColumnType) -> Any:
 
 
 def _converter(field: Field, own: ColumnType) -> Convert | None:
-    """The function that turns a cell of this type into what pyarrow takes. None if it is that already."""
+    """The function that converts a table's cell of type `own` to the value that pyarrow takes.
+
+    None if none is needed.
+    """
     match own.name:
         case "tuple" if own.items:
             return tuple

@@ -11,7 +11,7 @@ from flowstate.reading.export.fields import Columns, Field, optional
 
 
 class DeclaredLayout:
-    """Turns maps into the export columns that a table's schema declares.
+    """Turns rows of an external state into the columns of an export, with the types that its table's schema declares.
 
     A `string` is bytes, so only the cells say if it is text.
     """

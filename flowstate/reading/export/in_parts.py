@@ -1,6 +1,7 @@
-"""An export in parts: each job writes a table of its own beside the target, and the launcher joins those.
+"""Exporting a state in parallel: each worker writes one key range as a table, and those are joined into the target.
 
-Only the tables that the parts' first answers name are joined, so a job that runs twice or wakes late adds no row.
+The workers' tables lie beside the target. Only the table in the first answer for each range is joined, so a job that
+runs twice or wakes late adds no row.
 """
 
 from __future__ import annotations
@@ -30,9 +31,9 @@ from flowstate.workers.workspace import Workspace
 
 @dataclass(frozen=True)
 class Exported:
-    """The result of exporting one key range.
+    """A worker's result of exporting one key range: the path of the `table` that it wrote, and how many `rows`.
 
-    It has a `table` only if it has `rows`, and none of them is `unread` or among `misfits`.
+    There is no table if the range is empty, or if any row could not be read (`unread`) or fit the columns (`misfits`).
     """
 
     table: str | None
@@ -46,7 +47,10 @@ class Exported:
 
 @dataclass(frozen=True)
 class ExportRange(Task[Exported]):
-    """The task of writing one key range as a new table in a `folder` of a `cluster`, while a `lease` lasts."""
+    """A worker's task in a parallel export: write one key range of a state as a new table in `folder` on `cluster`.
+
+    `lease` is the transaction whose end aborts the write, if it is still going on.
+    """
 
     activity = "Exporting"
 
@@ -82,10 +86,10 @@ class ExportRange(Task[Exported]):
         return path
 
     def _connect(self, job: Job) -> contextlib.AbstractContextManager[Connection]:
-        """A connection to the export's cluster.
+        """Connect to the cluster that the exported table is written to, for a `with` block.
 
-        That is the pipeline's own if it is the same cluster, since a job may know it by another address than its
-        launcher does.
+        If the pipeline is on that cluster, its connection is reused, since a job may know the cluster by another
+        address than the process that launched it does.
         """
         store = self.catalog.store
         if store.cypress and store.location.cluster == self.cluster:
@@ -94,7 +98,10 @@ class ExportRange(Task[Exported]):
 
 
 def agreed_fields(catalog: Catalog, state: StateSpec) -> list[Field]:
-    """The columns that every worker's share of an export will have. Only a schema can say them beforehand."""
+    """The columns of a parallel export, fixed before any row is read so that all workers write the same ones.
+
+    Only a schema can give them beforehand, so YSON values raise UsageError.
+    """
     codec = catalog.codec(state)
     if not (codec.has_schema or codec.name == "raw" or state.owns_table):
         alone = f"leave out {spelled('jobs= and operation=', '--jobs and --operation')}"
@@ -109,7 +116,10 @@ def agreed_fields(catalog: Catalog, state: StateSpec) -> list[Field]:
 def write_in_parts(
     scan: Scan, state: StateSpec, fields: list[Field], table: StaticTable, runner: Runner, most: int
 ) -> int:
-    """Export what a scan of a state selects, in at `most` so many key ranges. Returns the number of rows."""
+    """Export a state's selected rows to a static table in parallel, in up to `most` key ranges.
+
+    Returns the row count.
+    """
     catalog, cypress = scan.catalog, table.cypress
     first = in_parts.cut(catalog.store, [scan], most)
     # Beside the target, the rows have its readers and its account.
@@ -128,7 +138,7 @@ def write_in_parts(
 
 
 def _judge(scan: Scan, parts: list[Exported]) -> None:
-    """Give the warnings and errors of all an export's workers, as one process would have that read all the rows."""
+    """Report the warnings and errors of a parallel export's workers, just as an export in one process would."""
     if unknown_fields := next(filter(None, (part.unknown_fields for part in parts)), None):
         warn(unknown_fields)
     for part in parts:

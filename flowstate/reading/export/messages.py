@@ -25,7 +25,10 @@ _TIMES = {
 
 
 class _Member(NamedTuple):
-    """A protobuf field as a column or a struct's member. `read` makes a cell of its value, unless that is one."""
+    """How one protobuf field is exported: the name and type of its column, or of its member in a struct.
+
+    `read` converts the field's value to a cell, and is None if the value needs no conversion.
+    """
 
     name: str
     type: ColumnType
@@ -45,7 +48,7 @@ class MessageLayout:
         self._whole_type, self._read_whole = self._message(descriptor, 1)
 
     def observe(self, values: Sequence[Value]) -> None:
-        """Do nothing: the message's schema gives the columns, whatever the values are."""
+        """Ignore the values from which an export could infer its columns: a protobuf schema already gives them."""
 
     def fields(self) -> list[Field]:
         types = {member.name: member.type for member in self._columns.values()} or {
@@ -86,7 +89,7 @@ class MessageLayout:
         return _Member(name, item_type, read(field.default_value) if read else field.default_value, read)
 
     def _item(self, field: Any, level: int) -> tuple[ColumnType, Convert | None]:
-        """The column type of one item of a field, and the function that makes a cell of it, if one is needed."""
+        """The export type for one value of a protobuf field, and the function, if any, that makes a cell of it."""
         if field.message_type is not None:
             return self._message(field.message_type, level)
         if field.enum_type is not None:

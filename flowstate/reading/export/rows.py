@@ -37,9 +37,10 @@ class UnfitRowError(DecodeError):
 
 
 class TypedRows:
-    """The rows of an export, kept in a temporary file, and the `fields` whose types hold all that have been read.
+    """Holds an export's rows in a temporary file while it works out the columns (`fields`) whose types fit them all.
 
-    `unknown_fields` is a warning about the first row that has some. Those that no column can hold go to `misfits`.
+    `unknown_fields` is a warning about the first row with protobuf fields that the schema lacks. Rows that the columns
+    cannot hold are reported to `misfits`.
     """
 
     def __init__(self, catalog: Catalog, state: StateSpec) -> None:
@@ -62,7 +63,10 @@ class TypedRows:
         return rows
 
     def read(self, scan: Scan) -> None:
-        """Add all the rows of a scan that has write times. Those that cannot be read go among the scan's bad rows."""
+        """Read a scan's rows into the export's temporary file. The scan must give write times.
+
+        Rows that cannot be decoded are reported to the scan's `bad_rows`.
+        """
         for page in scan.pages():
             self._add([entry for entry in page.selected if entry.payload is not None], scan.bad_rows)
 
@@ -71,9 +75,9 @@ class TypedRows:
         return layouts.all_fields(self._keys, self._values)
 
     def pages(self, encode: Callable[[Columns], Encoded]) -> Iterator[Encoded]:
-        """Yield what `encode` makes of each page's columns.
+        """Yield the export's rows a page at a time, each page turned into columns and passed through `encode`.
 
-        If it raises MisfitError, the rows at fault are named last.
+        If `encode` raises MisfitError, the rows at fault are named, and an error is raised after the last page.
         """
         bad_rows, done = self.misfits, 0
         for (number,) in self._spool.execute("select rowid from pages order by rowid"):

@@ -27,7 +27,10 @@ _TYPE_NAMES: dict[type, str] = {
 
 
 class _Shape:
-    """The type inferred for all the values seen at one path. `name` is the type's, or None while all are null."""
+    """The export type inferred so far from the YSON values seen at one field path.
+
+    `name` is None while all are null.
+    """
 
     def __init__(self, level: int) -> None:
         self.name: str | None = None
@@ -104,7 +107,10 @@ class _Shape:
 
 
 class InferredLayout:
-    """Turns YSON or raw values into columns of inferred types: one for each name if all are maps, and else just one."""
+    """Turns YSON or raw values, which have no schema, into an export's columns by inferring their types.
+
+    If all the values are maps, each field gets a column. Otherwise one column holds the whole value.
+    """
 
     def __init__(self, is_raw: bool) -> None:
         self._shape = _Shape(0)

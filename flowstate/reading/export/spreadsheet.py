@@ -94,7 +94,7 @@ class _Cells:
 
 
 def _converter(own: ColumnType) -> Convert | None:
-    """The function that turns a cell of this type into the value that people expect to read, if it needs one."""
+    """The function that makes a cell of type `own` readable in CSV, as a time in ISO 8601. None if none is needed."""
     if own.name in fields.MICROSECONDS_IN:
         return partial(fields.time_text, own)
     match own.name:
@@ -110,7 +110,7 @@ def _converter(own: ColumnType) -> Convert | None:
 
 
 def _as_map(pairs: Value) -> Value:
-    """A dict as a JSON object, unless it repeats a key."""
+    """Turn a `dict` cell's list of pairs into a map, to print as a JSON object. The pairs are kept if a key repeats."""
     named = {key if yson.kind(key) == "string" else _json(key): item for key, item in pairs}
     return named if len(named) == len(pairs) else pairs
 

@@ -37,7 +37,7 @@ class ExportSummary:
 
 @dataclass(frozen=True)
 class Export:
-    """An export of what `criteria` select in a state. A target that is a table is on `cluster`."""
+    """A request to write the keys that `criteria` select in a state to a file, or to a static table on `cluster`."""
 
     catalog: Catalog
     state: StateSpec
