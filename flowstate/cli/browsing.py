@@ -119,7 +119,7 @@ class Backend:
     def _takes_codec_options(self, name: str) -> bool:
         """Whether the command's --proto and --as apply to a state.
 
-        Given with one state, they would misread another. Given with none or several, they are for all.
+        If the command named one state, they are only for that one. If it named none or a wildcard, they are for all.
         """
         return self._named is None or self._named.endswith("*") or name == self._named
 

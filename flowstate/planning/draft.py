@@ -275,9 +275,10 @@ class Draft:
         return part
 
     def _split_readers_from_writers(self) -> None:
-        """Find the rows that one group of changes reads and another writes, and let both span several transactions.
+        """Handle script calls that depend on each other: one reads a row that another changes.
 
-        The read's digest is dropped: the change to that row already checks its old value.
+        Such calls cannot each be one independent transaction, so their changes may be spread over several. The
+        separate check of the row that was read is dropped, since the change to it already checks its old value.
         """
         self._index()
         execute = self.database.execute
